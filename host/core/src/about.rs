@@ -1,0 +1,138 @@
+//! What a plugin says about itself. `wit/plugin.wit` documents each key for authors.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Marker;
+
+const MAX_NAME_BYTES: usize = 64;
+const MAX_MARKERS: usize = 128;
+
+/// One of the interfaces that a plugin may export.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// Finds calls in text.
+    Parser,
+    /// Repairs or judges calls.
+    Validator,
+    /// Writes what the model reads.
+    Nudge,
+    /// Offers and runs tools.
+    Tool,
+    /// Changes tool results.
+    Filter,
+}
+
+impl Role {
+    /// Every role.
+    pub const ALL: [Self; 5] =
+        [Self::Parser, Self::Validator, Self::Nudge, Self::Tool, Self::Filter];
+
+    /// The name of the role's WIT interface.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Parser => "parser",
+            Self::Validator => "validator",
+            Self::Nudge => "nudge",
+            Self::Tool => "tool",
+            Self::Filter => "filter",
+        }
+    }
+}
+
+/// When a validator runs. Checks come last, so nothing can change a call after they passed it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    /// May rewrite calls.
+    Repair,
+    /// May only accept or reject.
+    #[default]
+    Check,
+}
+
+/// The replies that a validator wants to see.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RunsOn {
+    /// Those with a call that fails its schema.
+    InvalidCalls,
+    /// Those with a call.
+    #[default]
+    Calls,
+    /// All replies to requests that offer tools, perhaps after their prose was streamed.
+    Replies,
+    /// All replies, before the client sees any of them.
+    HeldReplies,
+}
+
+/// A plugin's description of itself.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct About {
+    /// Identifies the plugin in the config and in logs.
+    pub name: String,
+    /// The author's version.
+    #[serde(default)]
+    pub version: String,
+    /// What it does, in a line.
+    #[serde(default)]
+    pub description: String,
+    /// Plugins of a role run from low to high.
+    #[serde(default = "default_order")]
+    pub order: i32,
+    /// When a parser is worth calling.
+    #[serde(default)]
+    pub markers: Vec<Marker>,
+    /// Whether a parser marks quotes or reasoning.
+    #[serde(default)]
+    pub shield: bool,
+    /// When a validator runs.
+    #[serde(default)]
+    pub phase: Phase,
+    /// What a validator sees.
+    #[serde(default)]
+    pub runs_on: RunsOn,
+    /// Taken from the exports, not from the description.
+    #[serde(skip)]
+    pub roles: Vec<Role>,
+}
+
+/// Ahead of the bundled plugins, so that a drop-in wins a tie and its nudges are used.
+fn default_order() -> i32 {
+    100
+}
+
+impl About {
+    /// Reads the description of a plugin that exports `roles`, or says what is wrong with it.
+    pub fn parse(json: &str, roles: Vec<Role>) -> Result<Self, String> {
+        let about: Self = serde_json::from_str(json).map_err(|error| error.to_string())?;
+        let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_');
+        if !(1..=MAX_NAME_BYTES).contains(&about.name.len()) || !about.name.bytes().all(allowed) {
+            return Err(format!("`name` must be 1 to {MAX_NAME_BYTES} of a-z, 0-9, `-` and `_`"));
+        }
+        if roles.contains(&Role::Parser) && !(1..=MAX_MARKERS).contains(&about.markers.len()) {
+            return Err(format!("a parser needs 1 to {MAX_MARKERS} `markers`"));
+        }
+        about.markers.iter().try_for_each(Marker::check)?;
+        Ok(Self { roles, ..about })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_description_is_refused_with_its_cause() {
+        for (json, cause) in [
+            (r#"{"name": "Has Space"}"#, "`name` must be"),
+            (r#"{"name": "p"}"#, "needs 1 to 128 `markers`"),
+            (r#"{"name": "p", "markers": [{"anywhere": ""}]}"#, "a marker must be"),
+            (r#"{"name": "p", "marker": []}"#, "unknown field `marker`"),
+            ("hello", "expected value"),
+        ] {
+            let error = About::parse(json, vec![Role::Parser]).unwrap_err();
+            assert!(error.contains(cause), "{json}: {error}");
+        }
+    }
+}

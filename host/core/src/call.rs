@@ -1,0 +1,80 @@
+//! Tool calls, and the problems that keep them from being delivered.
+
+use std::collections::HashSet;
+
+use serde::Serialize;
+use serde_json::Value;
+
+/// The open-ended part of a value that crosses the plugin boundary.
+pub type Meta = serde_json::Map<String, Value>;
+
+/// Mistral's chat templates refuse ids that are not nine letters or digits; others take any.
+const ID_LENGTH: usize = 9;
+
+/// A request by the model to run a tool.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct Call {
+    /// Pairs the call with its result.
+    pub id: String,
+    /// The tool.
+    pub name: String,
+    /// As written, so not always JSON.
+    pub arguments: String,
+    /// JSON text that plugins pass to each other.
+    #[serde(skip)]
+    pub meta: String,
+}
+
+/// Replaces empty and repeated ids.
+pub(crate) fn assign_ids(calls: &mut [Call]) {
+    let mut seen = HashSet::new();
+    for call in calls {
+        while call.id.is_empty() || !seen.insert(call.id.clone()) {
+            call.id = std::iter::repeat_with(fastrand::alphanumeric).take(ID_LENGTH).collect();
+        }
+    }
+}
+
+/// A reason not to deliver a reply.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Problem {
+    /// The kind of fault.
+    pub code: String,
+    /// What is wrong, for the model.
+    pub message: String,
+    /// Details; see `wit/plugin.wit`.
+    pub meta: Meta,
+}
+
+impl Problem {
+    pub(crate) fn new(code: &str, message: impl Into<String>) -> Self {
+        Self { code: code.to_owned(), message: message.into(), meta: Meta::new() }
+    }
+
+    pub(crate) fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.meta.insert(key.to_owned(), value.into());
+        self
+    }
+
+    pub(crate) fn call_id(&self) -> Option<&str> {
+        self.meta.get("call")?.as_str()
+    }
+
+    pub(crate) fn is_tool_error(&self) -> bool {
+        self.meta.get("budget").is_some_and(|budget| budget == "tool-errors")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_empty_and_repeated_ids_are_replaced() {
+        let mut calls = ["a", "", "a", "b"].map(|id| Call { id: id.into(), ..Call::default() });
+        assign_ids(&mut calls);
+        assert_eq!([&calls[0].id, &calls[3].id], ["a", "b"]);
+        assert_eq!([calls[1].id.len(), calls[2].id.len()], [ID_LENGTH; 2]);
+        assert_ne!(calls[1].id, calls[2].id);
+    }
+}

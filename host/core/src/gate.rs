@@ -1,0 +1,143 @@
+//! Lets prose through while a reply streams, and holds back whatever may become a call.
+//!
+//! The gate decides only how early the client sees text. The verdict comes from reading the
+//! complete reply, so it is the same however the stream was cut. What the gate cannot know is that
+//! a lone closing marker will turn the text before it into reasoning.
+
+use std::sync::Arc;
+
+use crate::layout::Layout;
+use crate::marker::Finder;
+use crate::{Chain, ParseInput, Report, Text, Turn};
+
+/// How much of the text before a hold a parser gets to see.
+const CONTEXT_BYTES: usize = 1024;
+/// A hold longer than this is looked at again only once it has grown by a quarter, which keeps the
+/// total work linear.
+const EAGER_BYTES: usize = 256;
+
+/// One parser's place in the stream.
+#[derive(Clone, Default)]
+struct Lane {
+    /// Where it has to read on, if it has anything to read.
+    hold: Option<usize>,
+    state: String,
+    /// How long the text was when it last read.
+    seen: usize,
+}
+
+impl Lane {
+    /// Where to read from, if that is worth doing now.
+    fn due(&self, length: usize) -> Option<usize> {
+        self.hold.filter(|&hold| {
+            let held = self.seen.saturating_sub(hold);
+            length > self.seen && (held <= EAGER_BYTES || length - self.seen >= held / 4)
+        })
+    }
+}
+
+pub(crate) struct Gate<'a> {
+    chain: &'a Chain,
+    finder: Arc<Finder>,
+    lanes: Vec<Lane>,
+    layout: Layout,
+    scanned: usize,
+    released: usize,
+    /// Set once nothing more may pass before the verdict.
+    closed: bool,
+}
+
+impl<'a> Gate<'a> {
+    pub(crate) fn new(chain: &'a Chain, turn: &Turn) -> Self {
+        Self {
+            chain,
+            finder: chain.markers.finder(&turn.tools),
+            lanes: vec![Lane::default(); chain.parsers.len()],
+            layout: Layout::default(),
+            scanned: 0,
+            released: 0,
+            closed: false,
+        }
+    }
+
+    /// How many bytes of the content have been let through.
+    pub(crate) fn released(&self) -> usize {
+        self.released
+    }
+
+    /// Takes all the content so far, and returns what may newly be sent.
+    pub(crate) async fn advance(
+        &mut self,
+        text: &str,
+        turn: &Arc<Turn>,
+        report: &mut Report,
+    ) -> Text {
+        if self.closed || text.len() == self.scanned {
+            return Text::default();
+        }
+        for (parser, at) in self.finder.find(text, self.scanned) {
+            let lane = &mut self.lanes[parser];
+            if lane.state.is_empty() {
+                lane.hold = Some(lane.hold.map_or(at, |hold| hold.min(at)));
+            }
+        }
+        self.scanned = text.len();
+        for parser in 0..self.lanes.len() {
+            if self.consult(parser, text, turn, report).await.is_none() {
+                self.closed = true;
+                return Text::default();
+            }
+        }
+        // Blanks wait for what follows them: before a call they are dropped.
+        let end = text[..self.frontier(text)].trim_end().len().max(self.released);
+        let start = std::mem::replace(&mut self.released, end);
+        self.layout.split(text, start..end)
+    }
+
+    async fn consult(
+        &mut self,
+        parser: usize,
+        text: &str,
+        turn: &Arc<Turn>,
+        report: &mut Report,
+    ) -> Option<()> {
+        let lane = &mut self.lanes[parser];
+        let Some(hold) = lane.due(text.len()) else {
+            return Some(());
+        };
+        let base = text.floor_char_boundary(hold.saturating_sub(CONTEXT_BYTES));
+        let input = ParseInput {
+            text: &text[base..],
+            start: hold - base,
+            channel: "content",
+            complete: false,
+            state: &lane.state,
+        };
+        let parsed = self.chain.parsers[parser].parse(input, turn, report).await?.value;
+        let settled = parsed.spans.into_iter().filter(|span| span.range.end <= parsed.hold_from);
+        let settled = settled.map(|span| span.shifted(base));
+        self.layout.add(parser, settled.filter(|span| span.anchor >= hold));
+        let hold = base + parsed.hold_from;
+        let is_busy = hold < text.len() || !parsed.state.is_empty();
+        *lane = Lane { hold: is_busy.then_some(hold), state: parsed.state, seen: text.len() };
+        Some(())
+    }
+
+    /// The end of the text about which every parser has made up its mind.
+    fn frontier(&mut self, text: &str) -> usize {
+        let holds = self.lanes.iter().filter_map(|lane| lane.hold);
+        let mut frontier = holds.fold(self.finder.unfinished(text), usize::min);
+        while let Some(parser) = self.layout.settle(text, frontier) {
+            let hold = self.layout.end();
+            self.lanes[parser] = Lane { hold: Some(hold), ..Lane::default() };
+            frontier = frontier.min(hold);
+        }
+        let unsent = self.layout.winners.iter().rev().map(|claim| &claim.span);
+        let unsent = unsent.take_while(|span| span.range.end > self.released);
+        if let Some(first_call) = unsent.filter(|span| span.is_call_or_attempt()).last() {
+            self.closed = true;
+            return frontier.min(first_call.range.start);
+        }
+        frontier
+    }
+}

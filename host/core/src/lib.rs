@@ -1,0 +1,41 @@
+//! The guard loop, with no I/O and no WebAssembly engine.
+//!
+//! [`Guard::run`] asks a [`Model`] for a [`Reply`], has the parsers of a [`Chain`] look for calls
+//! in it and the validators judge them, and asks again with a nudge until a reply passes. While a
+//! reply streams, prose that cannot be part of a call goes straight to a [`Listener`].
+//!
+//! This crate knows no dialect, repair rule or wording. All of that is behind [`Plugin`].
+
+mod about;
+mod call;
+mod chain;
+mod gate;
+mod guard;
+mod history;
+pub mod json;
+mod layout;
+mod marker;
+mod model;
+mod nudge;
+mod plugin;
+mod reading;
+mod report;
+mod schema;
+mod span;
+mod tools;
+mod turn;
+mod validate;
+
+pub use about::{About, Phase, Role, RunsOn};
+pub use call::{Call, Meta, Problem};
+pub use chain::Chain;
+pub use guard::{Delivery, Guard, GuardError, Rules};
+pub use history::{History, PastCall, Step};
+pub use marker::Marker;
+pub use model::{Ask, Listener, Message, Model, Progress, Reply, Text};
+pub use plugin::{Answer, Fault, Note, ParseInput, Parsed, Pending, Plugin, Verdict};
+pub use report::{Action, Event, Outcome, Report};
+pub use span::{Span, SpanKind};
+pub use tools::{ToolSet, ToolSpec};
+pub use turn::{Facts, ToolChoice, Turn};
+pub use validate::ValidatorFault;

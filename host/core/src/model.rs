@@ -1,0 +1,97 @@
+//! The two ends of the guard loop: the model that it asks, and the client that listens.
+
+use crate::Call;
+
+/// A model's reply, whole or so far.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Reply {
+    /// Text as the model wrote it.
+    pub content: String,
+    /// Reasoning that the backend set apart.
+    pub reasoning: String,
+    /// Calls that the backend recognised.
+    pub calls: Vec<Call>,
+    /// Why it ended, in the words of the Chat Completions API.
+    pub finish_reason: Option<String>,
+}
+
+/// A message that a retry adds to the conversation.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Message {
+    /// The refused reply.
+    Assistant {
+        /// Its text.
+        content: String,
+        /// Its calls, whose arguments are JSON objects.
+        calls: Vec<Call>,
+    },
+    /// A nudge about the reply as a whole.
+    User(String),
+    /// A nudge as the result of a call.
+    Result {
+        /// The call that it answers.
+        call_id: String,
+        /// The nudge.
+        content: String,
+    },
+}
+
+/// How an attempt differs from the client's request.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Ask<'a> {
+    /// To go after the client's messages.
+    pub appended: &'a [Message],
+}
+
+/// Whether a reply has ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    /// More will come.
+    Streaming,
+    /// It is whole.
+    Complete,
+}
+
+/// A model, bound to one client request.
+pub trait Model: Send {
+    /// Why no reply could be had.
+    type Error: Send;
+
+    /// Starts an inference.
+    fn ask(&mut self, ask: Ask<'_>) -> impl Future<Output = Result<(), Self::Error>> + Send;
+
+    /// Waits for more of the reply and appends it to `reply`.
+    fn read(
+        &mut self,
+        reply: &mut Reply,
+    ) -> impl Future<Output = Result<Progress, Self::Error>> + Send;
+}
+
+/// Words for the client.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Text {
+    /// The visible answer.
+    pub prose: String,
+    /// The reasoning behind it.
+    pub reasoning: String,
+}
+
+impl Text {
+    /// Whether there is nothing to send.
+    pub fn is_empty(&self) -> bool {
+        self.prose.is_empty() && self.reasoning.is_empty()
+    }
+}
+
+/// A client that may take text before the verdict.
+pub trait Listener: Send {
+    /// Sends text that cannot be taken back.
+    fn hear(&mut self, text: Text) -> impl Future<Output = ()> + Send;
+}
+
+/// Names the listener's type for callers that have none.
+impl Listener for std::convert::Infallible {
+    async fn hear(&mut self, _: Text) {
+        match *self {}
+    }
+}

@@ -1,0 +1,93 @@
+//! Turns a refused reply into the messages of a retry. The wording is the plugins'.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::{Action, Call, Chain, Message, Problem, Reply, Report, Turn};
+
+/// A small model can act on only a few problems at a time.
+const MAX_PROBLEMS: usize = 8;
+
+/// The text of the first nudge that has one, and that nudge's name.
+async fn render<'a>(
+    chain: &'a Chain,
+    kind: &str,
+    data: &Value,
+    turn: &Arc<Turn>,
+    report: &mut Report,
+) -> Option<(&'a str, String)> {
+    let data = data.to_string();
+    for link in &chain.nudges {
+        match link.plugin.render(kind, &data, turn).await.map(|answer| answer.value) {
+            Ok(Some(text)) => return Some((&link.about().name, text)),
+            Ok(None) => {}
+            Err(fault) => link.record_fault(fault, report),
+        }
+    }
+    None
+}
+
+/// A reply that will not be delivered, and why.
+pub(crate) struct Refusal<'a> {
+    pub(crate) reply: &'a Reply,
+    /// After repair.
+    pub(crate) calls: &'a [Call],
+    pub(crate) problems: &'a [Problem],
+}
+
+impl Refusal<'_> {
+    /// The reply and the answer to it. Native calls each get a result, as the APIs demand. Calls
+    /// written as text go back as written, so the backend's prompt cache still matches.
+    pub(crate) async fn messages(
+        &self,
+        chain: &Chain,
+        turn: &Arc<Turn>,
+        report: &mut Report,
+    ) -> Vec<Message> {
+        let content = self.reply.content.clone();
+        if self.reply.calls.is_empty() {
+            let nudge = self.nudge(None, chain, turn, report).await;
+            return vec![Message::Assistant { content, calls: Vec::new() }, Message::User(nudge)];
+        }
+        let calls = self.calls.iter().map(replayable).collect();
+        let mut messages = vec![Message::Assistant { content, calls }];
+        for call in self.calls {
+            let content = self.nudge(Some(call), chain, turn, report).await;
+            messages.push(Message::Result { call_id: call.id.clone(), content });
+        }
+        messages
+    }
+
+    async fn nudge(
+        &self,
+        call: Option<&Call>,
+        chain: &Chain,
+        turn: &Arc<Turn>,
+        report: &mut Report,
+    ) -> String {
+        let is_anothers = |problem: &Problem| match (call, problem.call_id()) {
+            (Some(call), Some(id)) => {
+                id != call.id && self.calls.iter().any(|other| other.id == id)
+            }
+            _ => false,
+        };
+        let problems = self.problems.iter().filter(|problem| !is_anothers(problem));
+        let data =
+            json!({"problems": problems.take(MAX_PROBLEMS).collect::<Vec<_>>(), "call": call});
+        if let Some((plugin, text)) = render(chain, "retry", &data, turn, report).await {
+            report.record(plugin, Action::Nudged(text.clone()));
+            return text;
+        }
+        let messages = self.problems.iter().take(MAX_PROBLEMS).map(|problem| &*problem.message);
+        messages.collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// Backends parse the arguments of past calls to fill in their template, and fail on broken ones.
+fn replayable(call: &Call) -> Call {
+    match crate::json::parse_object(&call.arguments) {
+        Ok(_) => call.clone(),
+        Err(_) => Call { arguments: "{}".to_owned(), ..call.clone() },
+    }
+}

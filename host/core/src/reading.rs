@@ -1,0 +1,153 @@
+//! Reads a complete reply: what is prose, what is reasoning, and which calls it makes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::layout::{Claim, Layout};
+use crate::{Action, Call, Chain, Note, ParseInput, Problem, Reply, Report, SpanKind, Text, Turn};
+
+/// Parsers that keep misreading each other's spans may read this much again, or twice the text if
+/// that is more. It keeps the time linear.
+const REREAD_BYTES: usize = 256 << 10;
+
+/// What the parsers made of a reply.
+#[derive(Default)]
+pub(crate) struct Reading {
+    layout: Layout,
+    pub(crate) calls: Vec<Call>,
+    /// What is wrong with the calls that were only attempted.
+    pub(crate) problems: Vec<Problem>,
+}
+
+impl Reading {
+    /// The reply as the backend gave it, with no parser involved.
+    pub(crate) fn verbatim(reply: &Reply) -> Self {
+        Self { calls: reply.calls.clone(), ..Self::default() }
+    }
+
+    pub(crate) async fn of(
+        reply: &Reply,
+        chain: &Chain,
+        turn: &Arc<Turn>,
+        report: &mut Report,
+    ) -> Self {
+        let mut reader = Reader { chain, turn, report, notes: Vec::new() };
+        let mut reading = Self::verbatim(reply);
+        reading.layout = reader.lay_out(&reply.content, "content").await;
+        // Beside native calls, those in the text are echoes.
+        if !reply.calls.is_empty() {
+            return reading;
+        }
+        (reading.calls, reading.problems) = reader.collect(&reading.layout.winners);
+        if reading.calls.is_empty() && reading.problems.is_empty() {
+            let text = reading.text(&reply.content, 0);
+            if text.prose.trim().is_empty() {
+                let reasoning = [reply.reasoning.as_str(), &text.reasoning].concat();
+                let layout = reader.lay_out(&reasoning, "reasoning").await;
+                (reading.calls, reading.problems) =
+                    reader.collect(closing_calls(&layout, &reasoning));
+            }
+        }
+        reading
+    }
+
+    /// The text from `start` on, without the blanks that stood around removed markup.
+    pub(crate) fn text(&self, content: &str, start: usize) -> Text {
+        let mut text = self.layout.split(content, start..content.len());
+        let spans = self.layout.winners.iter().map(|claim| &claim.span);
+        let mut removed = spans.filter(|span| span.kind != SpanKind::Quoted);
+        let (first, last) = (removed.clone().next(), removed.next_back());
+        if last.is_some_and(|span| content[span.range.end..].trim().is_empty()) {
+            text.prose.truncate(text.prose.trim_end().len());
+        }
+        let starts_with_markup =
+            first.is_some_and(|span| content[..span.range.start].trim().is_empty());
+        if starts_with_markup && self.layout.split(content, 0..start).prose.trim().is_empty() {
+            text.prose = text.prose.trim_start().to_owned();
+        }
+        text
+    }
+}
+
+/// The run of calls on which `text` ends.
+fn closing_calls<'a>(layout: &'a Layout, text: &str) -> &'a [Claim] {
+    let mut end = text.len();
+    let closes = |claim: &&Claim| {
+        let is_last = text[claim.span.range.end..end].trim().is_empty();
+        end = claim.span.range.start;
+        is_last && (claim.span.is_call_or_attempt() || claim.span.kind == SpanKind::Drop)
+    };
+    let count = layout.winners.iter().rev().take_while(closes).count();
+    &layout.winners[layout.winners.len() - count..]
+}
+
+struct Reader<'a> {
+    chain: &'a Chain,
+    turn: &'a Arc<Turn>,
+    report: &'a mut Report,
+    /// Kept back until it is known whose spans count.
+    notes: Vec<(usize, Note)>,
+}
+
+impl Reader<'_> {
+    async fn lay_out(&mut self, text: &str, channel: &'static str) -> Layout {
+        let mut layout = Layout::default();
+        if text.is_empty() {
+            return layout;
+        }
+        let finder = self.chain.markers.finder(&self.turn.tools);
+        let mut due: BTreeSet<_> = finder.find(text, 0).map(|(parser, _)| parser).collect();
+        let mut allowance = REREAD_BYTES.max(2 * text.len());
+        loop {
+            let start = layout.end();
+            for parser in std::mem::take(&mut due) {
+                let link = &self.chain.parsers[parser];
+                let input = ParseInput { text, start, channel, complete: true, state: "" };
+                match link.parse(input, self.turn, self.report).await {
+                    Some(answer) => {
+                        self.notes.extend(answer.notes.into_iter().map(|note| (parser, note)));
+                        let spans = answer.value.spans.into_iter();
+                        layout.add(parser, spans.filter(|span| span.anchor >= start));
+                    }
+                    // Any call might be one that the shield would have covered.
+                    None if link.about().shield => return Layout::default(),
+                    None => {}
+                }
+            }
+            let Some(parser) = layout.settle(text, usize::MAX) else {
+                return layout;
+            };
+            let Some(left) = allowance.checked_sub(text.len()) else {
+                tracing::warn!("a reply's markup is too tangled to read, so nothing is rescued");
+                return Layout::default();
+            };
+            allowance = left;
+            due.insert(parser);
+        }
+    }
+
+    fn collect(&mut self, claims: &[Claim]) -> (Vec<Call>, Vec<Problem>) {
+        let (mut calls, mut problems) = (Vec::new(), Vec::new());
+        for claim in claims {
+            let action = match &claim.span.kind {
+                SpanKind::Call(found) => {
+                    calls.extend_from_slice(found);
+                    Action::Rescued(found.len())
+                }
+                SpanKind::Attempt(problem) if !problems.contains(problem) => {
+                    problems.push(problem.clone());
+                    Action::Rejected(problem.clone())
+                }
+                SpanKind::Quoted | SpanKind::Reasoning { .. } if claim.covers_call => {
+                    Action::Shielded
+                }
+                _ => continue,
+            };
+            let link = &self.chain.parsers[claim.parser];
+            link.record(action, self.report);
+            let notes = self.notes.extract_if(.., |(parser, _)| *parser == claim.parser);
+            link.record_notes(notes.map(|(_, note)| note).collect(), self.report);
+        }
+        (calls, problems)
+    }
+}

@@ -1,0 +1,107 @@
+//! What happened to one request.
+
+use std::fmt;
+
+use crate::{Fault, Note, Problem};
+
+const LOGGED_EVENTS: usize = 16;
+
+/// How a reply came to be delivered.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Outcome {
+    /// The first reply was good as it came.
+    #[default]
+    Passed,
+    /// The first reply was mended, at no extra inference.
+    Repaired,
+    /// A later reply was good.
+    Retried,
+    /// No reply was good.
+    Exhausted,
+}
+
+impl Outcome {
+    /// The word used in headers and logs.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Passed => "passed",
+            Self::Repaired => "repaired",
+            Self::Retried => "retried",
+            Self::Exhausted => "exhausted",
+        }
+    }
+}
+
+/// Something that a plugin did to a reply.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Action {
+    /// Found this many calls in the text.
+    Rescued(usize),
+    /// Kept a call that was only quoted or thought about from being delivered.
+    Shielded,
+    /// Replaced the calls.
+    Rewrote,
+    /// Remarked on a repair.
+    Noted(Note),
+    /// Refused the reply.
+    Rejected(Problem),
+    /// Wrote this for the model.
+    Nudged(String),
+    /// Gave no answer.
+    Faulted(Fault),
+}
+
+/// Leaves out messages and values, which may quote the conversation, so it is fit for a log.
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rescued(1) => write!(f, "rescued 1 call"),
+            Self::Rescued(count) => write!(f, "rescued {count} calls"),
+            Self::Shielded => write!(f, "kept a mere mention from becoming a call"),
+            Self::Rewrote => write!(f, "repaired the calls"),
+            Self::Noted(note) => write!(f, "noted {}", note.code.escape_debug()),
+            Self::Rejected(problem) => write!(f, "rejected {}", problem.code.escape_debug()),
+            Self::Nudged(_) => write!(f, "nudged"),
+            Self::Faulted(_) => write!(f, "failed"),
+        }
+    }
+}
+
+/// An action and who took it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Event {
+    /// Which reply it concerns, from 1.
+    pub attempt: u32,
+    /// The plugin's name.
+    pub plugin: String,
+    /// What it did.
+    pub action: Action,
+}
+
+/// The record of one guarded request.
+#[derive(Debug, Clone, Default)]
+pub struct Report {
+    /// How it ended.
+    pub outcome: Outcome,
+    /// How many replies the model gave.
+    pub attempts: u32,
+    /// What the plugins did, in order.
+    pub events: Vec<Event>,
+}
+
+impl Report {
+    pub(crate) fn record(&mut self, plugin: &str, action: Action) {
+        self.events.push(Event { attempt: self.attempts, plugin: plugin.to_owned(), action });
+    }
+}
+
+/// One line for the log.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at attempt {}", self.outcome.name(), self.attempts)?;
+        for (index, event) in self.events.iter().take(LOGGED_EVENTS).enumerate() {
+            write!(f, "{} {} {}", if index == 0 { ":" } else { "," }, event.plugin, event.action)?;
+        }
+        Ok(())
+    }
+}

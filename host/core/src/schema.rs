@@ -1,0 +1,196 @@
+//! JSON Schema validation that tolerates the schemas that clients really send.
+//!
+//! A keyword that does not compile, such as `"type": "dict"` or a `$ref` to a URL, is removed with
+//! a warning, and the rest of the schema still applies.
+
+use jsonschema::{PatternOptions, ValidationError, Validator};
+use serde_json::Value;
+
+use crate::{Problem, ToolSpec};
+
+/// More would bury the model in detail.
+const MAX_PROBLEMS: usize = 8;
+/// Each removal costs a compilation.
+const MAX_REMOVALS: usize = 64;
+/// Bounds the time that one `pattern` may take on one value.
+const REGEX_BACKTRACK_LIMIT: usize = 100_000;
+
+pub(crate) struct Schema {
+    source: Value,
+    validator: Option<Validator>,
+}
+
+impl Schema {
+    pub(crate) fn compile(tool: &ToolSpec) -> Self {
+        let mut source = serde_json::from_str(&tool.parameters).unwrap_or(Value::Bool(true));
+        let mut ignored = Vec::new();
+        find_dangling_refs(&source, &source, "", &mut ignored);
+        for pointer in &ignored {
+            remove(&mut source, pointer);
+        }
+        let mut validator = build(&source);
+        while let Err(error) = &validator {
+            let pointer = error.instance_path().to_string();
+            if ignored.len() >= MAX_REMOVALS || !remove(&mut source, &pointer) {
+                // The top-level `required` is the part most worth saving.
+                source = serde_json::json!({"required": source.get("required")});
+                ignored = vec!["all but /required".to_owned()];
+                validator = build(&source);
+                break;
+            }
+            ignored.push(pointer);
+            validator = build(&source);
+        }
+        if !ignored.is_empty() {
+            tracing::warn!(tool = ?tool.name, ?ignored, "part of a tool's schema cannot be checked");
+        }
+        Self { source, validator: validator.ok() }
+    }
+
+    pub(crate) fn check(&self, arguments: &Value) -> Vec<Problem> {
+        match &self.validator {
+            Some(validator) if !validator.is_valid(arguments) => {
+                let errors = validator.iter_errors(arguments).take(MAX_PROBLEMS);
+                errors.map(|error| self.problem(&error)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn problem(&self, error: &ValidationError<'_>) -> Problem {
+        let keyword_pointer = error.schema_path().as_str();
+        let (holder, _) = keyword_pointer.rsplit_once('/').unwrap_or_default();
+        Problem::new("invalid-arguments", error.masked_with("the value").to_string())
+            .with("path", error.instance_path().as_str())
+            .with("keyword", error.kind().keyword())
+            .with("value", error.instance().clone().into_owned())
+            .with("schema", self.source.pointer(holder).cloned())
+    }
+}
+
+fn build(schema: &Value) -> Result<Validator, ValidationError<'static>> {
+    jsonschema::options()
+        .should_validate_formats(false)
+        .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(REGEX_BACKTRACK_LIMIT))
+        .build(schema)
+}
+
+/// Finds references that lead outside the document or nowhere. The compiler does not say where
+/// they stand.
+fn find_dangling_refs(root: &Value, node: &Value, pointer: &str, found: &mut Vec<String>) {
+    match node {
+        Value::Object(members) => {
+            for (key, value) in members {
+                let pointer = format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
+                match (key.as_str(), value.as_str()) {
+                    ("$ref", Some(target)) if !resolves(root, target) => found.push(pointer),
+                    ("$schema", Some(draft)) if !draft.contains("json-schema.org/draft") => {
+                        found.push(pointer);
+                    }
+                    ("const" | "enum", _) if !pointer.ends_with(&format!("/properties/{key}")) => {}
+                    _ => find_dangling_refs(root, value, &pointer, found),
+                }
+            }
+        }
+        Value::Array(items) => {
+            for (index, item) in items.iter().enumerate() {
+                find_dangling_refs(root, item, &format!("{pointer}/{index}"), found);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Anchors and percent-encoded pointers are left for the compiler to resolve.
+fn resolves(root: &Value, reference: &str) -> bool {
+    reference.strip_prefix('#').is_some_and(|fragment| {
+        !fragment.starts_with('/') || fragment.contains('%') || root.pointer(fragment).is_some()
+    })
+}
+
+/// Removes the keyword at `pointer`. For an item of a list that is the keyword that holds the
+/// list, since a shorter `anyOf` or `type` would refuse values that the author meant to allow.
+fn remove(schema: &mut Value, pointer: &str) -> bool {
+    let Some((parent, key)) = pointer.rsplit_once('/') else {
+        return false;
+    };
+    let key = key.replace("~1", "/").replace("~0", "~");
+    match schema.pointer_mut(parent) {
+        // A property stays declared, or `additionalProperties` would forbid it.
+        Some(Value::Object(members)) if parent.ends_with("/properties") => {
+            members.insert(key, Value::Bool(true)).is_some_and(|old| old != true)
+        }
+        Some(Value::Object(members)) => members.shift_remove(&key).is_some(),
+        Some(Value::Array(_)) => remove(schema, parent),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn faults(schema: &Value, arguments: &str) -> Vec<String> {
+        let spec = ToolSpec { parameters: schema.to_string(), ..ToolSpec::default() };
+        let problems = Schema::compile(&spec).check(&serde_json::from_str(arguments).unwrap());
+        let place = |problem: &Problem| {
+            let [path, keyword] =
+                ["path", "keyword"].map(|key| problem.meta[key].as_str().unwrap());
+            format!("{path} {keyword}")
+        };
+        problems.iter().map(place).collect()
+    }
+
+    #[test]
+    fn the_sound_part_of_a_sloppy_schema_still_applies() {
+        for sloppy in [
+            json!({"type": "dict"}),
+            json!({"type": ["string", "float"]}),
+            json!({"type": "number", "required": true}),
+            json!({"$ref": "https://schemas.invalid/a.json"}),
+            json!({"$ref": "#/$defs/missing"}),
+            json!({"pattern": "(unclosed"}),
+            json!({"minimum": "one"}),
+            json!({"anyOf": [{"type": "string"}, {"type": "float"}]}),
+            json!("string"),
+        ] {
+            let schema = json!({
+                "$schema": "our own dialect",
+                "properties": {"a": sloppy, "b": {"type": "integer"}},
+                "required": ["b"],
+                "additionalProperties": false,
+            });
+            assert_eq!(faults(&schema, r#"{"a": 1.5, "b": 2}"#), [""; 0], "{schema}");
+            assert_eq!(faults(&schema, r#"{"a": 1.5, "b": "x"}"#), ["/b type"], "{schema}");
+        }
+    }
+
+    #[test]
+    fn a_problem_carries_the_part_of_the_schema_behind_a_reference() {
+        let day = json!({"type": "integer", "maximum": 7});
+        let schema = json!({"properties": {"day": {"$ref": "#/$defs/day"}}, "$defs": {"day": day}});
+        let spec = ToolSpec { parameters: schema.to_string(), ..ToolSpec::default() };
+        let problems = Schema::compile(&spec).check(&json!({"day": 9}));
+        assert_eq!(problems[0].meta["schema"], day);
+        assert_eq!(problems[0].meta["value"], 9);
+    }
+
+    #[test]
+    fn integers_are_compared_exactly() {
+        let schema = r#"{"properties": {"id": {"enum": [1180591620717411303425]}}}"#;
+        let schema = serde_json::from_str(schema).unwrap();
+        assert_eq!(faults(&schema, r#"{"id": 1180591620717411303425}"#), [""; 0]);
+        assert_eq!(faults(&schema, r#"{"id": 1180591620717411303424}"#), ["/id enum"]);
+    }
+
+    #[test]
+    fn circular_references_and_huge_exponents_end() {
+        let schema = json!({
+            "$ref": "#",
+            "properties": {"n": {"type": "integer", "maximum": 5, "multipleOf": 3}},
+        });
+        assert!(faults(&schema, r#"{"n": 1e999999999}"#).iter().any(|at| at.starts_with("/n")));
+    }
+}

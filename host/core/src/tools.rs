@@ -1,0 +1,64 @@
+//! The tools offered in a request.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use crate::schema::Schema;
+use crate::{Call, Problem, json};
+
+/// A tool as the model is offered it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ToolSpec {
+    /// What the model calls it by.
+    pub name: String,
+    /// What it is for.
+    pub description: String,
+    /// The JSON Schema of its arguments, as the client wrote it.
+    pub parameters: String,
+    /// JSON text; see `wit/plugin.wit`.
+    pub meta: String,
+}
+
+/// Offered tools with their validators. A schema is compiled when a call first needs it, so share
+/// one set between the requests that offer the same tools.
+#[derive(Default)]
+pub struct ToolSet {
+    tools: Vec<(ToolSpec, OnceLock<Schema>)>,
+    by_name: HashMap<String, usize>,
+}
+
+impl ToolSet {
+    /// Of tools that share a name, the last is the one checked against.
+    pub fn new(specs: impl IntoIterator<Item = ToolSpec>) -> Self {
+        let tools: Vec<_> = specs.into_iter().map(|spec| (spec, OnceLock::new())).collect();
+        let names = tools.iter().map(|(spec, _)| spec.name.clone());
+        Self { by_name: names.zip(0..).collect(), tools }
+    }
+
+    /// Whether no tool is offered.
+    pub fn is_empty(&self) -> bool {
+        self.tools.is_empty()
+    }
+
+    /// The tools in the order of the request.
+    pub fn specs(&self) -> impl Iterator<Item = &ToolSpec> {
+        self.tools.iter().map(|(spec, _)| spec)
+    }
+
+    /// The tool with exactly this name.
+    pub fn get(&self, name: &str) -> Option<&ToolSpec> {
+        self.by_name.get(name).map(|&index| &self.tools[index].0)
+    }
+
+    /// How `call` fails its tool's schema. This informs plugins; the verdict is theirs.
+    pub fn check(&self, call: &Call) -> Vec<Problem> {
+        let Some(&index) = self.by_name.get(&call.name) else {
+            return vec![Problem::new("unknown-tool", "no offered tool has this name")];
+        };
+        let (spec, schema) = &self.tools[index];
+        match json::parse_object(&call.arguments) {
+            Ok(arguments) => schema.get_or_init(|| Schema::compile(spec)).check(&arguments),
+            Err(cause) => vec![Problem::new("malformed-arguments", cause)],
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The request being served, as plugins see it.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::{History, ToolSet};
+
+/// Whether the client wants a call.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ToolChoice {
+    /// The model decides.
+    #[default]
+    Auto,
+    /// No call.
+    None,
+    /// At least one call.
+    Required,
+}
+
+/// Small facts about the request and the reply at hand. `wit/plugin.wit` documents the JSON form.
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Facts {
+    /// The model's name.
+    pub model: String,
+    /// Counts replies from 1.
+    pub attempt: u32,
+    /// Why the reply ended, once it has.
+    pub finish_reason: Option<String>,
+    /// Whether the client wants a call.
+    pub tool_choice: ToolChoice,
+    /// The only tools that may be called; empty if any may.
+    pub chosen_tools: Vec<String>,
+    /// Whether the client accepts several calls at once.
+    pub parallel_calls: bool,
+    /// Whether the user has spoken since the last step.
+    pub after_user: bool,
+}
+
+/// Everything that a plugin may ask about a request.
+#[derive(Clone)]
+pub struct Turn {
+    /// The offered tools.
+    pub tools: Arc<ToolSet>,
+    /// The conversation so far.
+    pub history: Arc<dyn History>,
+    /// The rest.
+    pub facts: Facts,
+}
