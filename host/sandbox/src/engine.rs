@@ -1,0 +1,95 @@
+//! The wasmtime engine: compiler, code cache, instance pool and clock.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use wasmtime::component::{HasSelf, Linker};
+use wasmtime::{Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationConfig};
+
+use crate::bindings::host;
+use crate::limits::MAX_TABLE_ELEMENTS;
+use crate::state::State;
+
+/// Plugin calls in progress at once. Most take microseconds, so only slow ones ever queue.
+pub(crate) const POOL_SLOTS: u32 = 64;
+/// One component's share of the pool, with room for an embedded interpreter. Since no component
+/// can take more, an admitted call always finds its slots.
+const MEMORIES_PER_SLOT: u32 = 2;
+const TABLES_PER_SLOT: u32 = 8;
+const INSTANCES_PER_SLOT: u32 = 256;
+/// Memory that is wiped in place between calls, which is far cheaper than faulting it in again.
+const RESIDENT_BYTES: usize = 512 << 10;
+/// How long a busy guest holds a thread before other requests get their turn.
+const TICK: Duration = Duration::from_millis(10);
+
+/// The engine could not start.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot start the WebAssembly engine: {0:#}")]
+pub struct EngineError(wasmtime::Error);
+
+/// Compiles plugins, and runs their calls. Clones share one engine.
+#[derive(Clone)]
+pub struct Sandbox {
+    pub(crate) linker: Arc<Linker<State>>,
+    pub(crate) slots: Arc<Semaphore>,
+}
+
+impl Sandbox {
+    /// Compiled code is kept in `cache_dir`, which must be absolute. It is native code, so only
+    /// the operator may be able to write there.
+    pub fn new(cache_dir: Option<&Path>) -> Result<Self, EngineError> {
+        Self::start(cache_dir).map_err(EngineError)
+    }
+
+    fn start(cache_dir: Option<&Path>) -> wasmtime::Result<Self> {
+        let mut config = Config::new();
+        config.epoch_interruption(true).cache(cache_dir.and_then(open_cache));
+        let engine = Engine::new(config.clone().allocation_strategy(pool())).or_else(|error| {
+            tracing::warn!(
+                "plugin calls will be slower: cannot reserve the instance pool: {error}"
+            );
+            Engine::new(&config)
+        })?;
+
+        let mut linker = Linker::new(&engine);
+        // Language runtimes import WASI interfaces that they never call, so all are linked.
+        wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        host::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+
+        let weak = engine.weak();
+        std::thread::Builder::new().name("plugin-clock".into()).spawn(move || {
+            while weak.upgrade().inspect(Engine::increment_epoch).is_some() {
+                std::thread::sleep(TICK);
+            }
+        })?;
+        Ok(Self { linker: Arc::new(linker), slots: Arc::new(Semaphore::new(POOL_SLOTS as usize)) })
+    }
+}
+
+fn open_cache(directory: &Path) -> Option<Cache> {
+    let mut config = CacheConfig::new();
+    // Recompressing a much-used entry would cost more CPU at start-up than it saves.
+    config.with_directory(directory).with_optimized_compression_usage_counter_threshold(u64::MAX);
+    let warn = |error: &_| tracing::warn!("plugins will be compiled at every start: {error:#}");
+    Cache::new(config).inspect_err(warn).ok()
+}
+
+fn pool() -> PoolingAllocationConfig {
+    let mut pool = PoolingAllocationConfig::new();
+    pool.total_component_instances(POOL_SLOTS)
+        .total_stacks(POOL_SLOTS)
+        .max_memories_per_component(MEMORIES_PER_SLOT)
+        .total_memories(POOL_SLOTS * MEMORIES_PER_SLOT)
+        .max_tables_per_component(TABLES_PER_SLOT)
+        .max_tables_per_module(TABLES_PER_SLOT)
+        .total_tables(POOL_SLOTS * TABLES_PER_SLOT)
+        .max_core_instances_per_component(INSTANCES_PER_SLOT)
+        .total_core_instances(POOL_SLOTS * INSTANCES_PER_SLOT)
+        .table_elements(MAX_TABLE_ELEMENTS)
+        .linear_memory_keep_resident(RESIDENT_BYTES)
+        .table_keep_resident(RESIDENT_BYTES)
+        .pagemap_scan(Enabled::Auto);
+    pool
+}

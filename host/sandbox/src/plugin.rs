@@ -1,0 +1,155 @@
+//! One compiled plugin, as the guard loop calls it.
+
+use std::sync::Arc;
+
+use forgeguard_core::{
+    About, Answer, Call, Fault, ParseInput, Parsed, Pending, Plugin, Turn, Verdict,
+};
+use wasmtime::component::Component;
+
+use crate::exports::{self, Exports};
+use crate::guest_log::one_line;
+use crate::runner::Runner;
+use crate::state::State;
+use crate::{PluginConfig, Sandbox};
+
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+/// Why a file is not loaded as a plugin.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says it")]
+pub enum LoadError {
+    #[error("cannot be read: {0}")]
+    Unreadable(#[from] std::io::Error),
+    #[error("is larger than {} MiB", .0 >> 20)]
+    TooLarge(u64),
+    #[error("is not WebAssembly")]
+    NotWasm,
+    #[error("is a core module, not a component; build it for wasm32-wasip2")]
+    CoreModule,
+    #[error("is not a valid component: {0}")]
+    Invalid(String),
+    #[error("was built for forge:plugin@{0}, and this forgeguard runs forge:plugin@0.1.0")]
+    OtherVersion(String),
+    #[error("does not export forge:plugin/about and at least one role")]
+    NotAPlugin,
+    #[error("does not fit the plugin interface: {0}")]
+    Mismatch(String),
+    #[error("failed to describe itself: it {0}")]
+    Failed(#[from] Fault),
+    #[error("describes itself wrongly: {0}")]
+    Description(String),
+    #[error("refuses to start: {0}")]
+    Declined(String),
+    #[error("has the name `{name}`, which {owner} already has")]
+    NameTaken { name: String, owner: String },
+}
+
+/// A plugin whose every call runs in a fresh sandboxed instance.
+pub struct WasmPlugin {
+    about: About,
+    exports: Exports,
+    runner: Runner,
+}
+
+impl WasmPlugin {
+    /// Compiles `bytes` off the async threads, and asks the plugin what it is.
+    pub async fn load(sandbox: &Sandbox, bytes: Vec<u8>) -> Result<Self, LoadError> {
+        exports::check_header(&bytes)?;
+        let engine = sandbox.linker.engine().clone();
+        let compiled = tokio::task::spawn_blocking(move || Component::from_binary(&engine, &bytes));
+        let component = compiled.await.map_err(|error| LoadError::Invalid(error.to_string()))?;
+        let component = component.map_err(|error| LoadError::Invalid(brief(&error)))?;
+        let roles = exports::roles(&component)?;
+        let mismatch = |error| LoadError::Mismatch(brief(&error));
+        let pre = sandbox.linker.instantiate_pre(&component).map_err(mismatch)?;
+        let exports = Exports::find(&pre, &roles).map_err(mismatch)?;
+        let runner = Runner::new(sandbox, pre);
+        let about = describe(&runner, &exports, roles).await?;
+        Ok(Self { about, exports, runner })
+    }
+
+    pub(crate) async fn configure(&mut self, config: &PluginConfig) -> Result<(), LoadError> {
+        self.runner.limits = config.limits;
+        if let Some(settings) = &config.settings {
+            self.runner.settings = settings.as_str().into();
+            let about = describe(&self.runner, &self.exports, self.about.roles.clone()).await?;
+            if about.name != self.about.name {
+                return Err(LoadError::Description("its name changes with its settings".into()));
+            }
+            self.about = about;
+        }
+        self.about.order = config.order.unwrap_or(self.about.order);
+        Ok(())
+    }
+}
+
+async fn describe(
+    runner: &Runner,
+    exports: &Exports,
+    roles: Vec<forgeguard_core::Role>,
+) -> Result<About, LoadError> {
+    let answer = runner.run("(loading)", None, async |store, instance| {
+        let about = exports.check_types(store, &instance);
+        match about.and_then(|()| exports.about.load(&mut *store, &instance)) {
+            Ok(about) => about.call_describe(store).await.map(Ok),
+            Err(error) => Ok(Err(LoadError::Mismatch(brief(&error)))),
+        }
+    });
+    let tidy = |text: String| one_line(&text, MAX_MESSAGE_BYTES);
+    let json = answer.await?.value?.map_err(|reason| LoadError::Declined(tidy(reason)))?;
+    let about = About::parse(&json, roles).map_err(|cause| LoadError::Description(tidy(cause)))?;
+    Ok(About { version: tidy(about.version), description: tidy(about.description), ..about })
+}
+
+fn brief(error: &wasmtime::Error) -> String {
+    one_line(&format!("{error:#}"), MAX_MESSAGE_BYTES)
+}
+
+fn exported<T>(role: &Option<T>) -> wasmtime::Result<&T> {
+    role.as_ref().ok_or_else(|| wasmtime::format_err!("the role is not exported"))
+}
+
+fn convert<T, U: TryFrom<T, Error = Fault>>(answer: Answer<T>) -> Result<Answer<U>, Fault> {
+    Ok(Answer { value: answer.value.try_into()?, notes: answer.notes })
+}
+
+impl Plugin for WasmPlugin {
+    fn about(&self) -> &About {
+        &self.about
+    }
+
+    fn parse<'a>(&'a self, input: ParseInput<'a>, turn: &'a Arc<Turn>) -> Pending<'a, Parsed> {
+        let call = self.runner.run(&self.about.name, Some(turn), async move |store, instance| {
+            let parser = exported(&self.exports.parser)?.load(&mut *store, &instance)?;
+            parser.call_parse(store, &input.into(), State::lend_turn()).await
+        });
+        Box::pin(async { convert(call.await?) })
+    }
+
+    fn validate<'a>(
+        &'a self,
+        text: &'a str,
+        calls: &'a [Call],
+        turn: &'a Arc<Turn>,
+    ) -> Pending<'a, Verdict> {
+        let calls: Vec<_> = calls.iter().map(Into::into).collect();
+        let call = self.runner.run(&self.about.name, Some(turn), async move |store, instance| {
+            let validator = exported(&self.exports.validator)?.load(&mut *store, &instance)?;
+            validator.call_validate(store, text, &calls, State::lend_turn()).await
+        });
+        Box::pin(async { convert(call.await?) })
+    }
+
+    fn render<'a>(
+        &'a self,
+        kind: &'a str,
+        data: &'a str,
+        turn: &'a Arc<Turn>,
+    ) -> Pending<'a, Option<String>> {
+        Box::pin(self.runner.run(&self.about.name, Some(turn), async move |store, instance| {
+            let nudge = exported(&self.exports.nudge)?.load(&mut *store, &instance)?;
+            nudge.call_render(store, kind, &data.to_owned(), State::lend_turn()).await
+        }))
+    }
+}

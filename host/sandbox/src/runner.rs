@@ -1,0 +1,94 @@
+//! Runs one call in a fresh instance, under the limits.
+
+use std::sync::Arc;
+
+use forgeguard_core::{Answer, Fault, Turn};
+use tokio::sync::Semaphore;
+use wasmtime::component::{Instance, InstancePre};
+use wasmtime::{Store, UpdateDeadline};
+
+use crate::engine::POOL_SLOTS;
+use crate::guest_log::one_line;
+use crate::limits::MAX_TRANSFER_BYTES;
+use crate::state::State;
+use crate::{Limits, Sandbox};
+
+/// One stuck plugin can fill this much of the pool, and leaves the rest to the others.
+const SLOTS_PER_PLUGIN: usize = POOL_SLOTS as usize / 4;
+const MAX_CAUSE_BYTES: usize = 512;
+
+pub(crate) struct Runner {
+    pub(crate) limits: Limits,
+    pub(crate) settings: Arc<str>,
+    pre: InstancePre<State>,
+    own_slots: Semaphore,
+    pool_slots: Arc<Semaphore>,
+}
+
+impl Runner {
+    pub(crate) fn new(sandbox: &Sandbox, pre: InstancePre<State>) -> Self {
+        Self {
+            limits: Limits::default(),
+            settings: "{}".into(),
+            pre,
+            own_slots: Semaphore::new(SLOTS_PER_PLUGIN),
+            pool_slots: Arc::clone(&sandbox.slots),
+        }
+    }
+
+    pub(crate) async fn run<T>(
+        &self,
+        plugin: &str,
+        turn: Option<&Arc<Turn>>,
+        call: impl AsyncFnOnce(&mut Store<State>, Instance) -> wasmtime::Result<T>,
+    ) -> Result<Answer<T>, Fault> {
+        // Neither semaphore is ever closed. The permits outlive the store, which frees the slots.
+        let _permits = (self.own_slots.acquire().await, self.pool_slots.acquire().await);
+        let mut store = self.store(turn);
+        let work = async {
+            let instance = self.pre.instantiate_async(&mut store).await?;
+            call(&mut store, instance).await
+        };
+        // Epochs make a busy guest yield, and the timeout ends it, busy or asleep.
+        let result = tokio::time::timeout(self.limits.timeout, work).await;
+        let log = store.data().take_log();
+        if let Some(log) = &log {
+            tracing::debug!("plugin `{plugin}` printed: {log}");
+        }
+        match result {
+            Ok(Ok(value)) => {
+                Ok(Answer { value, notes: std::mem::take(&mut store.data_mut().notes) })
+            }
+            Ok(Err(error)) => Err(fault(&error, log.as_deref())),
+            Err(_) => Err(Fault::Deadline(self.limits.timeout)),
+        }
+    }
+
+    fn store(&self, turn: Option<&Arc<Turn>>) -> Store<State> {
+        let state = State::new(self.limits.memory, Arc::clone(&self.settings), turn.cloned());
+        let mut store = Store::new(self.pre.engine(), state);
+        store.limiter(|state| &mut state.memory);
+        store.set_hostcall_fuel(MAX_TRANSFER_BYTES);
+        store.set_epoch_deadline(1);
+        // Tokio would poll a plain yield again at once, ahead of its timers and sockets.
+        store.epoch_deadline_callback(|_| {
+            Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
+        });
+        store
+    }
+}
+
+fn fault(error: &wasmtime::Error, log: Option<&str>) -> Fault {
+    if let Some(fault) = error.downcast_ref::<Fault>() {
+        return fault.clone();
+    }
+    let cause = one_line(&error.root_cause().to_string(), MAX_CAUSE_BYTES);
+    let cause = cause.trim_start_matches("wasm trap: ");
+    Fault::Trap(match log {
+        Some(log) => {
+            let start = log.ceil_char_boundary(log.len().saturating_sub(MAX_CAUSE_BYTES));
+            format!("{cause}, after printing: {}", &log[start..])
+        }
+        None => cause.to_owned(),
+    })
+}

@@ -1,0 +1,116 @@
+//! All that one instance can reach: an empty WASI context and the `host` interface.
+
+use std::sync::Arc;
+
+use forgeguard_core::{Note, Turn};
+use wasmtime::component::{Resource, ResourceTable};
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
+use crate::bindings::{host, types};
+use crate::guest_log::{GuestLog, one_line};
+use crate::limits::{MAX_RANDOM_BYTES, MAX_RESOURCES, MemoryBudget};
+
+const MAX_NOTES: usize = 32;
+const MAX_NOTE_BYTES: usize = 512;
+
+pub(crate) struct State {
+    pub(crate) memory: MemoryBudget,
+    pub(crate) notes: Vec<Note>,
+    /// Absent in calls that are lent no turn, and so cannot ask for it.
+    turn: Option<Arc<Turn>>,
+    settings: Arc<str>,
+    /// Made on first use, since most calls never touch WASI.
+    wasi: Option<Box<Wasi>>,
+}
+
+struct Wasi {
+    context: WasiCtx,
+    table: ResourceTable,
+    log: GuestLog,
+}
+
+impl Wasi {
+    fn empty() -> Box<Self> {
+        let log = GuestLog::default();
+        let context = WasiCtx::builder()
+            .stdout(log.clone())
+            .stderr(log.clone())
+            .allow_tcp(false)
+            .allow_udp(false)
+            .allow_ip_name_lookup(false)
+            .max_random_size(MAX_RANDOM_BYTES)
+            .build();
+        let mut table = ResourceTable::new();
+        table.set_max_capacity(MAX_RESOURCES);
+        Box::new(Self { context, table, log })
+    }
+}
+
+impl State {
+    pub(crate) fn new(memory: usize, settings: Arc<str>, turn: Option<Arc<Turn>>) -> Self {
+        Self { memory: MemoryBudget::new(memory), notes: Vec::new(), turn, settings, wasi: None }
+    }
+
+    /// What the guest printed, if anything.
+    pub(crate) fn take_log(&self) -> Option<String> {
+        self.wasi.as_ref().map(|wasi| wasi.log.take()).filter(|log| !log.is_empty())
+    }
+
+    /// The handle for the state's one turn, which needs no table entry.
+    pub(crate) fn lend_turn() -> Resource<host::Turn> {
+        Resource::new_borrow(0)
+    }
+
+    fn ask<T: Default>(&self, question: impl FnOnce(&Turn) -> T) -> T {
+        self.turn.as_deref().map(question).unwrap_or_default()
+    }
+}
+
+impl WasiView for State {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        let wasi = self.wasi.get_or_insert_with(Wasi::empty);
+        WasiCtxView { ctx: &mut wasi.context, table: &mut wasi.table }
+    }
+}
+
+impl types::Host for State {}
+
+impl host::Host for State {
+    fn settings(&mut self) -> String {
+        self.settings.as_ref().to_owned()
+    }
+
+    fn note(&mut self, code: String, message: String) {
+        if self.notes.len() < MAX_NOTES {
+            let [code, message] = [code, message].map(|text| one_line(&text, MAX_NOTE_BYTES));
+            self.notes.push(Note { code, message });
+        }
+    }
+}
+
+impl host::HostTurn for State {
+    fn tool_names(&mut self, _: Resource<host::Turn>) -> Vec<String> {
+        self.ask(|turn| turn.tools.specs().map(|tool| tool.name.clone()).collect())
+    }
+
+    fn tool(&mut self, _: Resource<host::Turn>, name: String) -> Option<types::ToolSpec> {
+        self.ask(|turn| turn.tools.get(&name).map(Into::into))
+    }
+
+    fn check(&mut self, _: Resource<host::Turn>, call: types::Call) -> Vec<types::Problem> {
+        self.ask(|turn| turn.tools.check(&call.into()).into_iter().map(Into::into).collect())
+    }
+
+    fn history(&mut self, _: Resource<host::Turn>, last: Option<u32>) -> String {
+        let last = last.map(|count| count as usize);
+        self.ask(|turn| serde_json::to_string(&turn.history.steps(last)).unwrap_or_default())
+    }
+
+    fn facts(&mut self, _: Resource<host::Turn>) -> String {
+        self.ask(|turn| serde_json::to_string(&turn.facts).unwrap_or_default())
+    }
+
+    fn drop(&mut self, _: Resource<host::Turn>) -> wasmtime::Result<()> {
+        Ok(())
+    }
+}
