@@ -1,0 +1,104 @@
+//! The last word on a reply: its calls are whole, wanted, offered and valid.
+
+use forgeguard_plugin::{
+    About, Call, Facts, Plugin, Problem, RunsOn, ToolChoice, Turn, Validator, Verdict,
+};
+use serde_json::Value;
+
+/// How much of the model's own text is quoted back to it.
+const QUOTE_BYTES: usize = 200;
+
+struct CallCheck;
+
+impl Plugin for CallCheck {
+    fn about() -> Result<About, String> {
+        Ok(forgeguard_plugin::about!().order(310).runs_on(RunsOn::Replies))
+    }
+}
+
+impl Validator for CallCheck {
+    fn validate(_: &str, calls: Vec<Call>, turn: &Turn) -> Verdict {
+        let facts = turn.facts();
+        match check_reply(&calls, &facts) {
+            Some(problem) => Verdict::Reject(vec![problem]),
+            None => calls.iter().flat_map(|call| check_call(call, &facts, turn)).collect(),
+        }
+    }
+}
+
+fn check_reply(calls: &[Call], facts: &Facts) -> Option<Problem> {
+    match (calls.len(), facts.tool_choice) {
+        (0, ToolChoice::Required) => {
+            let message = match facts.chosen_tools.as_slice() {
+                [] => "This reply must be a tool call, not text.".to_owned(),
+                chosen => {
+                    format!("This reply must be a call to {}, not text.", chosen.join(" or "))
+                }
+            };
+            Some(Problem::new("call-required", message).with("constrain", true))
+        }
+        (0, _) => None,
+        (_, ToolChoice::None) => {
+            Some(Problem::new("calls-forbidden", "No tool may be called now. Answer in text."))
+        }
+        // Arguments that parse may still have lost their end, or a call that was to follow.
+        _ if facts.was_cut_off() => Some(Problem::new(
+            "truncated",
+            "The reply reached the output limit before its end. Send the call again, shorter.",
+        )),
+        (2.., _) if !facts.parallel_calls => Some(
+            Problem::new("too-many-calls", "Only one tool call is allowed at a time.")
+                .with("constrain", true),
+        ),
+        _ => None,
+    }
+}
+
+fn check_call(call: &Call, facts: &Facts, turn: &Turn) -> Vec<Problem> {
+    let problems = if facts.chosen_tools.is_empty() || facts.chosen_tools.contains(&call.name) {
+        turn.check(call).into_iter().map(|problem| explain(problem, call, turn)).collect()
+    } else {
+        let (name, chosen) = (quote(&call.name), facts.chosen_tools.join(" or "));
+        vec![Problem::new("wrong-tool", format!("`{name}` may not be called now. Call {chosen}."))]
+    };
+    problems.into_iter().map(|problem| problem.in_call(call).with("constrain", true)).collect()
+}
+
+/// Puts what the host's schema check found into words for the model.
+fn explain(mut problem: Problem, call: &Call, turn: &Turn) -> Problem {
+    let (name, cause) = (quote(&call.name), quote(&problem.message));
+    match problem.code.as_str() {
+        "unknown-tool" => {
+            let offered = turn.tool_names().join(", ");
+            problem.message = format!("There is no tool named `{name}`. The tools are: {offered}.");
+            problem
+        }
+        "malformed-arguments" => {
+            let written = quote(&call.arguments);
+            problem.message = format!(
+                "The arguments of `{name}` must be one JSON object ({cause}). Received: {written}"
+            );
+            problem
+                .with("budget", "tool-errors")
+                .with("schema", turn.tool(&call.name).map(|tool| tool.parameters))
+        }
+        _ => {
+            let value = quote(&problem.meta.get("value").map(Value::to_string).unwrap_or_default());
+            problem.message =
+                match problem.meta.get("path").and_then(Value::as_str).unwrap_or_default() {
+                    "" => format!("The arguments of `{name}` are invalid: {cause}."),
+                    path => format!("`{name}` got {value} for `{}`: {cause}.", quote(&path[1..])),
+                };
+            problem.with("budget", "tool-errors").with("waivable", true)
+        }
+    }
+}
+
+fn quote(text: &str) -> String {
+    match text.floor_char_boundary(QUOTE_BYTES) {
+        end if end < text.len() => format!("{}…", &text[..end]),
+        _ => text.to_owned(),
+    }
+}
+
+forgeguard_plugin::export!(CallCheck: Validator);

@@ -1,0 +1,116 @@
+//! A function tag with a parameter tag for each argument. Nothing in a value is escaped, so the
+//! work is in telling where one ends.
+
+use forgeguard_plugin::Call;
+use forgeguard_syntax::markup::starts_line;
+use forgeguard_syntax::schema::Schema;
+use forgeguard_syntax::{Cursor, Miss, value};
+use serde_json::{Map, Value};
+
+use crate::tag::{Element, Tag};
+
+pub(crate) fn read(cursor: &mut Cursor<'_>) -> Result<Vec<Call>, Miss> {
+    let function = Tag::at(cursor.skip_blanks().rest()).filter(|tag| tag.opens(Element::Function));
+    let Some(function) = function else {
+        // A tag that is cut short leaves the cursor at the end, where a stream waits for more.
+        if cursor.sees(&["<function=", "<invoke "]) {
+            cursor.at += 1;
+            cursor.take_while(|character| !matches!(character, '<' | '>' | '\n' | '{' | '('));
+        }
+        return Err(Miss::Absent);
+    };
+    cursor.at += function.length;
+    cursor.saw_name(function.name);
+    let schema = cursor.tools.schema(function.name);
+    let schema = Schema::new(&schema);
+    let mut arguments = Map::new();
+    loop {
+        let end = cursor.at;
+        match Tag::at(cursor.skip_blanks().rest()) {
+            Some(tag) if tag.opens(Element::Parameter) => {
+                cursor.at += tag.length;
+                let text = read_value(cursor, &schema)?;
+                value::insert(&mut arguments, tag.name, typed(text, tag, &schema))?;
+                continue;
+            }
+            Some(tag) if tag.ends(Element::Function) => cursor.at += tag.length,
+            Some(tag) if tag.ends(Element::Wrapper) => cursor.at = end,
+            _ if arguments.is_empty() && cursor.at_end() && cursor.names_a_tool => {
+                return Err(Miss::Cut);
+            }
+            _ if arguments.is_empty() => return Err(Miss::Absent),
+            _ => cursor.at = end,
+        }
+        return Ok(vec![Call::new(function.name, Value::Object(arguments).to_string())]);
+    }
+}
+
+fn typed(text: &str, tag: Tag<'_>, schema: &Schema<'_>) -> Value {
+    let text = if tag.uses_equals { without_own_lines(text) } else { text };
+    match tag.is_string {
+        Some(true) => text.into(),
+        Some(false) => value::parse(text).unwrap_or_else(|| text.into()),
+        None => schema.property(tag.name).typed(text),
+    }
+}
+
+/// Drops the line break on each side of a value.
+fn without_own_lines(text: &str) -> &str {
+    let line_break = if text.starts_with("\r\n") { "\r\n" } else { "\n" };
+    let text = text.strip_prefix(line_break).unwrap_or(text);
+    text.strip_suffix(line_break).unwrap_or(text)
+}
+
+/// Reads up to the closing tag that the next structural tag follows, and past it. If the closing
+/// tag is missing, reads up to the structural tag that starts a line.
+fn read_value<'a>(cursor: &mut Cursor<'a>, schema: &Schema<'_>) -> Result<&'a str, Miss> {
+    let text = cursor.rest();
+    // Whole calls inside the value, as in a page that documents the format.
+    let mut nested = 0_usize;
+    for (at, _) in text.match_indices('<') {
+        let Some(tag) = Tag::at(&text[at..]) else {
+            continue;
+        };
+        let after = text[at + tag.length..].trim_start();
+        let next = Tag::at(after);
+        let is_own_line = at > 0 && starts_line(&text[..at]);
+        let closes_here = match (tag.element, tag.closes) {
+            (Element::Function, false) => {
+                nested += usize::from(next.is_some_and(|next| next.opens(Element::Parameter)));
+                false
+            }
+            (Element::Function, true) if nested > 0 => {
+                nested -= 1;
+                false
+            }
+            _ if nested > 0 => false,
+            (Element::Parameter, true) => {
+                after.is_empty() || next.is_some_and(|next| !next.ends(Element::Parameter))
+            }
+            (Element::Parameter, false) => match (is_own_line, schema.declares(tag.name)) {
+                (true, true) => true,
+                (false, false) => false,
+                _ => {
+                    cursor.at += at;
+                    return Err(Miss::Broken(format!(
+                        "a value is not closed before `{}`",
+                        tag.name
+                    )));
+                }
+            },
+            (Element::Function, true) => {
+                after.is_empty() || next.is_some_and(|next| next.element != Element::Parameter)
+            }
+            (Element::Wrapper, _) => false,
+        };
+        if closes_here {
+            let has_closer = tag.ends(Element::Parameter);
+            cursor.at += if has_closer { at + tag.length } else { at };
+            if !has_closer {
+                cursor.repaired("a missing closing tag");
+            }
+            return Ok(&text[..at]);
+        }
+    }
+    Err(cursor.cut())
+}

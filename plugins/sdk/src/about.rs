@@ -1,0 +1,117 @@
+//! What a plugin says about itself.
+
+use serde::Serialize;
+
+/// A plugin's description. [`about!`](crate::about!) fills it in from `Cargo.toml`.
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[must_use]
+pub struct About {
+    name: String,
+    version: String,
+    description: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    order: Option<i32>,
+    markers: Vec<Marker>,
+    shield: bool,
+    phase: Phase,
+    runs_on: RunsOn,
+}
+
+/// An [`About`] with the name, version and description of the calling crate.
+#[macro_export]
+macro_rules! about {
+    () => {
+        $crate::About::new(env!("CARGO_PKG_NAME"))
+            .version(env!("CARGO_PKG_VERSION"))
+            .description(env!("CARGO_PKG_DESCRIPTION"))
+    };
+}
+
+impl About {
+    /// `name` is up to 64 of `a-z`, `0-9`, `-` and `_`.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    /// Shown in the list of plugins.
+    pub fn version(self, version: impl Into<String>) -> Self {
+        Self { version: version.into(), ..self }
+    }
+
+    /// Shown in the list of plugins.
+    pub fn description(self, description: impl Into<String>) -> Self {
+        Self { description: description.into(), ..self }
+    }
+
+    /// Plugins of a role run from low to high. The default, 100, is ahead of the bundled ones.
+    pub fn order(self, order: i32) -> Self {
+        Self { order: Some(order), ..self }
+    }
+
+    /// A parser is called only for text that holds one of its markers.
+    pub fn marker(mut self, marker: Marker) -> Self {
+        if !self.markers.contains(&marker) {
+            self.markers.push(marker);
+        }
+        self
+    }
+
+    /// Lets a parser mark quotes and reasoning. If it fails on a reply, nothing is rescued.
+    pub fn shield(self) -> Self {
+        Self { shield: true, ..self }
+    }
+
+    /// When a validator runs.
+    pub fn phase(self, phase: Phase) -> Self {
+        Self { phase, ..self }
+    }
+
+    /// Which replies a validator sees.
+    pub fn runs_on(self, runs_on: RunsOn) -> Self {
+        Self { runs_on, ..self }
+    }
+}
+
+/// Text that wakes a parser, and where it must stand. ASCII case is ignored.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Marker {
+    /// Anywhere.
+    Anywhere(String),
+    /// First on its line, after any blanks.
+    LineStart(String),
+    /// First in the reply, after any blanks.
+    ReplyStart(String),
+    /// Directly after an offered tool's name.
+    AfterToolName(String),
+}
+
+/// When a validator runs. All repairs run before all checks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Phase {
+    /// May rewrite calls.
+    Repair,
+    /// May only accept or reject.
+    #[default]
+    Check,
+}
+
+/// The replies that a validator sees.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum RunsOn {
+    /// Those with a call that fails [`Turn::check`](crate::Turn::check).
+    InvalidCalls,
+    /// Those with a call.
+    #[default]
+    Calls,
+    /// All replies to requests that offer tools. Their prose may already have been streamed.
+    Replies,
+    /// All replies to any request. Nothing is streamed before the verdict.
+    HeldReplies,
+}

@@ -1,0 +1,164 @@
+//! Calls, their problems, and tools with their results.
+
+use serde_json::{Map, Value};
+
+use crate::bindings::types;
+
+/// A request by the model to run a tool.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Call {
+    /// Empty in a new call; the host gives it one.
+    pub id: String,
+    /// The tool.
+    pub name: String,
+    /// As the model wrote them, so perhaps not JSON yet.
+    pub arguments: String,
+    meta: String,
+}
+
+impl Call {
+    /// A new call.
+    pub fn new(name: impl Into<String>, arguments: impl Into<String>) -> Self {
+        Self {
+            id: String::new(),
+            name: name.into(),
+            arguments: arguments.into(),
+            meta: String::new(),
+        }
+    }
+}
+
+impl From<types::Call> for Call {
+    fn from(types::Call { id, name, arguments, meta }: types::Call) -> Self {
+        Self { id, name, arguments, meta }
+    }
+}
+
+impl From<Call> for types::Call {
+    fn from(Call { id, name, arguments, meta }: Call) -> Self {
+        Self { id, name, arguments, meta }
+    }
+}
+
+/// A reason not to deliver a reply.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct Problem {
+    /// A stable name for the kind of fault, in kebab case.
+    pub code: String,
+    /// What is wrong, in a sentence that the model can act on.
+    pub message: String,
+    /// Details for the host and the nudges; `plugin.wit` lists the keys.
+    pub meta: Map<String, Value>,
+}
+
+impl Problem {
+    /// A problem with the reply as a whole.
+    pub fn new(code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { code: code.into(), message: message.into(), meta: Map::new() }
+    }
+
+    /// Puts the blame on one call.
+    pub fn in_call(self, call: &Call) -> Self {
+        self.with("call", &*call.id).with("tool", &*call.name)
+    }
+
+    /// Sets a key of `meta`.
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.meta.insert(key.to_owned(), value.into());
+        self
+    }
+}
+
+impl From<types::Problem> for Problem {
+    fn from(types::Problem { code, message, meta }: types::Problem) -> Self {
+        Self { code, message, meta: serde_json::from_str(&meta).unwrap_or_default() }
+    }
+}
+
+impl From<Problem> for types::Problem {
+    fn from(Problem { code, message, meta }: Problem) -> Self {
+        Self { code, message, meta: Value::Object(meta).to_string() }
+    }
+}
+
+/// A tool as the model is offered it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ToolSpec {
+    /// What the model calls it by.
+    pub name: String,
+    /// What it is for.
+    pub description: String,
+    /// The JSON Schema of its arguments.
+    pub parameters: Value,
+    /// Details for the host; `plugin.wit` lists the keys.
+    pub meta: Map<String, Value>,
+}
+
+impl ToolSpec {
+    /// A tool with no `meta`.
+    pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
+        Self { name: name.into(), description: description.into(), parameters, meta: Map::new() }
+    }
+}
+
+impl From<types::ToolSpec> for ToolSpec {
+    fn from(types::ToolSpec { name, description, parameters, meta }: types::ToolSpec) -> Self {
+        let parameters = serde_json::from_str(&parameters).unwrap_or_default();
+        Self {
+            name,
+            description,
+            parameters,
+            meta: serde_json::from_str(&meta).unwrap_or_default(),
+        }
+    }
+}
+
+impl From<ToolSpec> for types::ToolSpec {
+    fn from(ToolSpec { name, description, parameters, meta }: ToolSpec) -> Self {
+        Self {
+            name,
+            description,
+            parameters: parameters.to_string(),
+            meta: Value::Object(meta).to_string(),
+        }
+    }
+}
+
+/// The result of running a tool.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Output {
+    /// What the model reads.
+    pub content: String,
+    /// Whether the tool failed.
+    pub is_error: bool,
+    /// The same result as JSON text, for programs.
+    pub structured: Option<String>,
+    meta: String,
+}
+
+impl Output {
+    /// A success.
+    pub fn text(content: impl Into<String>) -> Self {
+        Self { content: content.into(), ..Self::default() }
+    }
+
+    /// A failure that the model can read.
+    pub fn error(content: impl Into<String>) -> Self {
+        Self { is_error: true, ..Self::text(content) }
+    }
+}
+
+impl From<types::Output> for Output {
+    fn from(types::Output { content, is_error, structured, meta }: types::Output) -> Self {
+        Self { content, is_error, structured, meta }
+    }
+}
+
+impl From<Output> for types::Output {
+    fn from(Output { content, is_error, structured, meta }: Output) -> Self {
+        Self { content, is_error, structured, meta }
+    }
+}

@@ -1,0 +1,125 @@
+//! What the host offers to a plugin.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::bindings::{convert_all, host};
+use crate::{Call, Problem, ToolSpec};
+
+/// The table `[plugins.NAME.settings]` of the config file, which is empty if there is none.
+/// Read it in [`Plugin::about`](crate::Plugin::about) too, so that a mistake stops start-up.
+pub fn settings<T: DeserializeOwned>() -> Result<T, String> {
+    serde_json::from_str(&host::settings()).map_err(|error| {
+        // The position is in the host's JSON, which the operator never sees.
+        let position = format!(" at line {} column {}", error.line(), error.column());
+        error.to_string().trim_end_matches(&position).to_owned()
+    })
+}
+
+/// Records what the plugin repaired.
+pub fn note(code: &str, message: &str) {
+    host::note(code, message);
+}
+
+/// The request being served. Each method copies only what it returns.
+pub struct Turn<'a>(pub(crate) &'a host::Turn);
+
+impl Turn<'_> {
+    /// The offered tools, in the order of the request.
+    pub fn tool_names(&self) -> Vec<String> {
+        self.0.tool_names()
+    }
+
+    /// The offered tool with exactly this name.
+    pub fn tool(&self, name: &str) -> Option<ToolSpec> {
+        self.0.tool(name).map(ToolSpec::from)
+    }
+
+    /// How a call fails its tool's JSON Schema: `unknown-tool`, `malformed-arguments`, or
+    /// `invalid-arguments` with the `meta` keys `path`, `keyword`, `value` and `schema`.
+    pub fn check(&self, call: &Call) -> Vec<Problem> {
+        convert_all(self.0.check(&call.clone().into()))
+    }
+
+    /// The conversation's earlier steps, oldest first: all of them, or the `last` few.
+    pub fn history(&self, last: Option<u32>) -> Vec<Step> {
+        from_host(&self.0.history(last))
+    }
+
+    /// Small facts about the request and the reply at hand.
+    pub fn facts(&self) -> Facts {
+        from_host(&self.0.facts())
+    }
+}
+
+#[expect(clippy::expect_used, reason = "a validator must not go on with made-up facts")]
+fn from_host<T: DeserializeOwned>(json: &str) -> T {
+    serde_json::from_str(json).expect("the host keeps to the contract")
+}
+
+/// Whether the client wants a call.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ToolChoice {
+    /// The model decides.
+    #[default]
+    Auto,
+    /// No call.
+    None,
+    /// At least one call.
+    Required,
+}
+
+/// Small facts about the request and the reply at hand.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub struct Facts {
+    /// The model's name in the request.
+    pub model: String,
+    /// 1 for the first reply, 2 for the first retry, and so on.
+    pub attempt: u32,
+    /// Why the reply ended, once it has.
+    pub finish_reason: Option<String>,
+    /// Whether the client wants a call.
+    pub tool_choice: ToolChoice,
+    /// The only tools that may be called; empty if any may.
+    pub chosen_tools: Vec<String>,
+    /// Whether the client accepts several calls at once.
+    pub parallel_calls: bool,
+    /// Whether the user has spoken since the last step.
+    pub after_user: bool,
+}
+
+impl Facts {
+    /// Whether something other than the model ended the reply.
+    pub fn was_cut_off(&self) -> bool {
+        matches!(self.finish_reason.as_deref(), Some("length" | "content_filter"))
+    }
+}
+
+/// An earlier assistant message with calls, and what came of them.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub struct Step {
+    /// Whether the user spoke between the previous step and this one.
+    pub after_user: bool,
+    /// In the order in which they were made.
+    pub calls: Vec<PastCall>,
+}
+
+/// A call in the history.
+#[derive(Debug, Clone, Deserialize)]
+#[non_exhaustive]
+pub struct PastCall {
+    /// The tool.
+    pub name: String,
+    /// As JSON text.
+    pub arguments: String,
+    /// The text of its result.
+    pub result: Option<String>,
+    /// Whether it has a result that is not flagged as an error.
+    pub succeeded: bool,
+}

@@ -1,0 +1,154 @@
+//! Finds every occurrence of some dialects in a text.
+
+use forgeguard_plugin::{Input, Parsed, Span, Turn};
+
+use crate::closing;
+use crate::cursor::{is_name_char, starts_with};
+use crate::dialect::{Form, Found, Reading, malformed};
+use crate::markup::{Fence, starts_line};
+use crate::{Dialect, Tools};
+
+/// In a stream, a reading stands once this much text follows it: more than any closing marker.
+const LOOKAHEAD_BYTES: usize = 32;
+/// A reply with more is a model stuck in a loop.
+const MAX_FOUND: usize = 512;
+
+/// The parser role for a table of dialects.
+pub fn parse(dialects: &[Dialect], input: &Input, turn: &Turn<'_>) -> Parsed {
+    let (parsed, repairs) = scan(dialects, input, &Tools::of(turn));
+    for repair in repairs {
+        forgeguard_plugin::note("syntax", repair);
+    }
+    parsed
+}
+
+/// The spans in `input`, and the liberties taken in reading them.
+pub fn scan(dialects: &[Dialect], input: &Input, tools: &Tools<'_>) -> (Parsed, Vec<&'static str>) {
+    let text = &input.text;
+    let (mut found, mut hold_from) = Scanner::new(dialects, input, tools).run();
+    let mut repairs: Vec<_> = found.iter().flat_map(|found| found.repairs.clone()).collect();
+    repairs.sort_unstable();
+    repairs.dedup();
+    let mut ending = None;
+    if input.complete {
+        ending = closing::take_ending(&mut found, input, tools);
+    } else {
+        // What may yet end the reply waits, and so does the fence above it.
+        let is_near = |end: usize, next: usize| {
+            closing::skip_filler(text, end, tools).0 + LOOKAHEAD_BYTES > next
+        };
+        while let Some(last) = found.pop_if(|last| is_near(last.range.end, hold_from)) {
+            hold_from = last.range.start;
+        }
+        if hold_from < text.len() {
+            hold_from = Fence::above(&text[..hold_from]).map_or(hold_from, |(start, _)| start);
+        }
+    }
+    let marked = found.into_iter().filter(|found| found.is_marked).map(span);
+    (Parsed::new(marked.chain(ending).collect(), hold_from), repairs)
+}
+
+pub(crate) fn span(found: Found) -> Span {
+    match found.calls {
+        // An empty list is a model's way of making no call.
+        Ok(calls) if calls.is_empty() => Span::dropped(found.range),
+        Ok(calls) => Span::calls(found.range, calls),
+        Err(problem) => Span::attempt(found.range, problem),
+    }
+}
+
+struct Scanner<'a> {
+    dialects: &'a [Dialect],
+    input: &'a Input,
+    tools: &'a Tools<'a>,
+    /// The first two bytes of the markers, each as a set.
+    marker_bytes: [[bool; 256]; 2],
+    has_unmarked: bool,
+}
+
+impl<'a> Scanner<'a> {
+    fn new(dialects: &'a [Dialect], input: &'a Input, tools: &'a Tools<'a>) -> Self {
+        let mut marker_bytes = [[false; 256]; 2];
+        for dialect in dialects.iter().filter(|dialect| dialect.form != Form::Unmarked) {
+            for (set, byte) in marker_bytes.iter_mut().zip(dialect.marker.bytes()) {
+                set[usize::from(byte.to_ascii_lowercase())] = true;
+                set[usize::from(byte.to_ascii_uppercase())] = true;
+            }
+        }
+        let has_unmarked = dialects.iter().any(|dialect| dialect.form == Form::Unmarked);
+        Self { dialects, input, tools, marker_bytes, has_unmarked }
+    }
+
+    /// All that is found, and where the first undecided marker stands.
+    fn run(&self) -> (Vec<Found>, usize) {
+        let Input { text, start, complete, .. } = self.input;
+        let mut all: Vec<Found> = Vec::new();
+        let mut at = *start;
+        while at < text.len() {
+            let (is_marker, is_line) = (self.may_be_marker(at), self.is_line_start(at));
+            let mut next = at + 1;
+            for dialect in self.dialects.iter().filter(|_| is_marker || is_line) {
+                let floor = all.last().map_or(0, |last| last.range.end);
+                let Some(start) = self.start_of(dialect, at, floor, is_line) else {
+                    continue;
+                };
+                match dialect.read(text, start, *complete, self.tools) {
+                    Reading::Found(mut found) => {
+                        if all.len() == MAX_FOUND {
+                            found.range.end = text.len();
+                            found.calls = Err(malformed("the reply holds too many calls"));
+                        }
+                        next = next.max(found.range.end);
+                        all.push(found);
+                        break;
+                    }
+                    Reading::Nothing { read_to }
+                        if !complete && read_to + LOOKAHEAD_BYTES > text.len() =>
+                    {
+                        return (all, start);
+                    }
+                    // Starting again inside what was read would make the time quadratic.
+                    Reading::Nothing { read_to } | Reading::Foreign { read_to } => {
+                        next = next.max(read_to)
+                    }
+                }
+            }
+            at = next;
+        }
+        (all, text.len())
+    }
+
+    fn may_be_marker(&self, at: usize) -> bool {
+        let bytes = &self.input.text.as_bytes()[at..];
+        bytes.len() > 1
+            && self.marker_bytes[0][usize::from(bytes[0])]
+            && self.marker_bytes[1][usize::from(bytes[1])]
+    }
+
+    fn is_line_start(&self, at: usize) -> bool {
+        let text = &self.input.text;
+        let bytes = text.as_bytes();
+        let may_follow = |byte: u8| !byte.is_ascii_alphanumeric();
+        self.has_unmarked
+            && !bytes[at].is_ascii_whitespace()
+            && (at == 0 || may_follow(bytes[at - 1]))
+            && text.get(..at).is_some_and(starts_line)
+    }
+
+    /// Where the dialect's occurrence starts, if its marker stands at `at`.
+    fn start_of(&self, dialect: &Dialect, at: usize, floor: usize, is_line: bool) -> Option<usize> {
+        let (before, rest) = self.input.text.split_at_checked(at)?;
+        match dialect.form {
+            Form::Unmarked if dialect.begins_with_name() => (is_line
+                && rest.trim_start_matches(is_name_char).starts_with(dialect.marker))
+            .then_some(at),
+            Form::Unmarked if !is_line => None,
+            _ if !starts_with(rest, dialect.marker) => None,
+            Form::AfterName => {
+                let is_ascii_name = |c: char| c.is_ascii() && is_name_char(c) && c != ':';
+                Some(floor + before[floor..].trim_end_matches(is_ascii_name).len())
+            }
+            _ => Some(at),
+        }
+    }
+}

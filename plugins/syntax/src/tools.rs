@@ -1,0 +1,141 @@
+//! The offered tools, and the names that models use for them.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use forgeguard_plugin::{Facts, Turn};
+use serde_json::Value;
+
+type FetchSchema<'a> = dyn Fn(&str) -> Option<Value> + 'a;
+/// Whether a written name can mean the tool whose name has these parts.
+type Fits<'a> = &'a dyn Fn(&[String]) -> bool;
+
+/// What a grammar needs to know about the request.
+pub struct Tools<'a> {
+    names: Vec<String>,
+    fetch: Box<FetchSchema<'a>>,
+    schemas: RefCell<BTreeMap<String, Rc<Value>>>,
+    /// About the reply being read.
+    pub facts: Facts,
+}
+
+impl<'a> Tools<'a> {
+    /// The tools of a real request.
+    pub fn of(turn: &'a Turn<'_>) -> Self {
+        let fetch = |name: &str| Some(turn.tool(name)?.parameters);
+        Self { facts: turn.facts(), ..Self::new(turn.tool_names(), fetch) }
+    }
+
+    /// `fetch` returns the schema for one of `names`.
+    pub fn new(names: Vec<String>, fetch: impl Fn(&str) -> Option<Value> + 'a) -> Self {
+        Self { names, fetch: Box::new(fetch), schemas: RefCell::default(), facts: Facts::default() }
+    }
+
+    /// The one offered tool that `written` can mean.
+    pub fn resolve(&self, written: &str) -> Option<&str> {
+        resolve_name(written, &self.names)
+    }
+
+    /// The schema of the tool that `written` means, or null.
+    pub fn schema(&self, written: &str) -> Rc<Value> {
+        let Some(name) = self.resolve(written) else {
+            return Rc::default();
+        };
+        let mut schemas = self.schemas.borrow_mut();
+        let fetch = || Rc::new((self.fetch)(name).unwrap_or_default());
+        Rc::clone(schemas.entry(name.to_owned()).or_insert_with(fetch))
+    }
+}
+
+/// A name without its case and word separators, in which `oldString` equals `old_string`.
+pub fn fold(name: &str) -> String {
+    let letters = name.chars().filter(|&c| !matches!(c, '_' | '-') && !c.is_whitespace());
+    letters.flat_map(char::to_lowercase).collect()
+}
+
+/// The folded parts of a name such as `functions.read_file` or `mcp__tracker__close`.
+fn parts(name: &str) -> Vec<String> {
+    let parts = name.split("__").flat_map(|part| part.split(['.', '/', ':']));
+    parts.map(fold).filter(|part| !part.is_empty()).collect()
+}
+
+/// The one name in `offered` that `written` can mean, allowing for blanks, case style, a namespace
+/// added or dropped, an index, and a special token that leaked in. Typos are not guessed at.
+pub fn resolve_name<'a>(written: &str, offered: &'a [String]) -> Option<&'a str> {
+    let exact = |name: &str| offered.iter().find(|tool| *tool == name).map(String::as_str);
+    if let Some(name) = exact(written) {
+        return Some(name);
+    }
+    let name = without_tokens(written)?;
+    if let Some(name) = exact(name) {
+        return Some(name);
+    }
+    let written = parts(name);
+    let offered: Vec<_> = offered.iter().map(|tool| (tool.as_str(), parts(tool))).collect();
+    let unindexed = match written.split_last() {
+        Some((index, rest)) if index.bytes().all(|byte| byte.is_ascii_digit()) => rest,
+        _ => &written[..],
+    };
+    let is_generic = |part: &String| GENERIC_NAMESPACES.contains(&part.as_str());
+    let bare = &unindexed[unindexed.iter().take_while(|part| is_generic(part)).count()..];
+    let readings: [Fits<'_>; 4] = [
+        &|tool| tool.concat() == written.concat(),
+        &|tool| tool.concat() == bare.concat(),
+        &|tool| unindexed.ends_with(tool),
+        &|tool| !bare.is_empty() && tool.ends_with(bare),
+    ];
+    for fits in readings {
+        let mut matches = offered.iter().filter(|(_, tool)| !tool.is_empty() && fits(tool));
+        if let Some((name, _)) = matches.next() {
+            return matches.next().is_none().then_some(name);
+        }
+    }
+    None
+}
+
+/// Prefixes that chat templates add, and that say nothing about which tool is meant.
+const GENERIC_NAMESPACES: [&str; 5] = ["functions", "function", "tools", "tool", "defaultapi"];
+
+/// The name before any leaked token. What follows the token must be mere markup: arguments that
+/// strayed into the name would be lost with it.
+fn without_tokens(written: &str) -> Option<&str> {
+    let written =
+        written.trim().trim_start_matches("[TOOL_CALLS]").trim_start_matches("<tool_call>");
+    let (name, leak) =
+        written.split_at(written.find(['<', '[', '(', '{', '>']).unwrap_or(written.len()));
+    let holds_values =
+        leak.contains(['{', '=', '"', '\'']) || leak.contains("<arg_") || leak.contains("<param");
+    let is_markup = !holds_values && (!leak.starts_with('(') || leak == "()");
+    is_markup.then(|| name.trim().trim_matches(['"', '\'', '`']))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_resolves_only_when_one_tool_fits() {
+        let offered =
+            ["read_file", "WebFetch", "mcp__a__close", "mcp__b__close", "mcp__a__open", "web.run"];
+        let offered = offered.map(String::from);
+        for (written, meant) in [
+            (" ReadFile\n", Some("read_file")),
+            ("functions.read_file:3", Some("read_file")),
+            ("fs/read-file", Some("read_file")),
+            ("web_fetch<|channel|>commentary", Some("WebFetch")),
+            ("functions.open", Some("mcp__a__open")),
+            ("a.close", Some("mcp__a__close")),
+            ("web_run", Some("web.run")),
+            ("close", None),
+            ("mcp__c__open", None),
+            ("file", None),
+            ("read_files", None),
+            ("read_file(path='a')", None),
+            ("functions", None),
+            ("", None),
+        ] {
+            assert_eq!(resolve_name(written, &offered), meant, "{written:?}");
+        }
+    }
+}
