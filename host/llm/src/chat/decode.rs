@@ -1,0 +1,241 @@
+//! Reads a backend's completion, whole or chunk by chunk.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::time::SystemTime;
+
+use forgeguard_core::{Call, Reply};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::message::{Function, text_of};
+use crate::object::{Members, Open, Str, known};
+
+known! {
+    struct Completion<'a> {
+        id: Option<&'a RawValue>,
+        object: Option<&'a RawValue>,
+        created: Option<&'a RawValue>,
+        model: Option<&'a RawValue>,
+        choices: Option<Vec<Open<'a, Choice<'a>>>>,
+        usage: Option<Value>,
+        error: Option<&'a RawValue>,
+    }
+}
+
+known! {
+    struct Choice<'a> {
+        index: Option<&'a RawValue>,
+        message: Option<Open<'a, Words<'a>>>,
+        delta: Option<Open<'a, Words<'a>>>,
+        finish_reason: Option<String>,
+    }
+}
+
+known! {
+    struct Words<'a> {
+        role: Option<&'a RawValue>,
+        content: Option<&'a RawValue>,
+        reasoning_content: Option<Str<'a>>,
+        reasoning: Option<Str<'a>>,
+        tool_calls: Option<Vec<Open<'a, CallPiece<'a>>>>,
+    }
+}
+
+known! {
+    struct CallPiece<'a> {
+        index: Option<u64>,
+        id: Option<String>,
+        r#type: Option<&'a RawValue>,
+        function: Option<Function<'a>>,
+    }
+}
+
+/// Why a piece of JSON added nothing to the reply.
+pub(super) enum DecodeError<'a> {
+    Malformed(serde_json::Error),
+    /// The backend reported this error in place of a completion.
+    Reported(&'a RawValue),
+}
+
+/// What a choice held beside the reply, such as log probabilities.
+#[derive(Default)]
+pub(super) struct Aside {
+    pub(super) choice: Members,
+    pub(super) message: Members,
+}
+
+/// All of one completion that is not the [`Reply`].
+#[derive(Default)]
+pub(super) struct Envelope {
+    /// `id`, `created` and `model`, from the first chunk.
+    pub(super) identity: Option<Members>,
+    /// Other top-level members, from the last chunk that had any.
+    pub(super) rest: Members,
+    pub(super) asides: Vec<Aside>,
+    /// Unknown members of calls, by call id.
+    pub(super) call_rests: HashMap<String, Members>,
+    pub(super) usage: Option<Value>,
+    /// Servers disagree on the key, and the client gets the one that its server uses.
+    pub(super) reasoning_keys: &'static [&'static str],
+    pub(super) has_choice: bool,
+    /// How much has been kept, reply included.
+    pub(super) bytes: usize,
+    /// The place in the reply of the latest call with each wire index.
+    call_places: HashMap<Option<u64>, usize>,
+}
+
+impl Envelope {
+    /// Adds a completion or a chunk of one. `model` stands in if the backend names none.
+    pub(super) fn absorb<'a>(
+        &mut self,
+        json: &'a str,
+        model: &str,
+        reply: &mut Reply,
+    ) -> Result<(), DecodeError<'a>> {
+        let mut completion: Open<'_, Completion<'_>> =
+            serde_json::from_str(json).map_err(DecodeError::Malformed)?;
+        if let Some(error) = completion.known.error {
+            return Err(DecodeError::Reported(error));
+        }
+        let choice = completion.known.choices.take().and_then(|choices| choices.into_iter().next());
+        let is_last = choice.as_ref().is_none_or(|choice| choice.known.finish_reason.is_some());
+        if !completion.rest.is_empty() && (is_last || !self.has_choice) {
+            self.rest = completion.rest();
+        }
+        self.usage = completion.known.usage.take().or(self.usage.take());
+        if let Some(choice) = choice {
+            self.has_choice = true;
+            self.identity.get_or_insert_with(|| identity(&completion.known, model));
+            self.absorb_choice(choice, reply).map_err(DecodeError::Malformed)?;
+        }
+        Ok(())
+    }
+
+    fn absorb_choice(
+        &mut self,
+        mut choice: Open<'_, Choice<'_>>,
+        reply: &mut Reply,
+    ) -> serde_json::Result<()> {
+        let is_whole = choice.known.message.is_some();
+        let words = choice.known.message.take().or(choice.known.delta.take()).unwrap_or_default();
+        if is_whole || choice.has_news() || words.has_news() {
+            let aside = Aside { choice: choice.rest(), message: words.rest() };
+            self.bytes += aside.choice.len() + aside.message.len();
+            self.asides.push(aside);
+        }
+        if let Some(reason) = choice.known.finish_reason.filter(|reason| !reason.is_empty()) {
+            reply.finish_reason = Some(reason);
+        }
+        let Words { content, reasoning_content, reasoning, tool_calls, .. } = words.known;
+        let content = content.map(text_of).transpose()?.unwrap_or_default();
+        let (keys, reasoning): (&[&str], _) = match (reasoning_content, reasoning) {
+            (Some(Str(text)), Some(_)) => (&["reasoning_content", "reasoning"], text),
+            (Some(Str(text)), None) => (&["reasoning_content"], text),
+            (None, Some(Str(text))) => (&["reasoning"], text),
+            (None, None) => (self.reasoning_keys, Cow::default()),
+        };
+        self.reasoning_keys = keys;
+        self.bytes += content.len() + reasoning.len();
+        reply.content.push_str(&content);
+        reply.reasoning.push_str(&reasoning);
+        for piece in tool_calls.into_iter().flatten() {
+            self.absorb_call(piece, is_whole, &mut reply.calls);
+        }
+        Ok(())
+    }
+
+    fn absorb_call(
+        &mut self,
+        piece: Open<'_, CallPiece<'_>>,
+        is_whole: bool,
+        calls: &mut Vec<Call>,
+    ) {
+        let rest = piece.has_news().then(|| piece.rest());
+        let CallPiece { index, id, function, .. } = piece.known;
+        let (id, function) = (id.unwrap_or_default(), function.unwrap_or_default());
+        let (name, arguments) =
+            (function.name.as_deref().unwrap_or_default(), function.arguments());
+        // Some servers send no index, or the same one for every call. A name with a new id, or
+        // another name once arguments have begun, starts a call all the same.
+        let continues = |call: &Call| {
+            let is_other =
+                !id.is_empty() && id != call.id || name != call.name && !call.arguments.is_empty();
+            !is_whole && (name.is_empty() || !is_other)
+        };
+        let place = self.call_places.get(&index).copied().filter(|&place| continues(&calls[place]));
+        let place = place.unwrap_or_else(|| {
+            self.bytes += size_of::<Call>() + id.len();
+            self.call_places.insert(index, calls.len());
+            calls.push(Call { id, ..Call::default() });
+            calls.len() - 1
+        });
+        let call = &mut calls[place];
+        if name != call.name {
+            call.name.push_str(name);
+        }
+        call.arguments.push_str(&arguments);
+        self.bytes += name.len() + arguments.len();
+        if let Some(rest) = rest {
+            self.bytes += rest.len();
+            self.call_rests.insert(call.id.clone(), rest);
+        }
+    }
+}
+
+/// Clients insist on these members, and not every server sends them.
+fn identity(completion: &Completion<'_>, model: &str) -> Members {
+    let or = |json: Option<&RawValue>, made_up: &dyn Fn() -> Value| {
+        json.map_or_else(|| made_up().to_string(), |json| json.get().to_owned())
+    };
+    let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().into();
+    Members::default()
+        .raw("id", or(completion.id, &|| format!("chatcmpl-{:016x}", fastrand::u64(..)).into()))
+        .raw("created", or(completion.created, &now))
+        .raw("model", or(completion.model, &|| model.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn calls_from(pieces: &[Value]) -> Vec<String> {
+        let (mut envelope, mut reply) = (Envelope::default(), Reply::default());
+        for piece in pieces {
+            let chunk = json!({"choices": [{"delta": {"tool_calls": [piece]}}]}).to_string();
+            assert!(envelope.absorb(&chunk, "m", &mut reply).is_ok());
+        }
+        reply.calls.iter().map(|call| format!("{}{}", call.name, call.arguments)).collect()
+    }
+
+    fn piece(index: Option<u64>, id: Option<&str>, name: Option<&str>, arguments: &str) -> Value {
+        json!({"index": index, "id": id, "function": {"name": name, "arguments": arguments}})
+    }
+
+    #[test]
+    fn interleaved_pieces_join_by_index() {
+        let pieces = [
+            piece(Some(0), Some("x"), Some("a"), "{"),
+            piece(Some(7), Some("y"), Some("b"), "["),
+            piece(Some(0), None, None, "}"),
+            piece(Some(7), Some("y"), Some("b"), "]"),
+        ];
+        assert_eq!(calls_from(&pieces), ["a{}", "b[]"]);
+    }
+
+    #[test]
+    fn calls_that_share_an_index_stay_apart() {
+        for index in [None, Some(0)] {
+            let by_id = [
+                piece(index, Some("x"), Some("a"), "{}"),
+                piece(index, Some("y"), Some("a"), "{}"),
+            ];
+            assert_eq!(calls_from(&by_id), ["a{}", "a{}"]);
+            let by_name =
+                [piece(index, None, Some("a"), "{}"), piece(index, None, Some("b"), "{}")];
+            assert_eq!(calls_from(&by_name), ["a{}", "b{}"]);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The parts of a message that requests and replies have in common.
+
+use std::borrow::Cow;
+
+use forgeguard_core::{Call, Message};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::object::{Members, Str};
+
+/// The text of a `content` member, which is a string or a list of parts.
+pub(super) fn text_of(content: &RawValue) -> serde_json::Result<Cow<'_, str>> {
+    #[derive(Deserialize)]
+    struct Part {
+        text: Option<String>,
+    }
+
+    if content.get().starts_with('[') {
+        let parts: Vec<Part> = serde_json::from_str(content.get())?;
+        let texts: Vec<_> = parts.into_iter().filter_map(|part| part.text).collect();
+        return Ok(texts.join("\n").into());
+    }
+    serde_json::from_str(content.get()).map(|Str(text)| text)
+}
+
+/// The `function` member of a call, or a streamed piece of it.
+#[derive(Default, Deserialize)]
+pub(super) struct Function<'a> {
+    pub(super) name: Option<String>,
+    #[serde(borrow)]
+    arguments: Option<&'a RawValue>,
+}
+
+impl Function<'_> {
+    /// The API wants JSON inside a string, but some servers send the JSON itself.
+    pub(super) fn arguments(&self) -> Cow<'_, str> {
+        let json = self.arguments.map_or("\"\"", RawValue::get);
+        serde_json::from_str(json).map_or(json.into(), |Str(text)| text)
+    }
+}
+
+pub(super) fn write_call(call: &Call) -> Members {
+    let function =
+        Members::default().value("name", &*call.name).value("arguments", &*call.arguments);
+    Members::default().value("id", &*call.id).value("type", "function").raw("function", function)
+}
+
+pub(super) fn write_message(message: &Message) -> Members {
+    let from =
+        |role, content: &str| Members::default().value("role", role).value("content", content);
+    match message {
+        Message::Assistant { content, calls } if calls.is_empty() => from("assistant", content),
+        Message::Assistant { content, calls } => {
+            from("assistant", content).list("tool_calls", calls.iter().map(write_call))
+        }
+        Message::User(content) => from("user", content),
+        Message::Result { call_id, content } => {
+            from("tool", content).value("tool_call_id", &**call_id)
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! A client's request: decoded as far as the guard needs, and otherwise kept as bytes.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use forgeguard_core::json::Shape;
+use forgeguard_core::{Ask, Facts, ToolSet, Turn};
+use indexmap::IndexMap;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::history::Messages;
+use super::message::write_message;
+use super::tools::{ToolCache, read_choice};
+use crate::ApiError;
+use crate::object::{Open, known};
+
+/// Below what serde_json parses, so that any part of a request can be parsed later.
+const MAX_DEPTH: usize = 120;
+
+known! {
+    struct Body<'a> {
+        messages: Option<Vec<&'a RawValue>>,
+    }
+}
+
+/// A Chat Completions request.
+pub struct Request {
+    /// The body as it came, for as long as nothing in it has been changed.
+    original: Option<Bytes>,
+    /// All members but `messages`.
+    fields: IndexMap<String, Bytes>,
+    messages: Arc<Messages>,
+    tools: Arc<ToolSet>,
+    facts: Facts,
+    pub(super) model: Option<String>,
+    pub(super) include_usage: bool,
+    /// Whether the client wants server-sent events.
+    pub stream: bool,
+}
+
+impl Request {
+    /// Decodes `body`, or says what is wrong with it.
+    pub fn parse(body: Bytes, cache: &ToolCache) -> Result<Self, ApiError> {
+        let malformed = |cause: &dyn std::fmt::Display| {
+            ApiError::invalid_request(format_args!("the request body is malformed: {cause}"))
+        };
+        let text = std::str::from_utf8(&body).map_err(|error| malformed(&error))?;
+        // Editors on Windows start a saved body with a byte order mark.
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        if Shape::of(text.as_bytes()).depth > MAX_DEPTH {
+            return Err(malformed(&format_args!("it is nested more than {MAX_DEPTH} levels deep")));
+        }
+        let object: Open<'_, Body<'_>> =
+            serde_json::from_str(text).map_err(|error| malformed(&error))?;
+        let messages = object.known.messages.ok_or_else(|| malformed(&"`messages` is missing"))?;
+        if !messages.iter().all(|message| message.get().starts_with('{')) {
+            return Err(malformed(&"each of `messages` must be an object"));
+        }
+        let share = |json: &RawValue| body.slice_ref(json.get().as_bytes());
+        let tools = object.rest.iter().rfind(|(key, _)| key == "tools");
+        let mut request = Self {
+            original: Some(body.slice_ref(text.as_bytes())),
+            fields: object.rest.iter().map(|(key, json)| (key.to_string(), share(json))).collect(),
+            messages: Arc::new(Messages(messages.into_iter().map(share).collect())),
+            tools: cache.tools(tools.map_or("null", |(_, json)| json.get()))?,
+            facts: Facts::default(),
+            model: None,
+            include_usage: false,
+            stream: false,
+        };
+        request.read_options()?;
+        Ok(request)
+    }
+
+    fn read_options(&mut self) -> Result<(), ApiError> {
+        self.model = self.field::<String>("model")?.filter(|model| !model.is_empty());
+        self.stream = self.field("stream")?.unwrap_or(false);
+        let stream_options: Value = self.field("stream_options")?.unwrap_or_default();
+        self.include_usage = stream_options["include_usage"] == true;
+        self.facts.model = self.model.clone().unwrap_or_default();
+        self.facts.after_user = self.messages.after_user();
+        self.facts.parallel_calls = self.field("parallel_tool_calls")?.unwrap_or(true);
+        if self.has_tools() {
+            let choice = self.field("tool_choice")?.unwrap_or_default();
+            (self.facts.tool_choice, self.facts.chosen_tools) = read_choice(&choice, &self.tools)?;
+        }
+        Ok(())
+    }
+
+    fn field<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, ApiError> {
+        let value = self.fields.get(key).map_or(Ok(None), |json| serde_json::from_slice(json));
+        value.map_err(|error| {
+            ApiError::invalid_request(format_args!("`{key}` is malformed: {error}"))
+        })
+    }
+
+    /// Whether any function is offered.
+    pub fn has_tools(&self) -> bool {
+        !self.tools.is_empty()
+    }
+
+    /// The request as the guard loop sees it.
+    pub fn turn(&self) -> Result<Turn, ApiError> {
+        if self.field::<u64>("n")?.is_some_and(|choices| choices > 1) {
+            return Err(ApiError::invalid_request("`n` must be 1: only one choice can be guarded"));
+        }
+        Ok(Turn {
+            tools: Arc::clone(&self.tools),
+            history: Arc::clone(&self.messages) as _,
+            facts: self.facts.clone(),
+        })
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.fields.get(key).is_some_and(|json| json != "null")
+    }
+
+    pub(super) fn set(&mut self, key: &str, json: impl ToString) {
+        self.original = None;
+        self.fields.insert(key.to_owned(), json.to_string().into());
+    }
+
+    /// The body for one attempt.
+    pub(super) fn body(&self, ask: Ask<'_>) -> Bytes {
+        if let (Some(original), []) = (&self.original, ask.appended) {
+            return original.clone();
+        }
+        let mut body = b"{".to_vec();
+        for (key, json) in &self.fields {
+            body.extend_from_slice(format!("{}:", Value::from(key.as_str())).as_bytes());
+            body.extend_from_slice(json);
+            body.push(b',');
+        }
+        let appended = ask.appended.iter().map(|message| write_message(message).to_string().into());
+        let messages: Vec<Bytes> = self.messages.0.iter().cloned().chain(appended).collect();
+        [&body[..], b"\"messages\":[", &messages.join(&b',')[..], b"]}"].concat().into()
+    }
+}

@@ -1,0 +1,107 @@
+//! Reads `tools` and `tool_choice`.
+
+use std::sync::Arc;
+
+use forgeguard_core::{ToolChoice, ToolSet, ToolSpec};
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::ApiError;
+
+const MAX_TOOLS: usize = 1024;
+/// Counts the JSON text; the compiled validators take several times as much.
+const CACHED_BYTES: u64 = 8 << 20;
+const CACHED_SETS: usize = 256;
+
+#[derive(Clone)]
+struct ByLength;
+
+impl Weighter<String, Arc<ToolSet>> for ByLength {
+    fn weight(&self, json: &String, _: &Arc<ToolSet>) -> u64 {
+        (json.len() as u64).max(CACHED_BYTES / CACHED_SETS as u64)
+    }
+}
+
+/// Remembers decoded tool lists and their compiled schemas, since a client sends the same list
+/// with every request.
+pub struct ToolCache(Cache<String, Arc<ToolSet>, ByLength>);
+
+impl Default for ToolCache {
+    fn default() -> Self {
+        Self(Cache::with_weighter(CACHED_SETS, CACHED_BYTES, ByLength))
+    }
+}
+
+impl ToolCache {
+    pub(super) fn tools(&self, json: &str) -> Result<Arc<ToolSet>, ApiError> {
+        self.0.get_or_insert_with(json, || read_tools(json).map(Arc::new))
+    }
+}
+
+#[derive(Deserialize)]
+struct Offered<'a> {
+    #[serde(borrow)]
+    function: Option<Definition<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Definition<'a> {
+    name: String,
+    description: Option<String>,
+    #[serde(borrow)]
+    parameters: Option<&'a RawValue>,
+}
+
+fn read_tools(json: &str) -> Result<ToolSet, ApiError> {
+    let offered: Option<Vec<Offered<'_>>> = serde_json::from_str(json).map_err(|error| {
+        ApiError::invalid_request(format_args!("`tools` is malformed: {error}"))
+    })?;
+    let offered = offered.unwrap_or_default();
+    if offered.len() > MAX_TOOLS {
+        return Err(ApiError::invalid_request(format_args!(
+            "more than {MAX_TOOLS} tools are offered"
+        )));
+    }
+    Ok(ToolSet::new(offered.into_iter().filter_map(|tool| tool.function).map(|function| {
+        ToolSpec {
+            name: function.name,
+            description: function.description.unwrap_or_default(),
+            parameters: function.parameters.map_or("{}", RawValue::get).to_owned(),
+            meta: String::new(),
+        }
+    })))
+}
+
+/// Whether a call is wanted, and the tools that it is limited to.
+pub(super) fn read_choice(
+    choice: &Value,
+    tools: &ToolSet,
+) -> Result<(ToolChoice, Vec<String>), ApiError> {
+    let allowed = &choice["allowed_tools"];
+    let (mode, named) = match (choice, allowed["tools"].as_array()) {
+        (Value::Null, _) => (Some("auto"), &[][..]),
+        (Value::Object(_), Some(named)) => (allowed["mode"].as_str(), &named[..]),
+        (Value::Object(_), None) => (Some("required"), std::slice::from_ref(choice)),
+        _ => (choice.as_str(), &[][..]),
+    };
+    let mode = match mode {
+        Some("auto") => ToolChoice::Auto,
+        Some("none") => ToolChoice::None,
+        Some("required" | "any") => ToolChoice::Required,
+        _ => {
+            return Err(ApiError::invalid_request(
+                "`tool_choice` must be auto, none, required or a tool",
+            ));
+        }
+    };
+    let offered_name = |tool: &Value| {
+        let spec = tool["function"]["name"].as_str().and_then(|name| tools.get(name));
+        let unknown =
+            || ApiError::invalid_request("`tool_choice` names a function that is not in `tools`");
+        spec.map(|spec| spec.name.clone()).ok_or_else(unknown)
+    };
+    Ok((mode, named.iter().map(offered_name).collect::<Result<_, _>>()?))
+}

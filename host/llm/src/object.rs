@@ -1,0 +1,135 @@
+//! JSON objects of which only some members are understood. The others pass through as bytes.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+/// The members of an object that have a meaning here.
+pub(crate) trait Known<'a>: Default {
+    /// Takes the value of `key` from `map`, or returns false to leave it alone.
+    fn take<M: MapAccess<'a>>(&mut self, key: &str, map: &mut M) -> Result<bool, M::Error>;
+}
+
+/// Declares a struct of known members, each named like its key.
+macro_rules! known {
+    (struct $name:ident<$a:lifetime> { $($field:ident: $kind:ty,)* }) => {
+        #[derive(Default)]
+        struct $name<$a> { $($field: $kind,)* }
+
+        impl<$a> $crate::object::Known<$a> for $name<$a> {
+            fn take<M>(&mut self, key: &str, map: &mut M) -> Result<bool, M::Error>
+            where
+                M: serde::de::MapAccess<$a>,
+            {
+                $(if key == stringify!($field).trim_start_matches("r#") {
+                    self.$field = map.next_value()?;
+                    return Ok(true);
+                })*
+                Ok(false)
+            }
+        }
+    };
+}
+pub(crate) use known;
+
+/// An object read in one pass. Serde's `flatten` would parse the rest, and lose its bytes.
+#[derive(Default)]
+pub(crate) struct Open<'a, T> {
+    pub(crate) known: T,
+    pub(crate) rest: Vec<(Cow<'a, str>, &'a RawValue)>,
+}
+
+/// A string that borrows from the input unless it has escapes.
+#[derive(Deserialize)]
+pub(crate) struct Str<'a>(#[serde(borrow)] pub(crate) Cow<'a, str>);
+
+impl<'a, T: Known<'a>> Deserialize<'a> for Open<'a, T> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Reader<T>(PhantomData<T>);
+
+        impl<'a, T: Known<'a>> Visitor<'a> for Reader<T> {
+            type Value = Open<'a, T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
+                let mut object = Open::<T>::default();
+                while let Some(Str(key)) = map.next_key()? {
+                    if !object.known.take(&key, &mut map)? {
+                        object.rest.push((key, map.next_value()?));
+                    }
+                }
+                Ok(object)
+            }
+        }
+
+        deserializer.deserialize_map(Reader(PhantomData))
+    }
+}
+
+impl<T> Open<'_, T> {
+    /// The members that were not understood, ready to be written again.
+    pub(crate) fn rest(&self) -> Members {
+        let add = |members: Members, (key, value): &(Cow<'_, str>, &RawValue)| {
+            members.raw(key, value.get())
+        };
+        self.rest.iter().fold(Members::default(), add)
+    }
+
+    pub(crate) fn has_news(&self) -> bool {
+        self.rest.iter().any(|(_, value)| value.get() != "null")
+    }
+}
+
+/// The members of an object being written. It displays as the object.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Members(String);
+
+impl Members {
+    /// Adds a value that is JSON already.
+    pub(crate) fn raw(mut self, key: &str, json: impl fmt::Display) -> Self {
+        use fmt::Write;
+        let comma = if self.0.is_empty() { "" } else { "," };
+        // Writing to a string cannot fail.
+        let _ = write!(self.0, "{comma}{}:{json}", Value::from(key));
+        self
+    }
+
+    pub(crate) fn value(self, key: &str, value: impl Into<Value>) -> Self {
+        self.raw(key, value.into())
+    }
+
+    pub(crate) fn list<T: fmt::Display>(
+        self,
+        key: &str,
+        items: impl IntoIterator<Item = T>,
+    ) -> Self {
+        let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+        self.raw(key, format_args!("[{}]", items.join(",")))
+    }
+
+    pub(crate) fn and(mut self, more: &Self) -> Self {
+        if !self.0.is_empty() && !more.0.is_empty() {
+            self.0.push(',');
+        }
+        self.0.push_str(&more.0);
+        self
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+}
+
+impl fmt::Display for Members {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{{{}}}", self.0)
+    }
+}

@@ -1,0 +1,61 @@
+//! The guarded HTTP proxy.
+//!
+//! [`Proxy::serve`] accepts connections and routes each request. A chat request that offers tools
+//! goes through the guard loop; other requests are relayed. Nothing is kept between requests.
+
+mod chat;
+mod response;
+mod routes;
+mod server;
+
+use std::sync::Arc;
+
+use forgeguard_core::{Guard, Report};
+use forgeguard_llm::Backend;
+use forgeguard_llm::chat::ToolCache;
+use tokio::sync::Semaphore;
+
+/// The largest request body unless the operator says otherwise.
+pub const DEFAULT_MAX_BODY_BYTES: usize = 64 << 20;
+
+type Observer = Box<dyn Fn(&Report) + Send + Sync>;
+
+/// A guard in front of one backend.
+pub struct Proxy {
+    guard: Guard,
+    backend: Arc<Backend>,
+    tools: ToolCache,
+    max_body_bytes: usize,
+    /// One permit, when requests take turns at the backend.
+    backend_turn: Option<Arc<Semaphore>>,
+    observer: Option<Observer>,
+}
+
+impl Proxy {
+    /// A proxy with the default limits.
+    pub fn new(guard: Guard, backend: Backend) -> Self {
+        Self {
+            guard,
+            backend: Arc::new(backend),
+            tools: ToolCache::default(),
+            max_body_bytes: DEFAULT_MAX_BODY_BYTES,
+            backend_turn: None,
+            observer: None,
+        }
+    }
+
+    /// A larger request gets a 413.
+    pub fn max_body_bytes(self, max_body_bytes: usize) -> Self {
+        Self { max_body_bytes, ..self }
+    }
+
+    /// Lets one chat request at a time use the backend, retries included, in order of arrival.
+    pub fn serialize(self, serialize: bool) -> Self {
+        Self { backend_turn: serialize.then(|| Arc::new(Semaphore::new(1))), ..self }
+    }
+
+    /// Shows `observer` the report of each guarded request, before the client has its answer.
+    pub fn observe(self, observer: impl Fn(&Report) + Send + Sync + 'static) -> Self {
+        Self { observer: Some(Box::new(observer)), ..self }
+    }
+}

@@ -1,0 +1,59 @@
+//! Builds HTTP responses.
+
+use bytes::Bytes;
+use forgeguard_core::Report;
+use forgeguard_llm::{ApiError, BackendError};
+use futures_util::{Stream, TryStreamExt};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::Frame;
+
+/// An error in its body aborts the connection.
+pub(crate) type Response = http::Response<UnsyncBoxBody<Bytes, BackendError>>;
+
+pub(crate) fn whole(
+    status: StatusCode,
+    content_type: Option<HeaderValue>,
+    body: Bytes,
+) -> Response {
+    let mut response =
+        Response::new(Full::new(body).map_err(|never| match never {}).boxed_unsync());
+    *response.status_mut() = status;
+    response.headers_mut().extend(content_type.map(|kind| (CONTENT_TYPE, kind)));
+    response
+}
+
+pub(crate) fn json(status: StatusCode, body: impl Into<Bytes>) -> Response {
+    whole(status, Some(HeaderValue::from_static("application/json")), body.into())
+}
+
+pub(crate) fn events(
+    events: impl Stream<Item = Result<Bytes, BackendError>> + Send + 'static,
+) -> Response {
+    let mut response = Response::new(StreamBody::new(events.map_ok(Frame::data)).boxed_unsync());
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+    response
+}
+
+pub(crate) fn error(error: ApiError) -> Response {
+    let mut response = json(error.status, error.body());
+    response.headers_mut().extend(error.retry_after.map(|delay| (RETRY_AFTER, delay)));
+    response
+}
+
+pub(crate) fn with_report(mut response: Response, report: &Report) -> Response {
+    let headers = response.headers_mut();
+    headers.insert("x-forge-outcome", HeaderValue::from_static(report.outcome.name()));
+    headers.insert("x-forge-attempts", report.attempts.into());
+    response
+}
+
+/// Logs a backend's failure on its way to the client.
+pub(crate) fn backend_failed(error: BackendError) -> ApiError {
+    tracing::warn!("{error}");
+    error.into()
+}
