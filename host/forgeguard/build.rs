@@ -1,0 +1,74 @@
+//! Compiles the bundled plugins to components, and writes the list that the binary embeds.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::{env, fs};
+
+const TARGET: &str = "wasm32-wasip2";
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> ExitCode {
+    match bundle() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            println!("cargo::error=cannot build the bundled plugins: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn bundle() -> Result<()> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let plugins = root.join("plugins");
+    for source in ["../wit", ".cargo", "Cargo.lock", "Cargo.toml", "bundled", "sdk", "syntax"] {
+        println!("cargo::rerun-if-changed={}", plugins.join(source).display());
+    }
+    println!("cargo::rerun-if-env-changed=FORGEGUARD_GUEST_TARGET_DIR");
+    let out_dir = PathBuf::from(env::var("OUT_DIR")?);
+    let target_dir = env::var_os("FORGEGUARD_GUEST_TARGET_DIR");
+    let target_dir = target_dir.map_or_else(|| out_dir.join("guests"), PathBuf::from);
+
+    let mut names = Vec::new();
+    for entry in fs::read_dir(plugins.join("bundled"))? {
+        let entry = entry?;
+        if entry.path().join("Cargo.toml").is_file() {
+            names.push(entry.file_name().to_string_lossy().into_owned());
+        }
+    }
+    names.sort();
+    require_target()?;
+    compile(&plugins, &target_dir, &names)?;
+
+    let mut list = String::new();
+    for name in names {
+        let file = format!("{}.wasm", name.replace('-', "_"));
+        let copy = out_dir.join(&file);
+        fs::copy(target_dir.join(TARGET).join("release").join(&file), &copy)?;
+        list += &format!("Bundled {{ name: {name:?}, bytes: include_bytes!({copy:?}) }},\n");
+    }
+    Ok(fs::write(out_dir.join("bundled.rs"), format!("&[\n{list}]\n"))?)
+}
+
+fn require_target() -> Result<()> {
+    let mut rustc = Command::new(env::var("RUSTC")?);
+    let libraries = rustc.args(["--print", "target-libdir", "--target", TARGET]).output()?.stdout;
+    if Path::new(String::from_utf8(libraries)?.trim()).is_dir() {
+        return Ok(());
+    }
+    Err(format!("the {TARGET} target is missing; run `rustup target add {TARGET}`").into())
+}
+
+fn compile(plugins: &Path, target_dir: &Path, names: &[String]) -> Result<()> {
+    let status = Command::new(env::var("CARGO")?)
+        .current_dir(plugins)
+        .args(["build", "--release", "--locked", "--target", TARGET, "--target-dir"])
+        .arg(target_dir)
+        .args(names.iter().flat_map(|name| ["--package", name]))
+        // These are meant for the host, and would replace the guests' own flags.
+        .env_remove("CARGO_ENCODED_RUSTFLAGS")
+        .env_remove("RUSTFLAGS")
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .status()?;
+    if status.success() { Ok(()) } else { Err("cargo failed, as shown below".into()) }
+}

@@ -1,0 +1,203 @@
+//! A model server that follows a script.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use futures_util::stream;
+use http::{HeaderMap, Request, Response};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+
+const CHUNK_CHARACTERS: usize = 3;
+
+/// The answer to one request.
+#[derive(Clone)]
+pub(crate) enum Step {
+    /// A completion, whole or streamed as the request asks.
+    Reply {
+        message: Value,
+        finish_reason: String,
+    },
+    Raw(Response<String>),
+}
+
+impl Step {
+    pub(crate) fn text(content: &str) -> Self {
+        Self::Reply { message: json!({"content": content}), finish_reason: "stop".into() }
+    }
+
+    pub(crate) fn calls(calls: &[(&str, &str)]) -> Self {
+        let call = |(index, (name, arguments)): (usize, &(&str, &str))| json!({"id": format!("call_{index}"), "function": {"name": name, "arguments": arguments}});
+        let message = json!({"tool_calls": calls.iter().enumerate().map(call).collect::<Value>()});
+        Self::Reply { message, finish_reason: "tool_calls".into() }
+    }
+
+    pub(crate) fn weather(city: &str) -> Self {
+        Self::calls(&[("get_weather", &json!({"city": city}).to_string())])
+    }
+
+    pub(crate) fn raw(status: u16, body: &str) -> Self {
+        Self::Raw(Response::builder().status(status).body(body.to_owned()).unwrap())
+    }
+}
+
+/// Feeds a streamed reply by hand. Dropping it ends the stream.
+pub(crate) struct Tap(mpsc::UnboundedSender<String>);
+
+impl Tap {
+    pub(crate) fn say(&self, content: &str) {
+        self.0.send(event(json!({"content": content}), None)).unwrap();
+    }
+
+    pub(crate) fn finish(self) {
+        self.0.send(event(json!({}), Some("stop")) + "data: [DONE]\n\n").unwrap();
+    }
+
+    /// Waits until the proxy has hung up.
+    pub(crate) async fn closed(&self) {
+        self.0.closed().await;
+    }
+}
+
+/// A request that the backend got.
+#[derive(Clone)]
+pub(crate) struct Seen {
+    pub(crate) target: String,
+    pub(crate) headers: HeaderMap,
+    pub(crate) text: String,
+    pub(crate) json: Value,
+}
+
+enum Planned {
+    Step(Step),
+    Tapped(mpsc::UnboundedReceiver<String>),
+}
+
+#[derive(Default)]
+struct State {
+    script: VecDeque<Planned>,
+    seen: Vec<Seen>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Backend {
+    pub(crate) address: SocketAddr,
+    state: Arc<Mutex<State>>,
+}
+
+type Body = UnsyncBoxBody<Bytes, Infallible>;
+
+impl Backend {
+    pub(crate) async fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let backend = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let served = backend.clone();
+        tokio::spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                socket.set_nodelay(true).unwrap();
+                let backend = served.clone();
+                let service = service_fn(move |request| backend.clone().answer(request));
+                tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+            }
+        });
+        backend
+    }
+
+    /// Replaces the script, and forgets the requests so far.
+    pub(crate) fn script(&self, steps: impl IntoIterator<Item = Step>) {
+        let script = steps.into_iter().map(Planned::Step).collect();
+        *self.state.lock().unwrap() = State { script, seen: Vec::new() };
+    }
+
+    /// Adds a reply to the script that the test writes as it goes.
+    pub(crate) fn tap(&self) -> Tap {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        self.state.lock().unwrap().script.push_back(Planned::Tapped(receiver));
+        Tap(sender)
+    }
+
+    pub(crate) fn seen(&self) -> Vec<Seen> {
+        self.state.lock().unwrap().seen.clone()
+    }
+
+    /// The content of the last message of the last request: the nudge, after a retry.
+    pub(crate) fn last_heard(&self) -> String {
+        let request = self.seen().pop().unwrap().json;
+        request["messages"].as_array().unwrap().last().unwrap()["content"].as_str().unwrap().into()
+    }
+
+    async fn answer(self, request: Request<Incoming>) -> hyper::Result<Response<Body>> {
+        let (head, body) = request.into_parts();
+        let text = String::from_utf8(body.collect().await?.to_bytes().into()).unwrap();
+        let json: Value = serde_json::from_str(&text).unwrap_or_default();
+        let streams = json["stream"] == true;
+        let mut state = self.state.lock().unwrap();
+        state.seen.push(Seen { target: head.uri.to_string(), headers: head.headers, text, json });
+        let usage = json!({"prompt_tokens": 100 * state.seen.len(), "completion_tokens": 10, "total_tokens": 100 * state.seen.len() + 10});
+        let whole = |body: String| Full::from(body).boxed_unsync();
+        Ok(match state.script.pop_front() {
+            None => {
+                Response::builder().status(500).body(whole("the script has ended".into())).unwrap()
+            }
+            Some(Planned::Step(Step::Raw(response))) => response.map(whole),
+            Some(Planned::Tapped(receiver)) => events(receiver),
+            Some(Planned::Step(Step::Reply { message, finish_reason })) if streams => {
+                let (sender, receiver) = mpsc::unbounded_channel();
+                let deltas = deltas(&message).into_iter().map(|delta| event(delta, None));
+                let usage = format!("data: {}\n\n", json!({"choices": [], "usage": usage}));
+                let last =
+                    [event(json!({}), Some(&finish_reason)), usage, "data: [DONE]\n\n".into()];
+                deltas.chain(last).for_each(|event| sender.send(event).unwrap());
+                events(receiver)
+            }
+            Some(Planned::Step(Step::Reply { message, finish_reason })) => {
+                let choice = json!({"message": message, "finish_reason": finish_reason});
+                Response::new(whole(json!({"choices": [choice], "usage": usage}).to_string()))
+            }
+        })
+    }
+}
+
+fn event(delta: Value, finish_reason: Option<&str>) -> String {
+    format!("data: {}\n\n", json!({"choices": [{"delta": delta, "finish_reason": finish_reason}]}))
+}
+
+fn events(mut receiver: mpsc::UnboundedReceiver<String>) -> Response<Body> {
+    let frames = stream::poll_fn(move |context| {
+        receiver.poll_recv(context).map(|event| event.map(|event| Ok(Frame::data(event.into()))))
+    });
+    let response = Response::builder().header("content-type", "text/event-stream");
+    response.body(StreamBody::new(frames).boxed_unsync()).unwrap()
+}
+
+fn deltas(message: &Value) -> Vec<Value> {
+    let pieces = |text: &Value| -> Vec<String> {
+        let characters: Vec<_> = text.as_str().unwrap_or_default().chars().collect();
+        characters.chunks(CHUNK_CHARACTERS).map(String::from_iter).collect()
+    };
+    let mut deltas = Vec::new();
+    for key in ["reasoning_content", "content"] {
+        deltas.extend(pieces(&message[key]).into_iter().map(|piece| json!({key: piece})));
+    }
+    for (index, call) in message["tool_calls"].as_array().into_iter().flatten().enumerate() {
+        let function = &call["function"];
+        let opening =
+            json!({"index": index, "id": call["id"], "function": {"name": function["name"]}});
+        let rest = pieces(&function["arguments"]).into_iter();
+        let rest = rest.map(|piece| json!({"index": index, "function": {"arguments": piece}}));
+        deltas.extend(
+            std::iter::once(opening).chain(rest).map(|piece| json!({"tool_calls": [piece]})),
+        );
+    }
+    deltas
+}
