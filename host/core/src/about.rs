@@ -86,6 +86,9 @@ pub struct About {
     /// Whether a parser marks quotes or reasoning.
     #[serde(default)]
     pub shield: bool,
+    /// Whether a parser reads the format that the nudges ask for.
+    #[serde(default)]
+    pub reads_prompted: bool,
     /// When a validator runs.
     #[serde(default)]
     pub phase: Phase,

@@ -83,15 +83,23 @@ impl Chain {
         let parsers = with_role(Role::Parser);
         let mut validators = with_role(Role::Validator);
         validators.sort_by_key(|link| link.about().phase);
-        let markers = parsers.iter().enumerate().flat_map(|(index, link)| {
-            link.about().markers.iter().map(move |marker| (index, marker.clone()))
-        });
-        let markers = Markers::new(markers.collect());
-        Self { parsers, validators, nudges: with_role(Role::Nudge), markers }
+        Self { markers: markers(&parsers), parsers, validators, nudges: with_role(Role::Nudge) }
     }
 
-    /// Whether some validator must see every reply, with or without tools, before the client does.
-    pub fn holds_replies(&self) -> bool {
+    /// Without the parsers that only rescue.
+    pub(crate) fn for_prompted_calls(mut self) -> Self {
+        self.parsers.retain(|link| link.about().reads_prompted || link.about().shield);
+        Self { markers: markers(&self.parsers), ..self }
+    }
+
+    pub(crate) fn holds_replies(&self) -> bool {
         self.validators.iter().any(|link| link.about().runs_on == RunsOn::HeldReplies)
     }
+}
+
+fn markers(parsers: &[Arc<Link>]) -> Markers {
+    let markers = parsers.iter().enumerate().flat_map(|(index, link)| {
+        link.about().markers.iter().map(move |marker| (index, marker.clone()))
+    });
+    Markers::new(markers.collect())
 }

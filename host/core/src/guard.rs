@@ -2,45 +2,20 @@
 
 use std::sync::Arc;
 
+use serde_json::json;
+
+use crate::delivery::{Heard, Judged};
 use crate::gate::Gate;
-use crate::nudge::Refusal;
+use crate::nudge::{Refusal, render};
 use crate::reading::Reading;
 use crate::validate::{ValidatorFault, validate};
 use crate::{
-    Ask, Call, Chain, Listener, Model, Outcome, Problem, Progress, Reply, Report, Text, ToolChoice,
-    Turn,
+    Action, Ask, Chain, Delivery, Listener, Model, OnExhausted, Outcome, Problem, Progress, Prompt,
+    Reply, Report, Rules, Text, TextReplies, ToolChoice, Turn, Unworded,
 };
 
-/// For the client, when the model never produced anything worth showing.
-const NOTICE: &str = "The model did not produce a valid tool call.";
-
-/// The operator's limits on the loop.
-#[derive(Debug, Clone)]
-pub struct Rules {
-    /// Retries for any reason. A request costs at most one inference more than this.
-    pub max_retries: u32,
-    /// Retries for faulty arguments.
-    pub max_tool_errors: u32,
-    /// Whether parsers look for calls in text.
-    pub rescue: bool,
-}
-
-impl Default for Rules {
-    fn default() -> Self {
-        Self { max_retries: 3, max_tool_errors: 2, rescue: true }
-    }
-}
-
-/// What the client gets, beyond what its [`Listener`] has heard.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Delivery {
-    /// The words not yet sent.
-    pub text: Text,
-    /// The calls that passed.
-    pub calls: Vec<Call>,
-    /// Why the reply ended, in the words of the Chat Completions API.
-    pub finish_reason: String,
-}
+/// A nudge comes first: a model that is forced into a schema fills it with whatever fits.
+const FIRST_CONSTRAINED_ATTEMPT: u32 = 3;
 
 /// Why there is nothing to deliver.
 #[derive(Debug, thiserror::Error)]
@@ -51,53 +26,69 @@ pub enum GuardError<E> {
     /// The reply could not be judged.
     #[error(transparent)]
     Validator(#[from] ValidatorFault),
+    /// The request could not be put into words.
+    #[error(transparent)]
+    Unworded(#[from] Unworded),
+    /// The retries are spent, and the last reply had these problems.
+    #[error("the model gave no valid reply")]
+    Exhausted(Vec<Problem>),
 }
 
 /// Makes a model's calls reliable. It keeps nothing between requests.
 pub struct Guard {
-    /// The plugins.
-    pub chain: Arc<Chain>,
-    /// The limits.
-    pub rules: Rules,
-}
-
-/// How much of the first reply the listener has heard.
-#[derive(Default)]
-struct Heard {
-    content_bytes: usize,
-    reasoning_bytes: usize,
-    prose: String,
-}
-
-/// One reply after its verdict.
-struct Judged {
-    reply: Reply,
-    reading: Reading,
-    problems: Vec<Problem>,
+    chain: Chain,
+    rules: Rules,
 }
 
 impl Guard {
+    /// A guard with these plugins.
+    pub fn new(chain: Chain, rules: Rules) -> Self {
+        Self { chain: if rules.rescue { chain } else { chain.for_prompted_calls() }, rules }
+    }
+
+    /// Whether some validator must see every reply, with or without tools, before the client does.
+    pub fn holds_replies(&self) -> bool {
+        self.chain.holds_replies()
+    }
+
     /// Serves one request, and writes down in `report` what it took.
     pub async fn run<M: Model>(
         &self,
-        turn: Turn,
+        mut turn: Turn,
         model: &mut M,
         listener: Option<&mut impl Listener>,
         report: &mut Report,
     ) -> Result<Delivery, GuardError<M::Error>> {
+        let has_answer_tool = turn.tools.has_answer_tool();
+        turn.facts.text_replies =
+            if has_answer_tool { TextReplies::Retry } else { self.rules.text_replies };
         // Prose is held while it may yet be refused, which is also so on every retry.
-        let may_stream =
-            turn.facts.tool_choice != ToolChoice::Required && !self.chain.holds_replies();
-        let mut listener = listener.filter(|_| may_stream);
+        let mut listener = listener.filter(|_| !turn.requires_call() && !self.holds_replies());
+        let asked = turn.facts.clone();
         let mut turn = Arc::new(turn);
+        let prompt = match asked.prompted {
+            true => Some(Prompt::write(&model.tool_messages(), &self.chain, &turn, report).await?),
+            false => None,
+        };
         let mut heard = Heard::default();
-        let mut appended = Vec::new();
+        let (mut appended, mut constraint) = (Vec::new(), None);
+        // What the model said before it was pressed to call something.
+        let mut prose: Option<Delivery> = None;
         let mut tool_errors = 0;
         loop {
             report.attempts += 1;
+            let ask = Ask {
+                prompt: prompt.as_ref(),
+                appended: &appended,
+                constraint: constraint.as_deref(),
+            };
+            model.ask(ask).await.map_err(GuardError::Model)?;
+            let is_constrained = constraint.is_some() && model.takes_constraint();
             let facts = &mut Arc::make_mut(&mut turn).facts;
             (facts.attempt, facts.finish_reason) = (report.attempts, None);
-            model.ask(Ask { appended: &appended }).await.map_err(GuardError::Model)?;
+            facts.prompted = asked.prompted || is_constrained;
+            facts.text_replies =
+                if is_constrained { TextReplies::Retry } else { asked.text_replies };
             let reply = match listener.take() {
                 Some(listener) => self.stream(model, listener, &mut heard, &turn, report).await,
                 None => collect(model).await,
@@ -105,26 +96,87 @@ impl Guard {
             let reply = reply.map_err(GuardError::Model)?;
             Arc::make_mut(&mut turn).facts.finish_reason.clone_from(&reply.finish_reason);
 
-            let judged = self.judge(reply, &turn, report).await?;
+            let mut judged = self.judge(reply, &turn, report).await?;
+            if let Some(prose) = prose.take_if(|_| judged.drop_repeats(&turn)) {
+                report.record("guard", Action::DroppedRepeat);
+                report.outcome = Outcome::Retried;
+                return Ok(prose.or_notice(&heard));
+            }
             if judged.problems.is_empty() {
                 report.outcome = judged.outcome(report.attempts);
-                return Ok(judged.deliver(&heard));
+                return Ok(judged.deliver(&heard, &turn));
             }
             tool_errors += u32::from(judged.problems.iter().any(Problem::is_tool_error));
             if report.attempts > self.rules.max_retries || tool_errors > self.rules.max_tool_errors
             {
                 report.outcome = Outcome::Exhausted;
-                return Ok(judged.give_up(&heard, self.chain.holds_replies()));
+                return self.give_up(judged, prose, &heard, &turn);
             }
-            let Judged { reply, reading, problems } = &judged;
+            if judged.is_prose && !prose.as_ref().is_some_and(Delivery::has_words) {
+                prose = Some(self.words(&judged, &heard));
+            }
+            let Judged { reply, reading, problems, .. } = &judged;
             let refusal = Refusal { reply, calls: &reading.calls, problems };
             appended.extend(refusal.messages(&self.chain, &turn, report).await);
             (heard.content_bytes, heard.reasoning_bytes) = (0, 0);
+
+            // Prose in spite of a constraint means that the backend ignores it.
+            let may_constrain = model.takes_constraint() && !(is_constrained && judged.is_prose);
+            constraint = None;
+            if may_constrain
+                && report.attempts + 1 >= FIRST_CONSTRAINED_ATTEMPT
+                && judged.all_problems("constrain")
+            {
+                constraint = self.constraint(&turn, report).await;
+            }
         }
     }
 
+    async fn constraint(&self, turn: &Arc<Turn>, report: &mut Report) -> Option<String> {
+        let (plugin, schema) = render(&self.chain, "constraint", &json!({}), turn, report).await?;
+        // It is spliced into the request, so it has to be exactly one object.
+        crate::json::parse_object(&schema)
+            .inspect_err(|cause| {
+                tracing::warn!("plugin `{plugin}` wrote a constraint that is no schema: {cause}");
+            })
+            .ok()?;
+        report.record(plugin, Action::Constrained);
+        Some(schema)
+    }
+
+    fn give_up<E>(
+        &self,
+        judged: Judged,
+        prose: Option<Delivery>,
+        heard: &Heard,
+        turn: &Turn,
+    ) -> Result<Delivery, GuardError<E>> {
+        match self.rules.on_exhausted {
+            OnExhausted::Error => Err(GuardError::Exhausted(judged.problems)),
+            OnExhausted::Pass
+                if !judged.reading.calls.is_empty() && judged.all_problems("waivable") =>
+            {
+                Ok(judged.deliver(heard, turn).or_notice(heard))
+            }
+            _ => {
+                let last = self.words(&judged, heard);
+                Ok(prose.filter(Delivery::has_words).unwrap_or(last).or_notice(heard))
+            }
+        }
+    }
+
+    /// A refused reply's words, unless a validator may have refused those very words.
+    fn words(&self, judged: &Judged, heard: &Heard) -> Delivery {
+        let mut delivery = judged.words(heard);
+        if self.holds_replies() {
+            delivery.text = Text::default();
+        }
+        delivery
+    }
+
     fn parses(&self, turn: &Turn) -> bool {
-        self.rules.rescue && !turn.tools.is_empty() && turn.facts.tool_choice != ToolChoice::None
+        let may_call = !turn.tools.is_empty() && turn.facts.tool_choice != ToolChoice::None;
+        may_call && (self.rules.rescue || turn.facts.prompted)
     }
 
     async fn stream<M: Model>(
@@ -167,11 +219,12 @@ impl Guard {
             Reading::verbatim(&reply)
         };
         let mut problems = std::mem::take(&mut reading.problems);
+        let is_prose = problems.is_empty() && reading.calls.is_empty();
         if problems.is_empty() {
             let prose = reading.text(&reply.content, 0).prose;
             problems = validate(&self.chain, &prose, &mut reading.calls, turn, report).await?;
         }
-        Ok(Judged { reply, reading, problems })
+        Ok(Judged { reply, reading, problems, is_prose })
     }
 }
 
@@ -179,46 +232,4 @@ async fn collect<M: Model>(model: &mut M) -> Result<Reply, M::Error> {
     let mut reply = Reply::default();
     while model.read(&mut reply).await? == Progress::Streaming {}
     Ok(reply)
-}
-
-impl Judged {
-    fn outcome(&self, attempts: u32) -> Outcome {
-        match attempts {
-            1 if self.reading.calls == self.reply.calls => Outcome::Passed,
-            1 => Outcome::Repaired,
-            _ => Outcome::Retried,
-        }
-    }
-
-    fn deliver(self, heard: &Heard) -> Delivery {
-        let mut text = self.reading.text(&self.reply.content, heard.content_bytes);
-        text.reasoning.insert_str(0, &self.reply.reasoning[heard.reasoning_bytes..]);
-        let calls = self.reading.calls;
-        // The client has heard an earlier reply's words. A second lead-in would only repeat them,
-        // and an answer stands apart from them.
-        if heard.content_bytes == 0 && !heard.prose.is_empty() {
-            let prose = text.prose.trim();
-            let is_news = calls.is_empty() && !prose.is_empty() && prose != heard.prose.trim();
-            text.prose = if is_news { format!("\n\n{prose}") } else { String::new() };
-        }
-        let finish_reason = match self.reply.finish_reason {
-            _ if !calls.is_empty() => "tool_calls".to_owned(),
-            Some(reason) if reason != "tool_calls" => reason,
-            _ => "stop".to_owned(),
-        };
-        Delivery { text, calls, finish_reason }
-    }
-
-    /// The model's words without its calls, unless a validator may have refused those very words.
-    fn give_up(mut self, heard: &Heard, withhold_words: bool) -> Delivery {
-        self.reading.calls.clear();
-        let mut delivery = self.deliver(heard);
-        if withhold_words {
-            delivery.text = Text::default();
-        }
-        if heard.prose.is_empty() && delivery.text.prose.trim().is_empty() {
-            NOTICE.clone_into(&mut delivery.text.prose);
-        }
-        delivery
-    }
 }

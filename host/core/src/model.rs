@@ -1,6 +1,6 @@
 //! The two ends of the guard loop: the model that it asks, and the client that listens.
 
-use crate::Call;
+use crate::{Call, Prompt};
 
 /// A model's reply, whole or so far.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -15,23 +15,23 @@ pub struct Reply {
     pub finish_reason: Option<String>,
 }
 
-/// A message that a retry adds to the conversation.
+/// A message of the conversation, or one that a retry adds to it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Message {
-    /// The refused reply.
+    /// A reply.
     Assistant {
         /// Its text.
         content: String,
         /// Its calls, whose arguments are JSON objects.
         calls: Vec<Call>,
     },
-    /// A nudge about the reply as a whole.
+    /// The user's words, or a nudge about a reply as a whole.
     User(String),
-    /// A nudge as the result of a call.
+    /// The result of a call, or a nudge in its place.
     Result {
         /// The call that it answers.
         call_id: String,
-        /// The nudge.
+        /// Its text.
         content: String,
     },
 }
@@ -39,8 +39,12 @@ pub enum Message {
 /// How an attempt differs from the client's request.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Ask<'a> {
+    /// To stand in for the tools, and for the messages about them.
+    pub prompt: Option<&'a Prompt>,
     /// To go after the client's messages.
     pub appended: &'a [Message],
+    /// A JSON Schema for the whole reply. A backend that refuses it is asked again without.
+    pub constraint: Option<&'a str>,
 }
 
 /// Whether a reply has ended.
@@ -56,6 +60,12 @@ pub enum Progress {
 pub trait Model: Send {
     /// Why no reply could be had.
     type Error: Send;
+
+    /// The calls and results in the request, in order.
+    fn tool_messages(&self) -> Vec<Message>;
+
+    /// False if the client constrains the reply itself, or once the backend has refused to.
+    fn takes_constraint(&self) -> bool;
 
     /// Starts an inference.
     fn ask(&mut self, ask: Ask<'_>) -> impl Future<Output = Result<(), Self::Error>> + Send;

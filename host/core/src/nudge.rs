@@ -10,7 +10,7 @@ use crate::{Action, Call, Chain, Message, Problem, Reply, Report, Turn};
 const MAX_PROBLEMS: usize = 8;
 
 /// The text of the first nudge that has one, and that nudge's name.
-async fn render<'a>(
+pub(crate) async fn render<'a>(
     chain: &'a Chain,
     kind: &str,
     data: &Value,

@@ -47,6 +47,10 @@ pub enum Action {
     Rejected(Problem),
     /// Wrote this for the model.
     Nudged(String),
+    /// Wrote the schema that the next reply is to be decoded under.
+    Constrained,
+    /// Kept the model's prose, because a retry only repeated calls that had succeeded.
+    DroppedRepeat,
     /// Gave no answer.
     Faulted(Fault),
 }
@@ -62,6 +66,8 @@ impl fmt::Display for Action {
             Self::Noted(note) => write!(f, "noted {}", note.code.escape_debug()),
             Self::Rejected(problem) => write!(f, "rejected {}", problem.code.escape_debug()),
             Self::Nudged(_) => write!(f, "nudged"),
+            Self::Constrained => write!(f, "asked for constrained decoding"),
+            Self::DroppedRepeat => write!(f, "dropped a call that had already succeeded"),
             Self::Faulted(_) => write!(f, "failed"),
         }
     }
@@ -72,7 +78,7 @@ impl fmt::Display for Action {
 pub struct Event {
     /// Which reply it concerns, from 1.
     pub attempt: u32,
-    /// The plugin's name.
+    /// The plugin's name, or `guard` for the loop itself.
     pub plugin: String,
     /// What it did.
     pub action: Action,

@@ -23,6 +23,7 @@ pub(crate) struct Schema {
 impl Schema {
     pub(crate) fn compile(tool: &ToolSpec) -> Self {
         let mut source = serde_json::from_str(&tool.parameters).unwrap_or(Value::Bool(true));
+        admit_nulls(&mut source);
         let mut ignored = Vec::new();
         find_dangling_refs(&source, &source, "", &mut ignored);
         for pointer in &ignored {
@@ -73,6 +74,30 @@ fn build(schema: &Value) -> Result<Validator, ValidationError<'static>> {
         .should_validate_formats(false)
         .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(REGEX_BACKTRACK_LIMIT))
         .build(schema)
+}
+
+/// Puts OpenAPI's `nullable: true` in JSON Schema's terms.
+fn admit_nulls(schema: &mut Value) {
+    match schema {
+        Value::Array(items) => items.iter_mut().for_each(admit_nulls),
+        Value::Object(members) => {
+            let is_nullable = members.get("nullable").is_some_and(|flag| *flag == true);
+            for (key, value) in members {
+                match (key.as_str(), value) {
+                    ("type", kind) if is_nullable && kind.is_string() && *kind != "null" => {
+                        *kind = vec![kind.take(), "null".into()].into();
+                    }
+                    ("enum", Value::Array(choices))
+                        if is_nullable && !choices.contains(&Value::Null) =>
+                    {
+                        choices.push(Value::Null);
+                    }
+                    (_, inner) => admit_nulls(inner),
+                }
+            }
+        }
+        _ => {}
+    }
 }
 
 /// Finds references that lead outside the document or nowhere. The compiler does not say where
@@ -175,6 +200,14 @@ mod tests {
         let problems = Schema::compile(&spec).check(&json!({"day": 9}));
         assert_eq!(problems[0].meta["schema"], day);
         assert_eq!(problems[0].meta["value"], 9);
+    }
+
+    #[test]
+    fn nullable_admits_null_and_nothing_more() {
+        let schema =
+            json!({"properties": {"a": {"type": "string", "enum": ["x"], "nullable": true}}});
+        assert_eq!(faults(&schema, r#"{"a": null}"#), [""; 0]);
+        assert_eq!(faults(&schema, r#"{"a": "y"}"#), ["/a enum"]);
     }
 
     #[test]

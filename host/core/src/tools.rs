@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
+use serde_json::Value;
+
 use crate::schema::Schema;
 use crate::{Call, Problem, json};
 
@@ -17,6 +19,15 @@ pub struct ToolSpec {
     pub parameters: String,
     /// JSON text; see `wit/plugin.wit`.
     pub meta: String,
+}
+
+impl ToolSpec {
+    /// The argument that holds the model's answer, if this is a tool for answering.
+    fn answer_argument(&self) -> Option<String> {
+        let meta: Value =
+            serde_json::from_str(Some(&self.meta).filter(|meta| !meta.is_empty())?).ok()?;
+        meta["becomes-text"].as_str().map(str::to_owned)
+    }
 }
 
 /// Offered tools with their validators. A schema is compiled when a call first needs it, so share
@@ -48,6 +59,17 @@ impl ToolSet {
     /// The tool with exactly this name.
     pub fn get(&self, name: &str) -> Option<&ToolSpec> {
         self.by_name.get(name).map(|&index| &self.tools[index].0)
+    }
+
+    pub(crate) fn has_answer_tool(&self) -> bool {
+        self.specs().any(|spec| spec.answer_argument().is_some())
+    }
+
+    /// What `call` says to the user, if it is to a tool for answering.
+    pub(crate) fn as_text(&self, call: &Call) -> Option<String> {
+        let key = self.get(&call.name)?.answer_argument()?;
+        let arguments = json::parse_object(&call.arguments).unwrap_or_default();
+        Some(arguments[key].as_str().unwrap_or_default().to_owned())
     }
 
     /// How `call` fails its tool's schema. This informs plugins; the verdict is theirs.

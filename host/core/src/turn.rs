@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::{History, ToolSet};
+use crate::{History, TextReplies, ToolSet};
 
 /// Whether the client wants a call.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -37,6 +37,10 @@ pub struct Facts {
     pub parallel_calls: bool,
     /// Whether the user has spoken since the last step.
     pub after_user: bool,
+    /// What becomes of a reply with no call.
+    pub text_replies: TextReplies,
+    /// Whether a prompt or a constraint asked the model to write its calls as text.
+    pub prompted: bool,
 }
 
 /// Everything that a plugin may ask about a request.
@@ -48,4 +52,16 @@ pub struct Turn {
     pub history: Arc<dyn History>,
     /// The rest.
     pub facts: Facts,
+}
+
+impl Turn {
+    /// Whether a reply with no call will be refused.
+    pub(crate) fn requires_call(&self) -> bool {
+        match self.facts.tool_choice {
+            ToolChoice::Auto => {
+                self.facts.text_replies == TextReplies::Retry && !self.tools.is_empty()
+            }
+            choice => choice == ToolChoice::Required,
+        }
+    }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use forgeguard_sandbox::{Limits, PluginConfig};
 use serde::Deserialize;
+use toml::Spanned;
 
 use crate::options::Options;
 
@@ -70,6 +71,17 @@ impl Config {
             toml::from_str(&source.text).map_err(|error| source.explain(&error))?;
         let folder = source.path.parent().unwrap_or(Path::new(""));
         file.plugins_dir = file.plugins_dir.map(|directory| folder.join(directory));
+        for (name, settings) in [("policy", file.policy.take()), ("nudges", file.nudges.take())] {
+            let Some(settings) = settings else { continue };
+            let key = Spanned::new(settings.span(), name.to_owned());
+            let mut table = file.plugins.remove(&key).unwrap_or_default();
+            if table.settings.replace(settings.into_inner()).is_some() {
+                let message =
+                    format_args!("[{name}] and [plugins.{name}.settings] are one table; keep one");
+                return Err(source.error_at(key.span(), message));
+            }
+            file.plugins.insert(key, table);
+        }
         Ok(Self { options: flags.over(file), ..source })
     }
 
@@ -123,7 +135,7 @@ pub(crate) struct PluginTable {
     order: Option<i32>,
     timeout_ms: Option<NonZeroU32>,
     memory_mib: Option<NonZeroU32>,
-    settings: Option<toml::Table>,
+    pub(crate) settings: Option<toml::Table>,
 }
 
 impl From<&PluginTable> for PluginConfig {

@@ -4,7 +4,7 @@ mod replay;
 mod scenes;
 
 use std::io::Write;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
@@ -37,8 +37,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         api_key: None,
         timeout: Duration::from_secs(10),
     })?;
-    let guard =
-        Guard { chain: Arc::new(plugins::bundled().await?.chain()), rules: Rules::default() };
+    let guard = Guard::new(plugins::bundled().await?.chain(), Rules::default());
     let (sender, reports) = mpsc::channel();
     let proxy = Proxy::new(guard, backend).observe(move |report| drop(sender.send(report.clone())));
     let listener = TcpListener::bind("127.0.0.1:0").await?;

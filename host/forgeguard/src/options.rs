@@ -1,18 +1,22 @@
 //! The settings. Each is both a flag and a key of the config file, unless marked otherwise.
 
+mod values;
+
 use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use forgeguard_core::Rules;
+use forgeguard_llm::chat::Adaptations;
 use forgeguard_llm::{BackendConfig, BackendKind};
 use serde::Deserialize;
 use toml::Spanned;
-use url::Url;
 
+use self::values::{
+    BackendName, BackendUrl, Capability, OnExhaustedName, ReplayName, Seconds, TextRepliesName,
+};
 use crate::config::{ConfigError, PluginTable, SchemaVersion};
 
 const DEFAULT_BACKEND_TIMEOUT: Duration = Duration::from_secs(300);
@@ -40,6 +44,12 @@ pub(crate) struct Options {
     /// The longest wait for the backend's next bytes [default: 300]
     #[arg(long, value_name = "SECONDS", help_heading = "Backend")]
     backend_timeout: Option<Seconds>,
+    /// Whether the backend takes tools, or they go in the prompt [default: native]
+    #[arg(long, value_name = "KIND", ignore_case = true, help_heading = "Backend")]
+    backend_capability: Option<Capability>,
+    /// Limits the reasoning that travels; all of it passes through by default
+    #[arg(long, value_name = "POLICY", ignore_case = true, help_heading = "Backend")]
+    reasoning_replay: Option<ReplayName>,
     /// Let one request at a time use the backend
     #[arg(long, help_heading = "Backend")]
     pub(crate) serialize: bool,
@@ -67,6 +77,15 @@ pub(crate) struct Options {
     /// Do not look for calls in text
     #[arg(long, help_heading = "Guard")]
     no_rescue: bool,
+    /// What becomes of a reply with no call [default: auto]
+    #[arg(long, value_name = "RULE", ignore_case = true, help_heading = "Guard")]
+    text_replies: Option<TextRepliesName>,
+    /// What the client gets when the retries are spent [default: text]
+    #[arg(long, value_name = "RESULT", ignore_case = true, help_heading = "Guard")]
+    on_exhausted: Option<OnExhaustedName>,
+    /// Offer a `respond` tool, and have the model answer through it
+    #[arg(long, help_heading = "Guard")]
+    pub(crate) inject_respond_tool: bool,
 
     /// The folder of drop-in plugins [default: ./plugins]
     #[arg(long = "plugins", value_name = "DIR")]
@@ -84,6 +103,12 @@ pub(crate) struct Options {
     _schema_version: Option<SchemaVersion>,
     #[arg(skip)]
     pub(crate) plugins: BTreeMap<Spanned<String>, PluginTable>,
+    /// The settings of the plugin of this name.
+    #[arg(skip)]
+    pub(crate) policy: Option<Spanned<toml::Table>>,
+    /// The same.
+    #[arg(skip)]
+    pub(crate) nudges: Option<Spanned<toml::Table>>,
 }
 
 impl Options {
@@ -107,6 +132,11 @@ impl Options {
             max_retries: self.max_retries.or(file.max_retries),
             max_tool_errors: self.max_tool_errors.or(file.max_tool_errors),
             no_rescue: self.no_rescue || file.no_rescue,
+            backend_capability: self.backend_capability.or(file.backend_capability),
+            reasoning_replay: self.reasoning_replay.or(file.reasoning_replay),
+            text_replies: self.text_replies.or(file.text_replies),
+            on_exhausted: self.on_exhausted.or(file.on_exhausted),
+            inject_respond_tool: self.inject_respond_tool || file.inject_respond_tool,
             plugins_dir: self.plugins_dir.or(file.plugins_dir),
             verbose: self.verbose || file.verbose,
             plugins: file.plugins,
@@ -145,58 +175,17 @@ impl Options {
             max_retries: self.max_retries.unwrap_or(default.max_retries),
             max_tool_errors: self.max_tool_errors.unwrap_or(default.max_tool_errors),
             rescue: !self.no_rescue,
+            text_replies: self.text_replies.map_or(default.text_replies, Into::into),
+            on_exhausted: self.on_exhausted.map_or(default.on_exhausted, Into::into),
         }
     }
-}
 
-#[derive(Clone, Copy, ValueEnum, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum BackendName {
-    Openai,
-    Llamaserver,
-    Llamafile,
-    Vllm,
-    Ollama,
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(try_from = "String")]
-struct BackendUrl(Url);
-
-impl FromStr for BackendUrl {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        url.map(Self).ok_or("expected a URL such as http://127.0.0.1:8080")
-    }
-}
-
-impl TryFrom<String> for BackendUrl {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "f64")]
-struct Seconds(Duration);
-
-impl TryFrom<f64> for Seconds {
-    type Error = &'static str;
-
-    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
-        let duration = Duration::try_from_secs_f64(seconds).ok().filter(|time| !time.is_zero());
-        duration.map(Self).ok_or("expected a number of seconds above 0")
-    }
-}
-
-impl FromStr for Seconds {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.parse().unwrap_or(f64::NAN).try_into()
+    /// All but the added tool, which is a plugin's to describe.
+    pub(crate) fn adaptations(&self) -> Adaptations {
+        Adaptations {
+            prompted: matches!(self.backend_capability, Some(Capability::Prompt)),
+            reasoning_replay: self.reasoning_replay.map(Into::into),
+            added_tool: None,
+        }
     }
 }

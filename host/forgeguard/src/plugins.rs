@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use etcetera::BaseStrategy;
-use forgeguard_core::Plugin;
-use forgeguard_sandbox::{Bundled, Registry, RegistryError, Sandbox};
+use forgeguard_core::{Plugin, ToolSpec};
+use forgeguard_sandbox::{Bundled, Entry, Registry, RegistryError, Sandbox};
 
 use crate::config::{Config, ConfigError};
 
@@ -45,7 +46,26 @@ pub(crate) async fn load(config: &Config) -> anyhow::Result<Registry> {
             .fold(error.suggest(name, names), ConfigError::help)
             .into());
     }
+    for (name, _) in tables.iter().filter(|(_, table)| table.settings.is_some()) {
+        if !registry.named(name.get_ref()).any(|entry| entry.enabled) {
+            let message =
+                format_args!("plugin `{name}` is disabled, so its settings would do nothing");
+            return Err(config.error_at(name.span(), message).into());
+        }
+    }
     Ok(registry)
+}
+
+/// The tool of this name, from the first enabled plugin that offers one.
+pub(crate) async fn tool(registry: &Registry, name: &str) -> anyhow::Result<ToolSpec> {
+    for Entry { plugin, .. } in registry.entries.iter().filter(|entry| entry.enabled) {
+        let tools =
+            plugin.tools().await.with_context(|| format!("plugin `{}`", plugin.about().name))?;
+        if let Some(tool) = tools.into_iter().find(|tool| tool.name == name) {
+            return Ok(tool);
+        }
+    }
+    Err(ConfigError::new(format_args!("no enabled plugin offers the `{name}` tool")).into())
 }
 
 fn sandbox() -> anyhow::Result<Sandbox> {

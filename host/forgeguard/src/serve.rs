@@ -1,7 +1,5 @@
 //! `forgeguard proxy`.
 
-use std::sync::Arc;
-
 use anyhow::Context;
 use forgeguard_core::{Guard, Plugin};
 use forgeguard_llm::Backend;
@@ -24,8 +22,12 @@ pub(crate) async fn run(flags: Options) -> anyhow::Result<()> {
     let backend = Backend::new(options.backend()?)?;
     let registry = plugins::load(&config).await?;
     announce(&registry);
-    let guard = Guard { chain: Arc::new(registry.chain()), rules: options.rules() };
-    let proxy = Proxy::new(guard, backend)
+    let mut adaptations = options.adaptations();
+    if options.inject_respond_tool {
+        adaptations.added_tool = Some(plugins::tool(&registry, "respond").await?);
+    }
+    let proxy = Proxy::new(Guard::new(registry.chain(), options.rules()), backend)
+        .adaptations(adaptations)
         .max_body_bytes(options.max_body_mib.map_or(DEFAULT_MAX_BODY_BYTES, mib_to_bytes))
         .serialize(options.serialize);
 

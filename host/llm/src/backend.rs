@@ -169,7 +169,7 @@ impl Backend {
         let retry_after = response.inner.headers().get(RETRY_AFTER).cloned();
         let body = response.bytes().await.unwrap_or_default();
         let mut error = self.refusal(status, &String::from_utf8_lossy(&body));
-        error.retry_after = retry_after;
+        error.headers.extend(retry_after.map(|delay| (RETRY_AFTER, delay)));
         Err(BackendError::Refused(Box::new(error)))
     }
 

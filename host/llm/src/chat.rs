@@ -5,10 +5,14 @@ mod decode;
 mod exchange;
 mod history;
 mod message;
+mod prompt;
+mod reasoning;
 mod request;
 mod tools;
+mod usage;
 
 pub use answer::EventWriter;
 pub use exchange::Exchange;
-pub use request::Request;
+pub use reasoning::ReasoningReplay;
+pub use request::{Adaptations, Request};
 pub use tools::ToolCache;

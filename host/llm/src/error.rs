@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{HeaderValue, StatusCode};
+use http::{HeaderName, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 
 /// How much of a body that is not an error object is shown to the client.
@@ -13,9 +13,9 @@ const EXCERPT_BYTES: usize = 500;
 pub struct ApiError {
     /// The HTTP status.
     pub status: StatusCode,
-    /// The backend's `Retry-After`.
-    pub retry_after: Option<HeaderValue>,
-    error: Value,
+    /// Such as the backend's `Retry-After`.
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+    error: Box<Value>,
 }
 
 impl ApiError {
@@ -24,7 +24,7 @@ impl ApiError {
         let kind = if status.is_client_error() { "invalid_request_error" } else { "proxy_error" };
         let message = message.to_string();
         let error = json!({"message": message, "type": kind, "param": null, "code": code});
-        Self { status, retry_after: None, error }
+        Self { status, headers: Vec::new(), error: Box::new(error) }
     }
 
     /// The client's mistake.
@@ -41,11 +41,11 @@ impl ApiError {
             let said = error.as_str().or(error["detail"].as_str()).unwrap_or(body.trim());
             let said = &said[..said.floor_char_boundary(EXCERPT_BYTES)];
             let message = format!("the backend answered {status}: {said}");
-            error = Self::new(status, "backend_error", message).error;
+            error = *Self::new(status, "backend_error", message).error;
         }
         let is_error = status.is_client_error() || status.is_server_error();
         let status = if is_error { status } else { StatusCode::BAD_GATEWAY };
-        Self { status, retry_after: None, error }
+        Self { status, headers: Vec::new(), error: Box::new(error) }
     }
 
     /// The JSON body.

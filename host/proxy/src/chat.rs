@@ -26,8 +26,8 @@ impl Proxy {
         body: Bytes,
         credentials: Credentials,
     ) -> Result<Response, ApiError> {
-        let request = Request::parse(body, &self.tools)?;
-        let is_guarded = request.has_tools() || self.guard.chain.holds_replies();
+        let request = Request::parse(body, &self.tools, &self.adaptations)?;
+        let is_guarded = request.needs_guard() || self.guard.holds_replies();
         let turn = is_guarded.then(|| request.turn()).transpose()?;
         let streams = request.stream;
         let backend_turn = match &self.backend_turn {
@@ -43,7 +43,7 @@ impl Proxy {
                 let (delivery, report) =
                     self.run_guard(turn, &mut exchange, None::<&mut Infallible>).await?;
                 Ok(response::with_report(
-                    response::json(StatusCode::OK, exchange.whole(&delivery)),
+                    response::json(StatusCode::OK, exchange.whole(delivery)),
                     &report,
                 ))
             }
@@ -57,20 +57,11 @@ impl Proxy {
         listener: Option<&mut impl Listener>,
     ) -> Result<(Delivery, Report), ApiError> {
         let mut report = Report::default();
-        let delivery = self.guard.run(turn, exchange, listener, &mut report).await.map_err(
-            |error| match error {
-                GuardError::Model(error) => backend_failed(error),
-                // What the guest printed is for the operator's log alone.
-                GuardError::Validator(fault) => {
-                    let message =
-                        format!("validator `{}` failed, so the reply was withheld", fault.plugin);
-                    ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "plugin_fault", message)
-                }
-            },
-        )?;
+        let result = self.guard.run(turn, exchange, listener, &mut report).await;
         if report.outcome != Outcome::Passed {
             tracing::info!("{report}");
         }
+        let delivery = result.map_err(|error| guard_failed(error, &report))?;
         if let Some(observer) = &self.observer {
             observer(&report);
         }
@@ -93,7 +84,7 @@ impl Proxy {
             };
             drop(backend_turn);
             let last = result.map(|(delivery, report)| Part {
-                events: exchange.last_events(&mut outlet.writer, &delivery),
+                events: exchange.last_events(&mut outlet.writer, delivery),
                 report: Some(report),
             });
             // A client that has left is owed nothing.
@@ -113,6 +104,28 @@ impl Proxy {
     }
 }
 
+fn guard_failed(error: GuardError<BackendError>, report: &Report) -> ApiError {
+    let plugin_fault =
+        |message| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "plugin_fault", message);
+    match error {
+        GuardError::Model(error) => backend_failed(error),
+        // What the guest printed is for the operator's log alone.
+        GuardError::Validator(fault) => {
+            plugin_fault(format!("validator `{}` failed, so the reply was withheld", fault.plugin))
+        }
+        GuardError::Unworded(error) => plugin_fault(error.to_string()),
+        // Clients do not retry this status, which would only multiply the attempts.
+        GuardError::Exhausted(ref problems) => {
+            let cause = problems.first().map_or("", |problem| &problem.message);
+            let message = format!("{error} in {} attempts: {cause}", report.attempts);
+            let mut error =
+                ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "retries_exhausted", message);
+            error.headers.extend(response::report_headers(report));
+            error
+        }
+    }
+}
+
 /// Some events of a stream. The last part has the report.
 struct Part {
     events: String,
@@ -127,7 +140,7 @@ struct Outlet {
 impl Listener for Outlet {
     async fn hear(&mut self, text: Text) {
         // If the client has left, the task that runs the guard is about to notice.
-        let _ = self.sender.send(Ok(Part { events: self.writer.text(&text), report: None })).await;
+        let _ = self.sender.send(Ok(Part { events: self.writer.text(text), report: None })).await;
     }
 }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use forgeguard_core::{Guard, Report};
 use forgeguard_llm::Backend;
-use forgeguard_llm::chat::ToolCache;
+use forgeguard_llm::chat::{Adaptations, ToolCache};
 use tokio::sync::Semaphore;
 
 /// The largest request body unless the operator says otherwise.
@@ -25,6 +25,7 @@ pub struct Proxy {
     guard: Guard,
     backend: Arc<Backend>,
     tools: ToolCache,
+    adaptations: Adaptations,
     max_body_bytes: usize,
     /// One permit, when requests take turns at the backend.
     backend_turn: Option<Arc<Semaphore>>,
@@ -38,10 +39,16 @@ impl Proxy {
             guard,
             backend: Arc::new(backend),
             tools: ToolCache::default(),
+            adaptations: Adaptations::default(),
             max_body_bytes: DEFAULT_MAX_BODY_BYTES,
             backend_turn: None,
             observer: None,
         }
+    }
+
+    /// Changes every chat request so.
+    pub fn adaptations(self, adaptations: Adaptations) -> Self {
+        Self { adaptations, ..self }
     }
 
     /// A larger request gets a 413.

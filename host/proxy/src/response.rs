@@ -4,8 +4,8 @@ use bytes::Bytes;
 use forgeguard_core::Report;
 use forgeguard_llm::{ApiError, BackendError};
 use futures_util::{Stream, TryStreamExt};
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderValue, StatusCode};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderName, HeaderValue, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Frame;
@@ -41,14 +41,22 @@ pub(crate) fn events(
 
 pub(crate) fn error(error: ApiError) -> Response {
     let mut response = json(error.status, error.body());
-    response.headers_mut().extend(error.retry_after.map(|delay| (RETRY_AFTER, delay)));
+    response.headers_mut().extend(error.headers);
     response
 }
 
+pub(crate) fn report_headers(report: &Report) -> [(HeaderName, HeaderValue); 2] {
+    [
+        (
+            HeaderName::from_static("x-forge-outcome"),
+            HeaderValue::from_static(report.outcome.name()),
+        ),
+        (HeaderName::from_static("x-forge-attempts"), report.attempts.into()),
+    ]
+}
+
 pub(crate) fn with_report(mut response: Response, report: &Report) -> Response {
-    let headers = response.headers_mut();
-    headers.insert("x-forge-outcome", HeaderValue::from_static(report.outcome.name()));
-    headers.insert("x-forge-attempts", report.attempts.into());
+    response.headers_mut().extend(report_headers(report));
     response
 }
 

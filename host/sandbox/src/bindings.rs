@@ -46,6 +46,19 @@ impl From<&core::ToolSpec> for types::ToolSpec {
     }
 }
 
+impl TryFrom<types::ToolSpec> for core::ToolSpec {
+    type Error = Fault;
+
+    fn try_from(
+        types::ToolSpec { name, description, parameters, meta }: types::ToolSpec,
+    ) -> Result<Self, Fault> {
+        parse_meta(&meta)?;
+        serde_json::from_str::<Meta>(&parameters)
+            .map_err(|_| nonsense("`parameters` is not a JSON object"))?;
+        Ok(Self { name, description, parameters, meta })
+    }
+}
+
 impl From<core::Problem> for types::Problem {
     fn from(core::Problem { code, message, meta }: core::Problem) -> Self {
         Self { code, message, meta: serde_json::Value::Object(meta).to_string() }
@@ -124,7 +137,7 @@ impl TryFrom<validator::Verdict> for core::Verdict {
     }
 }
 
-fn convert_all<T, U: TryFrom<T>>(items: Vec<T>) -> Result<Vec<U>, U::Error> {
+pub(crate) fn convert_all<T, U: TryFrom<T>>(items: Vec<T>) -> Result<Vec<U>, U::Error> {
     items.into_iter().map(U::try_from).collect()
 }
 

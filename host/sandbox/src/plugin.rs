@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use forgeguard_core::{
-    About, Answer, Call, Fault, ParseInput, Parsed, Pending, Plugin, Turn, Verdict,
+    About, Answer, Call, Fault, ParseInput, Parsed, Pending, Plugin, ToolSpec, Turn, Verdict,
 };
 use wasmtime::component::Component;
 
+use crate::bindings::convert_all;
 use crate::exports::{self, Exports};
 use crate::guest_log::one_line;
 use crate::runner::Runner;
@@ -67,6 +68,17 @@ impl WasmPlugin {
         let runner = Runner::new(sandbox, pre);
         let about = describe(&runner, &exports, roles).await?;
         Ok(Self { about, exports, runner })
+    }
+
+    /// The tools that it offers, which are none unless it has that role.
+    pub async fn tools(&self) -> Result<Vec<ToolSpec>, Fault> {
+        let Some(role) = &self.exports.tool else {
+            return Ok(Vec::new());
+        };
+        let answer = self.runner.run(&self.about.name, None, async |store, instance| {
+            role.load(&mut *store, &instance)?.call_specs(store).await
+        });
+        convert_all(answer.await?.value)
     }
 
     pub(crate) async fn configure(&mut self, config: &PluginConfig) -> Result<(), LoadError> {

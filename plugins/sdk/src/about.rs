@@ -14,6 +14,7 @@ pub struct About {
     order: Option<i32>,
     markers: Vec<Marker>,
     shield: bool,
+    reads_prompted: bool,
     phase: Phase,
     runs_on: RunsOn,
 }
@@ -60,6 +61,12 @@ impl About {
     /// Lets a parser mark quotes and reasoning. If it fails on a reply, nothing is rescued.
     pub fn shield(self) -> Self {
         Self { shield: true, ..self }
+    }
+
+    /// Says that a parser reads the format which the nudges ask for, and so is needed even when
+    /// rescue is off.
+    pub fn reads_prompted(self) -> Self {
+        Self { reads_prompted: true, ..self }
     }
 
     /// When a validator runs.

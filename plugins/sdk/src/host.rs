@@ -71,6 +71,20 @@ pub enum ToolChoice {
     Required,
 }
 
+/// What the operator wants done with a reply that has no call.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum TextReplies {
+    /// Accept an answer, and retry what is none.
+    #[default]
+    Auto,
+    /// Retry it.
+    Retry,
+    /// Accept it.
+    Accept,
+}
+
 /// Small facts about the request and the reply at hand.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -90,6 +104,10 @@ pub struct Facts {
     pub parallel_calls: bool,
     /// Whether the user has spoken since the last step.
     pub after_user: bool,
+    /// What to do with a reply that has no call.
+    pub text_replies: TextReplies,
+    /// Whether a prompt or a constraint asked the model to write its calls as text.
+    pub prompted: bool,
 }
 
 impl Facts {

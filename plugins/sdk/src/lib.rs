@@ -39,7 +39,7 @@ mod roles;
 
 pub use about::{About, Marker, Phase, RunsOn};
 pub use call::{Call, Output, Problem, ToolSpec};
-pub use host::{Facts, PastCall, Step, ToolChoice, Turn, note, settings};
+pub use host::{Facts, PastCall, Step, TextReplies, ToolChoice, Turn, note, settings};
 pub use parser::{Input, Parsed, Parser, Span, StreamingParser};
 pub use roles::{Filter, Nudge, Plugin, Tool, Validator, Verdict};
 

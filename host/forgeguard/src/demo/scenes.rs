@@ -42,6 +42,14 @@ pub(super) fn all() -> Vec<Scene> {
             )],
         },
         Scene {
+            title: "A name and arguments mended by the schema",
+            question: "Two days in Accra, please.",
+            replies: vec![Reply::call(
+                "functions.GetForecast",
+                r#"{"city": "Accra", "days": "2"}"#,
+            )],
+        },
+        Scene {
             title: "An example is not a call",
             question: "How would you clear the build folder?",
             replies: vec![Reply::text(

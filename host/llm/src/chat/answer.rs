@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::decode::{Aside, Envelope};
 use super::message::write_call;
+use super::reasoning::ReasoningReplay;
 use crate::ApiError;
 use crate::object::Members;
 
@@ -67,12 +68,19 @@ pub(super) fn whole(
 pub struct EventWriter {
     pub(super) head: Arc<Head>,
     pub(super) include_usage: bool,
+    pub(super) reasoning_replay: Option<ReasoningReplay>,
+    pub(super) held_reasoning: String,
     pub(super) has_begun: bool,
 }
 
 impl EventWriter {
     /// The event for some words.
-    pub fn text(&mut self, text: &Text) -> String {
+    pub fn text(&mut self, mut text: Text) -> String {
+        self.reasoning_replay.inspect(|replay| replay.hold(&mut text, &mut self.held_reasoning));
+        self.words(&text)
+    }
+
+    fn words(&mut self, text: &Text) -> String {
         let mut delta = self.head.with_reasoning(Members::default(), text);
         if !text.prose.is_empty() {
             delta = delta.value("content", &*text.prose);
@@ -92,11 +100,13 @@ impl EventWriter {
         &mut self,
         envelope: &Envelope,
         usage: Option<Value>,
-        delivery: &Delivery,
+        mut delivery: Delivery,
     ) -> String {
+        delivery.text.reasoning.insert_str(0, &self.held_reasoning);
+        self.reasoning_replay.inspect(|replay| replay.place(&mut delivery));
         let mut events = String::new();
         if !self.has_begun || !delivery.text.is_empty() {
-            events += &self.text(&delivery.text);
+            events += &self.words(&delivery.text);
         }
         for aside in &envelope.asides {
             events += &event(

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forgeguard_core::{Ask, Delivery, Model, Progress, Reply};
+use forgeguard_core::{Ask, Delivery, Message, Model, Progress, Reply};
 use http::StatusCode;
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
@@ -12,6 +12,7 @@ use sse_core::{SseDecoder, SseEvent};
 use super::answer::{self, EventWriter, Head};
 use super::decode::{DecodeError, Envelope};
 use super::request::Request;
+use super::usage;
 use crate::{Backend, BackendError, BackendKind, Credentials, Response};
 
 /// The text, reasoning and calls of one reply: about two million tokens.
@@ -19,6 +20,9 @@ const MAX_REPLY_BYTES: usize = 8 << 20;
 /// After the last event, how long to wait for the end of the body, which frees the connection for
 /// the next request.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(50);
+
+/// How servers say that they take no `response_format`, or not this schema.
+const CONSTRAINT_REFUSALS: [u16; 4] = [400, 422, 500, 501];
 
 /// A request on its way to a backend. It is the guard loop's model, and writes the answer.
 pub struct Exchange {
@@ -29,6 +33,9 @@ pub struct Exchange {
     events: SseDecoder,
     envelope: Envelope,
     head: Arc<Head>,
+    /// The usage of the attempts before the one in `envelope`.
+    earlier_usage: Vec<Value>,
+    constraint_refused: bool,
 }
 
 impl Exchange {
@@ -45,7 +52,7 @@ impl Exchange {
         if backend.kind() == BackendKind::Llama && !request.has("cache_prompt") {
             request.set("cache_prompt", true);
         }
-        let (envelope, head) = Default::default();
+        let (envelope, head, earlier_usage) = Default::default();
         Ok(Self {
             backend,
             credentials,
@@ -54,6 +61,8 @@ impl Exchange {
             events: decoder(),
             envelope,
             head,
+            earlier_usage,
+            constraint_refused: false,
         })
     }
 
@@ -63,23 +72,29 @@ impl Exchange {
     }
 
     /// The body of an answer that is not streamed.
-    pub fn whole(&self, delivery: &Delivery) -> String {
-        answer::whole(&self.head, &self.envelope, self.usage(), delivery)
+    pub fn whole(&self, mut delivery: Delivery) -> String {
+        self.request.reasoning_replay.inspect(|replay| replay.place(&mut delivery));
+        answer::whole(&self.head, &self.envelope, self.usage(), &delivery)
     }
 
     /// The writer for an answer that is streamed.
     pub fn event_writer(&self) -> EventWriter {
-        let include_usage = self.request.include_usage;
-        EventWriter { head: Arc::clone(&self.head), include_usage, has_begun: false }
+        EventWriter {
+            head: Arc::clone(&self.head),
+            include_usage: self.request.include_usage,
+            reasoning_replay: self.request.reasoning_replay,
+            held_reasoning: String::new(),
+            has_begun: false,
+        }
     }
 
     /// The last events of an answer that is streamed.
-    pub fn last_events(&self, writer: &mut EventWriter, delivery: &Delivery) -> String {
+    pub fn last_events(&self, writer: &mut EventWriter, delivery: Delivery) -> String {
         writer.end(&self.envelope, self.usage(), delivery)
     }
 
     fn usage(&self) -> Option<Value> {
-        self.envelope.usage.clone()
+        usage::total(self.earlier_usage.iter().chain(&self.envelope.usage))
     }
 
     fn absorb(&mut self, json: &str, reply: &mut Reply) -> Result<(), BackendError> {
@@ -145,11 +160,33 @@ fn decoder() -> SseDecoder {
 impl Model for Exchange {
     type Error = BackendError;
 
+    fn tool_messages(&self) -> Vec<Message> {
+        self.request.messages.tool_messages()
+    }
+
+    fn takes_constraint(&self) -> bool {
+        !self.constraint_refused && !self.request.has_own_constraint()
+    }
+
     async fn ask(&mut self, ask: Ask<'_>) -> Result<(), BackendError> {
-        self.response =
-            Some(self.backend.post_chat(self.request.body(ask), &self.credentials).await?);
+        let post =
+            async |ask| self.backend.post_chat(self.request.body(ask), &self.credentials).await;
+        self.response = Some(match post(ask).await {
+            Err(BackendError::Refused(refusal))
+                if ask.constraint.is_some()
+                    && CONSTRAINT_REFUSALS.contains(&refusal.status.as_u16()) =>
+            {
+                tracing::info!(
+                    "the backend answered {} to constrained decoding; asking without",
+                    refusal.status
+                );
+                self.constraint_refused = true;
+                post(Ask { constraint: None, ..ask }).await?
+            }
+            response => response?,
+        });
         self.events = decoder();
-        self.envelope = Envelope::default();
+        self.earlier_usage.extend(std::mem::take(&mut self.envelope).usage);
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! Reads earlier calls and their results out of a request's messages.
 
 use bytes::Bytes;
-use forgeguard_core::{Call, History, PastCall, Step};
+use forgeguard_core::{Call, History, Message, PastCall, Step};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -36,11 +36,20 @@ impl<'a> Past<'a> {
         serde_json::from_slice(json).unwrap_or_default()
     }
 
-    pub(super) fn text(&self) -> String {
+    pub(super) fn as_tool_message(&self) -> Option<Message> {
+        if self.role == "tool" {
+            let call_id = self.tool_call_id.clone().unwrap_or_default();
+            return Some(Message::Result { call_id, content: self.text() });
+        }
+        let calls = self.calls();
+        (!calls.is_empty()).then(|| Message::Assistant { content: self.text(), calls })
+    }
+
+    fn text(&self) -> String {
         self.content.and_then(|content| text_of(content).ok()).unwrap_or_default().into_owned()
     }
 
-    pub(super) fn calls(&self) -> Vec<Call> {
+    fn calls(&self) -> Vec<Call> {
         let call = |written: &WrittenCall<'_>| Call {
             id: written.id.clone().unwrap_or_default(),
             name: written.function.name.clone().unwrap_or_default(),

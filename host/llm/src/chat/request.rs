@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use forgeguard_core::json::Shape;
-use forgeguard_core::{Ask, Facts, ToolSet, Turn};
+use forgeguard_core::{Ask, Facts, ToolChoice, ToolSet, ToolSpec, Turn};
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -12,12 +12,37 @@ use serde_json::value::RawValue;
 
 use super::history::Messages;
 use super::message::write_message;
+use super::reasoning::ReasoningReplay;
 use super::tools::{ToolCache, read_choice};
 use crate::ApiError;
 use crate::object::{Open, known};
 
 /// Below what serde_json parses, so that any part of a request can be parsed later.
 const MAX_DEPTH: usize = 120;
+
+/// The members that a backend without tools must not get.
+const TOOL_FIELDS: [&str; 3] = ["tools", "tool_choice", "parallel_tool_calls"];
+/// The members with which a client constrains the reply itself, in one server or another.
+const CONSTRAINT_FIELDS: [&str; 7] = [
+    "grammar",
+    "json_schema",
+    "structured_outputs",
+    "guided_json",
+    "guided_regex",
+    "guided_choice",
+    "guided_grammar",
+];
+
+/// How the operator wants every request changed.
+#[derive(Debug, Clone, Default)]
+pub struct Adaptations {
+    /// Tools are described in the prompt, and not sent as `tools`.
+    pub prompted: bool,
+    /// Offered after the client's tools, where the client leaves the choice to the model.
+    pub added_tool: Option<ToolSpec>,
+    /// `None` passes reasoning through.
+    pub reasoning_replay: Option<ReasoningReplay>,
+}
 
 known! {
     struct Body<'a> {
@@ -31,18 +56,23 @@ pub struct Request {
     original: Option<Bytes>,
     /// All members but `messages`.
     fields: IndexMap<String, Bytes>,
-    messages: Arc<Messages>,
+    pub(super) messages: Arc<Messages>,
     tools: Arc<ToolSet>,
     facts: Facts,
     pub(super) model: Option<String>,
     pub(super) include_usage: bool,
+    pub(super) reasoning_replay: Option<ReasoningReplay>,
     /// Whether the client wants server-sent events.
     pub stream: bool,
 }
 
 impl Request {
     /// Decodes `body`, or says what is wrong with it.
-    pub fn parse(body: Bytes, cache: &ToolCache) -> Result<Self, ApiError> {
+    pub fn parse(
+        body: Bytes,
+        cache: &ToolCache,
+        adaptations: &Adaptations,
+    ) -> Result<Self, ApiError> {
         let malformed = |cause: &dyn std::fmt::Display| {
             ApiError::invalid_request(format_args!("the request body is malformed: {cause}"))
         };
@@ -60,17 +90,31 @@ impl Request {
         }
         let share = |json: &RawValue| body.slice_ref(json.get().as_bytes());
         let tools = object.rest.iter().rfind(|(key, _)| key == "tools");
+        let tools = tools.map_or("null", |(_, json)| json.get());
+        let mut messages: Vec<_> = messages.into_iter().map(share).collect();
+        let Adaptations { prompted, ref added_tool, reasoning_replay } = *adaptations;
+        reasoning_replay.inspect(|replay| replay.trim_history(&mut messages));
         let mut request = Self {
-            original: Some(body.slice_ref(text.as_bytes())),
+            original: reasoning_replay.is_none().then(|| body.slice_ref(text.as_bytes())),
             fields: object.rest.iter().map(|(key, json)| (key.to_string(), share(json))).collect(),
-            messages: Arc::new(Messages(messages.into_iter().map(share).collect())),
-            tools: cache.tools(tools.map_or("null", |(_, json)| json.get()))?,
-            facts: Facts::default(),
+            messages: Arc::new(Messages(messages)),
+            tools: cache.tools(tools)?,
+            facts: Facts { prompted, ..Facts::default() },
+            reasoning_replay,
             model: None,
             include_usage: false,
             stream: false,
         };
         request.read_options()?;
+        if let Some(added) = added_tool.as_ref().filter(|tool| request.has_room_for(tool)) {
+            let longer;
+            (longer, request.tools) = cache.with(tools, added)?;
+            request.set("tools", longer);
+        }
+        if prompted {
+            request.original = None;
+            request.fields.retain(|key, _| !TOOL_FIELDS.contains(&key.as_str()));
+        }
         Ok(request)
     }
 
@@ -96,9 +140,27 @@ impl Request {
         })
     }
 
-    /// Whether any function is offered.
-    pub fn has_tools(&self) -> bool {
+    fn has_tools(&self) -> bool {
         !self.tools.is_empty()
+    }
+
+    fn has_room_for(&self, tool: &ToolSpec) -> bool {
+        let is_free_choice =
+            self.facts.tool_choice == ToolChoice::Auto && self.facts.chosen_tools.is_empty();
+        self.has_tools() && is_free_choice && self.tools.get(&tool.name).is_none()
+    }
+
+    /// Whether there is anything to check or to rewrite. If not, the request can be relayed.
+    pub fn needs_guard(&self) -> bool {
+        self.has_tools()
+            || self.reasoning_replay == Some(ReasoningReplay::None)
+            || self.facts.prompted && !self.messages.tool_messages().is_empty()
+    }
+
+    pub(super) fn has_own_constraint(&self) -> bool {
+        let format = self.field::<Value>("response_format").ok().flatten();
+        format.is_some_and(|format| format["type"] != "text")
+            || CONSTRAINT_FIELDS.iter().any(|key| self.has(key))
     }
 
     /// The request as the guard loop sees it.
@@ -124,17 +186,31 @@ impl Request {
 
     /// The body for one attempt.
     pub(super) fn body(&self, ask: Ask<'_>) -> Bytes {
-        if let (Some(original), []) = (&self.original, ask.appended) {
+        if let (Some(original), [], None) = (&self.original, ask.appended, ask.constraint) {
             return original.clone();
         }
+        let mut fields = self.fields.clone();
+        if let Some(schema) = ask.constraint {
+            let format = format!(
+                r#"{{"type":"json_schema","json_schema":{{"name":"tool_calls","schema":{schema}}}}}"#
+            );
+            fields.insert("response_format".into(), format.into());
+            // The tools stay in the prompt, and the server's own grammar for calls is off.
+            if self.has("tools") {
+                fields.insert("tool_choice".into(), "\"none\"".into());
+            }
+        }
         let mut body = b"{".to_vec();
-        for (key, json) in &self.fields {
-            body.extend_from_slice(format!("{}:", Value::from(key.as_str())).as_bytes());
-            body.extend_from_slice(json);
+        for (key, json) in fields {
+            body.extend_from_slice(format!("{}:", Value::from(key)).as_bytes());
+            body.extend_from_slice(&json);
             body.push(b',');
         }
-        let appended = ask.appended.iter().map(|message| write_message(message).to_string().into());
-        let messages: Vec<Bytes> = self.messages.0.iter().cloned().chain(appended).collect();
+        let mut messages = ask
+            .prompt
+            .map_or_else(|| self.messages.0.clone(), |prompt| self.messages.prompted(prompt));
+        messages
+            .extend(ask.appended.iter().map(|message| write_message(message).to_string().into()));
         [&body[..], b"\"messages\":[", &messages.join(&b',')[..], b"]}"].concat().into()
     }
 }

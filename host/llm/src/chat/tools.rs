@@ -10,6 +10,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::ApiError;
+use crate::object::Members;
 
 const MAX_TOOLS: usize = 1024;
 /// Counts the JSON text; the compiled validators take several times as much.
@@ -38,6 +39,27 @@ impl Default for ToolCache {
 impl ToolCache {
     pub(super) fn tools(&self, json: &str) -> Result<Arc<ToolSet>, ApiError> {
         self.0.get_or_insert_with(json, || read_tools(json).map(Arc::new))
+    }
+
+    /// The tools of `json`, which is a list that is not empty, and then `added`: as JSON and decoded.
+    pub(super) fn with(
+        &self,
+        json: &str,
+        added: &ToolSpec,
+    ) -> Result<(String, Arc<ToolSet>), ApiError> {
+        let function = Members::default()
+            .value("name", &*added.name)
+            .value("description", &*added.description);
+        let tool = Members::default()
+            .value("type", "function")
+            .raw("function", function.raw("parameters", &added.parameters));
+        let longer = format!("{},{tool}]", json.strip_suffix(']').unwrap_or(json));
+        // The key is no JSON, so a client that offers the same tool itself gets another entry.
+        let tools = self.0.get_or_insert_with(&format!("+{longer}"), || {
+            let own = read_tools(json)?;
+            Ok::<_, ApiError>(Arc::new(ToolSet::new(own.specs().chain([added]).cloned())))
+        })?;
+        Ok((longer, tools))
     }
 }
 

@@ -1,0 +1,54 @@
+//! What the operator decides about the guard loop.
+
+use serde::Serialize;
+
+/// The operator's limits on the loop.
+#[derive(Debug, Clone)]
+pub struct Rules {
+    /// Retries for any reason. A request costs at most one inference more than this.
+    pub max_retries: u32,
+    /// Retries for faulty arguments.
+    pub max_tool_errors: u32,
+    /// Whether parsers look for calls in text that nobody asked to be written so.
+    pub rescue: bool,
+    /// What becomes of a reply with no call.
+    pub text_replies: TextReplies,
+    /// What the client gets when the retries are spent.
+    pub on_exhausted: OnExhausted,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            max_retries: 3,
+            max_tool_errors: 2,
+            rescue: true,
+            text_replies: TextReplies::Auto,
+            on_exhausted: OnExhausted::Text,
+        }
+    }
+}
+
+/// What becomes of a reply with no call. The validators apply it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TextReplies {
+    /// An answer is accepted, and what is none is retried.
+    #[default]
+    Auto,
+    /// It is retried.
+    Retry,
+    /// It is accepted.
+    Accept,
+}
+
+/// What the client gets when the retries are spent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OnExhausted {
+    /// The model's words or a notice, and no call.
+    Text,
+    /// An error.
+    Error,
+    /// The last calls if all their problems are waivable, and otherwise text.
+    Pass,
+}

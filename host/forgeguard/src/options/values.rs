@@ -1,0 +1,76 @@
+//! The values that settings take, each read alike from a flag and from the config file.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use forgeguard_core::{OnExhausted, TextReplies};
+use forgeguard_llm::chat::ReasoningReplay;
+use serde::Deserialize;
+use url::Url;
+
+/// Declares a choice of names, and the enum with the same variants that it stands for, if any.
+macro_rules! choice {
+    ($name:ident { $($variant:ident),+ }) => {
+        #[derive(Clone, Copy, ValueEnum, Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        pub(super) enum $name { $($variant),+ }
+    };
+    ($name:ident for $target:ident { $($variant:ident),+ }) => {
+        choice!($name { $($variant),+ });
+
+        impl From<$name> for $target {
+            fn from(name: $name) -> Self {
+                match name { $($name::$variant => Self::$variant),+ }
+            }
+        }
+    };
+}
+
+choice!(BackendName { Openai, Llamaserver, Llamafile, Vllm, Ollama });
+choice!(Capability { Native, Prompt });
+choice!(OnExhaustedName for OnExhausted { Text, Error, Pass });
+choice!(ReplayName for ReasoningReplay { None, KeepLast, Full });
+choice!(TextRepliesName for TextReplies { Auto, Retry, Accept });
+
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct BackendUrl(pub(super) Url);
+
+impl FromStr for BackendUrl {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.map(Self).ok_or("expected a URL such as http://127.0.0.1:8080")
+    }
+}
+
+impl TryFrom<String> for BackendUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "f64")]
+pub(super) struct Seconds(pub(super) Duration);
+
+impl TryFrom<f64> for Seconds {
+    type Error = &'static str;
+
+    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
+        let duration = Duration::try_from_secs_f64(seconds).ok().filter(|time| !time.is_zero());
+        duration.map(Self).ok_or("expected a number of seconds above 0")
+    }
+}
+
+impl FromStr for Seconds {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().unwrap_or(f64::NAN).try_into()
+    }
+}
