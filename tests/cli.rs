@@ -12,6 +12,7 @@ async fn the_demo_says_that_it_is_a_replay_and_shows_who_acted() {
         "replays scripted replies",
         "tagged-json rescued 1 call",
         r#"tool call: get_forecast {"city":"Hanoi","days":3}"#,
+        "repair mended the name `functions.GetForecast` to `get_forecast`",
         "quotes kept a mere mention from becoming a call",
         "call-check rejected truncated",
     ] {

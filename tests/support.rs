@@ -3,6 +3,7 @@
 mod answer;
 mod backend;
 mod guests;
+mod in_process;
 mod proxy;
 
 use serde_json::{Value, json};
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 pub(crate) use self::answer::{Answer, Events};
 pub(crate) use self::backend::{Backend, Step};
 pub(crate) use self::guests::guest;
+pub(crate) use self::in_process::{Verdict, judge, text_reply};
 pub(crate) use self::proxy::{Proxy, Setup};
 
 /// A valid call as Hermes models write it.
@@ -31,6 +33,18 @@ pub(crate) fn request(extra: Value) -> Value {
 /// A call in the form of [`Answer::calls`].
 pub(crate) fn weather(city: &str) -> Value {
     json!({"name": "get_weather", "arguments": {"city": city}})
+}
+
+/// A conversation in which each of `steps`, a tool with its arguments and result, has been run.
+pub(crate) fn history(steps: &[(&str, &str, &str)]) -> Value {
+    let mut messages = vec![json!({"role": "user", "content": "Go ahead."})];
+    for (id, (name, arguments, result)) in steps.iter().enumerate() {
+        let call =
+            json!({"id": id.to_string(), "function": {"name": name, "arguments": arguments}});
+        messages.push(json!({"role": "assistant", "tool_calls": [call]}));
+        messages.push(json!({"role": "tool", "tool_call_id": id.to_string(), "content": result}));
+    }
+    messages.into()
 }
 
 #[track_caller]

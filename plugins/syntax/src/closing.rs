@@ -117,7 +117,8 @@ pub(crate) fn take_ending(
     let run = &found[first..];
     let fence = Fence::above(&text[..start])
         .filter(|(at, fence)| *at >= input.start && (has_fence || !fence.info.is_empty()));
-    if run.last()?.is_marked && fence.is_none() || !run.iter().any(|found| found.names_a_tool) {
+    let names_a_tool = tools.facts.prompted || run.iter().any(|found| found.names_a_tool);
+    if run.last()?.is_marked && fence.is_none() || !names_a_tool {
         return None;
     }
     let start = fence.map_or(start, |(at, _)| at);

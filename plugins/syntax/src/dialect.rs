@@ -102,6 +102,14 @@ pub(crate) struct Found {
     pub(crate) repairs: Vec<&'static str>,
 }
 
+impl Found {
+    /// A marked call that makes no sense.
+    pub(crate) fn unreadable(range: Range<usize>, reason: &str) -> Self {
+        let calls = Err(malformed(reason));
+        Self { range, calls, is_marked: true, names_a_tool: false, repairs: Vec::new() }
+    }
+}
+
 /// What stands at a marker.
 pub(crate) enum Reading {
     Found(Found),
@@ -136,8 +144,10 @@ impl Dialect {
         complete: bool,
         tools: &Tools<'_>,
     ) -> Reading {
-        let payload = start + if self.is_wrapper() { self.marker.len() } else { 0 };
-        let mut cursor = Cursor::new(text, payload, tools);
+        let mut cursor = Cursor::new(text, start, tools);
+        // A template that ends on the opener makes some models write it again.
+        while self.is_wrapper() && cursor.eat_after_blanks(&[self.marker]) {}
+        let payload = cursor.at;
         cursor.closers = self.closers;
         let calls = match self.payloads(&mut cursor) {
             Ok(calls) => self.close(&mut cursor).map(|()| calls),
@@ -234,7 +244,9 @@ impl Dialect {
         if self.form == Form::Unmarked {
             return None;
         }
-        if cursor.at_end() && cursor.tools.facts.was_cut_off() {
+        let stops_at_name =
+            complete && cursor.names_a_tool && starts_line(&cursor.before()[..marker.start]);
+        if cursor.at_end() && (stops_at_name || cursor.tools.facts.was_cut_off()) {
             return Some(truncated());
         }
         let read_to = std::mem::replace(&mut cursor.at, marker.start);

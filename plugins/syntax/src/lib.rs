@@ -1,15 +1,15 @@
 //! What the bundled plugins share: the grammars in which models write tool calls.
 //!
-//! A parser is a table of [`Dialect`]s. [`scan`] finds their markers, has each dialect's body read
-//! the payload with a [`Cursor`], and applies the rules that hold for all of them: what counts as
+//! A parser is a table of [`Dialect`]s. [`scan`] finds their markers, has each dialect's [`grammar`]
+//! read the payload, and applies the rules that hold for all of them: what counts as
 //! an attempt, when an unmarked or fenced call is meant, and what a stream must hold back.
 //!
 //! Every reader moves forward only, so time is linear in the reply.
 
-mod call_object;
 mod closing;
 mod cursor;
 mod dialect;
+pub mod grammar;
 pub mod markup;
 mod scan;
 pub mod schema;
@@ -17,7 +17,6 @@ mod string;
 mod tools;
 pub mod value;
 
-pub use call_object::{marked_json, unmarked_json};
 pub use cursor::{Cursor, Miss, starts_with};
 pub use dialect::{Body, Dialect, with_markers};
 pub use scan::{parse, scan};

@@ -17,13 +17,15 @@ pub const THINK_TAGS: [(&str, &str); 9] = [
 ];
 
 /// Tokens that end a call or a turn, and that a server should have removed.
-const END_TOKENS: [&str; 14] = [
+pub const END_TOKENS: [&str; 16] = [
     "</tool_call>",
     "</tool_calls>",
     "</function_calls>",
     "</function>",
     "</s>",
+    "<end_function_call>",
     "<end_of_turn>",
+    "<tool_call|>",
     "<|call|>",
     "<|end|>",
     "<|endoftext|>",

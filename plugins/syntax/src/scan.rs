@@ -4,7 +4,7 @@ use forgeguard_plugin::{Input, Parsed, Span, Turn};
 
 use crate::closing;
 use crate::cursor::{is_name_char, starts_with};
-use crate::dialect::{Form, Found, Reading, malformed};
+use crate::dialect::{Form, Found, Reading};
 use crate::markup::{Fence, starts_line};
 use crate::{Dialect, Tools};
 
@@ -57,6 +57,18 @@ pub(crate) fn span(found: Found) -> Span {
     }
 }
 
+/// What all dialects together make of one place.
+enum Sight {
+    Found(Found),
+    /// Only more of the stream can tell.
+    Undecided {
+        start: usize,
+    },
+    Nothing {
+        read_to: usize,
+    },
+}
+
 struct Scanner<'a> {
     dialects: &'a [Dialect],
     input: &'a Input,
@@ -81,41 +93,70 @@ impl<'a> Scanner<'a> {
 
     /// All that is found, and where the first undecided marker stands.
     fn run(&self) -> (Vec<Found>, usize) {
-        let Input { text, start, complete, .. } = self.input;
+        let text = &self.input.text;
         let mut all: Vec<Found> = Vec::new();
-        let mut at = *start;
+        let mut at = self.input.start;
         while at < text.len() {
-            let (is_marker, is_line) = (self.may_be_marker(at), self.is_line_start(at));
-            let mut next = at + 1;
-            for dialect in self.dialects.iter().filter(|_| is_marker || is_line) {
-                let floor = all.last().map_or(0, |last| last.range.end);
-                let Some(start) = self.start_of(dialect, at, floor, is_line) else {
-                    continue;
-                };
-                match dialect.read(text, start, *complete, self.tools) {
-                    Reading::Found(mut found) => {
-                        if all.len() == MAX_FOUND {
-                            found.range.end = text.len();
-                            found.calls = Err(malformed("the reply holds too many calls"));
-                        }
-                        next = next.max(found.range.end);
-                        all.push(found);
-                        break;
-                    }
-                    Reading::Nothing { read_to }
-                        if !complete && read_to + LOOKAHEAD_BYTES > text.len() =>
-                    {
-                        return (all, start);
-                    }
-                    // Starting again inside what was read would make the time quadratic.
-                    Reading::Nothing { read_to } | Reading::Foreign { read_to } => {
-                        next = next.max(read_to)
-                    }
-                }
+            let is_line = self.is_line_start(at);
+            if !is_line && !self.may_be_marker(at) {
+                at += 1;
+                continue;
             }
-            at = next;
+            match self.look(at, is_line, all.last()) {
+                Sight::Found(found) if all.len() == MAX_FOUND => {
+                    let rest = found.range.start..text.len();
+                    let refusal = Found::unreadable(rest, "the reply holds too many calls");
+                    all.push(Found {
+                        is_marked: found.is_marked,
+                        names_a_tool: found.names_a_tool,
+                        ..refusal
+                    });
+                    break;
+                }
+                Sight::Found(found) => {
+                    at = found.range.end.max(at + 1);
+                    all.push(found);
+                }
+                Sight::Undecided { start } => return (all, start),
+                Sight::Nothing { read_to } => at = read_to,
+            }
         }
         (all, text.len())
+    }
+
+    /// Tries each dialect at one place.
+    fn look(&self, at: usize, is_line: bool, last: Option<&Found>) -> Sight {
+        let Input { text, complete, .. } = self.input;
+        let floor = last.map_or(0, |last| last.range.end);
+        // Starting again inside what was read would make the time quadratic.
+        let mut next = at + 1;
+        let mut has_begun = false;
+        for dialect in self.dialects {
+            let Some(start) = self.start_of(dialect, at, floor, is_line) else {
+                continue;
+            };
+            match dialect.read(text, start, *complete, self.tools) {
+                Reading::Found(found) => return Sight::Found(found),
+                Reading::Nothing { read_to }
+                    if !complete && read_to + LOOKAHEAD_BYTES > text.len() =>
+                {
+                    return Sight::Undecided { start };
+                }
+                Reading::Nothing { read_to } => {
+                    has_begun |=
+                        dialect.form != Form::Unmarked && read_to > at + dialect.marker.len();
+                    next = next.max(read_to);
+                }
+                Reading::Foreign { read_to } => next = next.max(read_to),
+            }
+        }
+        // No sentence names a marker that follows a call, and to skip it would deliver half a reply.
+        let follows_call =
+            || last.is_some_and(|last| last.is_marked) && text[floor..at].trim_end().is_empty();
+        match has_begun && follows_call() {
+            true => Sight::Found(Found::unreadable(at..next, "one of the calls is incomplete")),
+            false => Sight::Nothing { read_to: next },
+        }
     }
 
     fn may_be_marker(&self, at: usize) -> bool {

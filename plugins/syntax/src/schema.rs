@@ -1,9 +1,11 @@
 //! Asks a JSON Schema which types it allows where. Validation itself is the host's.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// Bounds the work on a schema whose references loop or multiply.
 const MAX_BRANCHES: usize = 256;
+/// The keywords that may say more about a value than its `type` does.
+const NARROWING: [&str; 6] = ["enum", "const", "$ref", "anyOf", "oneOf", "allOf"];
 
 /// All that a schema says about one place in the arguments, through `$ref`, `anyOf`, `oneOf` and
 /// `allOf`. It errs towards allowing.
@@ -11,6 +13,8 @@ const MAX_BRANCHES: usize = 256;
 pub struct Schema<'a> {
     root: &'a Value,
     branches: Vec<&'a Value>,
+    /// Whether one alternative says nothing about the type.
+    allows_any_type: bool,
 }
 
 impl<'a> Schema<'a> {
@@ -20,6 +24,8 @@ impl<'a> Schema<'a> {
     }
 
     fn gather(root: &'a Value, mut branches: Vec<&'a Value>) -> Self {
+        let mut allows_any_type = branches.iter().any(|top| is_untyped(top));
+        let has_own_type = branches.iter().all(|top| top.get("type").is_some());
         let mut next = 0;
         while let Some(&branch) = branches.get(next).filter(|_| branches.len() < MAX_BRANCHES) {
             next += 1;
@@ -32,7 +38,28 @@ impl<'a> Schema<'a> {
                 }
             }
         }
-        Self { root, branches }
+        let alternatives = branches.iter().flat_map(|branch| [&branch["anyOf"], &branch["oneOf"]]);
+        let mut alternatives = alternatives.filter_map(Value::as_array).flatten();
+        allows_any_type |= !has_own_type && alternatives.any(is_untyped);
+        Self { root, branches, allows_any_type }
+    }
+
+    /// Leaves out the alternatives that a tag such as `"kind": "circle"` in `members` rules out.
+    pub fn narrowed_to(&self, members: &Map<String, Value>) -> Self {
+        let agrees = |branch: &Value| {
+            members.iter().find_map(|(key, value)| {
+                let declared = &branch["properties"][key];
+                let sole_choice = declared["enum"].as_array().filter(|choices| choices.len() == 1);
+                let tag =
+                    declared.get("const").or(sole_choice.and_then(|choices| choices.first()))?;
+                Some(crate::fold(tag.as_str()?) == crate::fold(value.as_str()?))
+            })
+        };
+        let mut narrowed = self.clone();
+        if self.branches.iter().any(|branch| agrees(branch) == Some(true)) {
+            narrowed.branches.retain(|branch| agrees(branch) != Some(false));
+        }
+        narrowed
     }
 
     fn keyword(&self, name: &'static str) -> impl Iterator<Item = &'a Value> {
@@ -57,6 +84,28 @@ impl<'a> Schema<'a> {
     /// Whether some branch requires this property.
     pub fn requires(&self, key: &str) -> bool {
         self.keyword("required").filter_map(Value::as_array).flatten().any(|name| name == key)
+    }
+
+    /// Whether undeclared properties are forbidden.
+    pub fn is_closed(&self) -> bool {
+        let mut rules =
+            self.keyword("additionalProperties").chain(self.keyword("unevaluatedProperties"));
+        rules.any(|rule| *rule == false) && self.keyword("patternProperties").next().is_none()
+    }
+
+    /// Whether the keys of `members` leave out a required property, or hold a forbidden one.
+    pub fn refuses_keys(&self, members: &Map<String, Value>) -> bool {
+        let is_declared = |key: &String| self.property_names().any(|name| name == key);
+        self.property_names().any(|name| self.requires(name) && !members.contains_key(name))
+            || self.is_closed() && !members.keys().all(is_declared)
+    }
+
+    /// Whether there are rules on a string's content, which only the host can apply.
+    pub fn limits_text(&self) -> bool {
+        self.keyword("pattern")
+            .chain(self.keyword("minLength").filter(|least| **least != 0))
+            .next()
+            .is_some()
     }
 
     /// The place of one property.
@@ -97,7 +146,25 @@ impl<'a> Schema<'a> {
 
     /// Whether a value of this one's type may stand here.
     pub fn allows_type_of(&self, value: &Value) -> bool {
-        self.types().next().is_none() || self.names(type_of(value))
+        self.allows_any_type || self.types().next().is_none() || self.names(type_of(value))
+    }
+
+    /// Whether `value` has an allowed type, and is one of the choices if that type has any.
+    pub fn admits(&self, value: &Value) -> bool {
+        let is_free = |branch: &&'a Value| {
+            let alone = Self { branches: vec![branch], allows_any_type: false, ..*self };
+            alone.names(type_of(value))
+                && NARROWING.iter().all(|keyword| branch.get(keyword).is_none())
+        };
+        let is_chosen = |choice: &Value| {
+            choice == value || choice.as_f64().is_some_and(|n| Some(n) == value.as_f64())
+        };
+        self.allows_type_of(value)
+            && (self.allows_any_type
+                || self.choices().next().is_none()
+                || self.choices().any(is_chosen)
+                || self.branches.iter().any(is_free)
+                || value.is_null() && self.keyword("nullable").any(|flag| *flag == true))
     }
 
     /// The value of a text that came with no type of its own, as in XML.
@@ -107,6 +174,10 @@ impl<'a> Schema<'a> {
         let parsed = (!stays_text).then(|| crate::value::parse(text)).flatten();
         parsed.filter(|value| self.allows_type_of(value)).unwrap_or_else(|| text.into())
     }
+}
+
+fn is_untyped(schema: &Value) -> bool {
+    ["type"].iter().chain(&NARROWING).all(|keyword| schema.get(keyword).is_none())
 }
 
 fn type_of(value: &Value) -> &'static str {

@@ -7,6 +7,8 @@ use std::rc::Rc;
 use forgeguard_plugin::{Facts, Turn};
 use serde_json::Value;
 
+use crate::cursor::is_name_char;
+
 type FetchSchema<'a> = dyn Fn(&str) -> Option<Value> + 'a;
 /// Whether a written name can mean the tool whose name has these parts.
 type Fits<'a> = &'a dyn Fn(&[String]) -> bool;
@@ -50,8 +52,17 @@ impl<'a> Tools<'a> {
 
 /// A name without its case and word separators, in which `oldString` equals `old_string`.
 pub fn fold(name: &str) -> String {
-    let letters = name.chars().filter(|&c| !matches!(c, '_' | '-') && !c.is_whitespace());
-    letters.flat_map(char::to_lowercase).collect()
+    let name = name.trim();
+    // In `A-`, `-1` and `1-2` the sign has a meaning.
+    let separates = |at: usize| {
+        let (before, after) = (name[..at].chars().next_back(), name[at + 1..].chars().next());
+        before
+            .zip(after)
+            .is_some_and(|(before, after)| before.is_alphabetic() || after.is_alphabetic())
+    };
+    let kept =
+        name.char_indices().filter(|&(at, c)| !(matches!(c, '_' | '-' | ' ') && separates(at)));
+    kept.flat_map(|(_, c)| c.to_lowercase()).collect()
 }
 
 /// The folded parts of a name such as `functions.read_file` or `mcp__tracker__close`.
@@ -67,7 +78,7 @@ pub fn resolve_name<'a>(written: &str, offered: &'a [String]) -> Option<&'a str>
     if let Some(name) = exact(written) {
         return Some(name);
     }
-    let name = without_tokens(written)?;
+    let name = without_tokens(written, offered)?;
     if let Some(name) = exact(name) {
         return Some(name);
     }
@@ -97,16 +108,18 @@ pub fn resolve_name<'a>(written: &str, offered: &'a [String]) -> Option<&'a str>
 /// Prefixes that chat templates add, and that say nothing about which tool is meant.
 const GENERIC_NAMESPACES: [&str; 5] = ["functions", "function", "tools", "tool", "defaultapi"];
 
-/// The name before any leaked token. What follows the token must be mere markup: arguments that
-/// strayed into the name would be lost with it.
-fn without_tokens(written: &str) -> Option<&str> {
+/// The name before any leaked token. What follows the token must be mere markup: arguments or a
+/// second call that strayed into the name would be lost with it.
+fn without_tokens<'a>(written: &'a str, offered: &[String]) -> Option<&'a str> {
     let written =
         written.trim().trim_start_matches("[TOOL_CALLS]").trim_start_matches("<tool_call>");
     let (name, leak) =
         written.split_at(written.find(['<', '[', '(', '{', '>']).unwrap_or(written.len()));
     let holds_values =
         leak.contains(['{', '=', '"', '\'']) || leak.contains("<arg_") || leak.contains("<param");
-    let is_markup = !holds_values && (!leak.starts_with('(') || leak == "()");
+    let is_other_tool = |word: &str| word != name && offered.iter().any(|tool| tool == word);
+    let holds_call = leak.split(|c| !is_name_char(c)).any(is_other_tool);
+    let is_markup = !holds_values && !holds_call && (!leak.starts_with('(') || leak == "()");
     is_markup.then(|| name.trim().trim_matches(['"', '\'', '`']))
 }
 

@@ -1,5 +1,7 @@
 //! The last word on a reply: its calls are whole, wanted, offered and valid.
 
+mod prose;
+
 use forgeguard_plugin::{
     About, Call, Facts, Plugin, Problem, RunsOn, ToolChoice, Turn, Validator, Verdict,
 };
@@ -17,8 +19,11 @@ impl Plugin for CallCheck {
 }
 
 impl Validator for CallCheck {
-    fn validate(_: &str, calls: Vec<Call>, turn: &Turn) -> Verdict {
+    fn validate(text: &str, calls: Vec<Call>, turn: &Turn) -> Verdict {
         let facts = turn.facts();
+        if calls.is_empty() {
+            return prose::check(text, &facts).into_iter().collect();
+        }
         match check_reply(&calls, &facts) {
             Some(problem) => Verdict::Reject(vec![problem]),
             None => calls.iter().flat_map(|call| check_call(call, &facts, turn)).collect(),
@@ -28,16 +33,6 @@ impl Validator for CallCheck {
 
 fn check_reply(calls: &[Call], facts: &Facts) -> Option<Problem> {
     match (calls.len(), facts.tool_choice) {
-        (0, ToolChoice::Required) => {
-            let message = match facts.chosen_tools.as_slice() {
-                [] => "This reply must be a tool call, not text.".to_owned(),
-                chosen => {
-                    format!("This reply must be a call to {}, not text.", chosen.join(" or "))
-                }
-            };
-            Some(Problem::new("call-required", message).with("constrain", true))
-        }
-        (0, _) => None,
         (_, ToolChoice::None) => {
             Some(Problem::new("calls-forbidden", "No tool may be called now. Answer in text."))
         }

@@ -2,13 +2,20 @@
 
 use forgeguard_syntax::markup::{Fence, starts_line};
 
-use crate::{Open, Reader, Step};
+use super::{Open, Reader, Step};
 
 /// A longer run of backticks opens no inline code, which bounds the searches in one paragraph.
 const MAX_INLINE_BAR: usize = 4;
 /// A fence's first line waits until this much of the block has come, so that a parser whose marker
 /// starts the block can claim the fence too.
 const PREVIEW_BYTES: usize = 48;
+
+/// The backticks or tildes that open a block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Bar {
+    pub(crate) mark: char,
+    pub(crate) length: usize,
+}
 
 impl Reader<'_> {
     /// Reads from a backtick or a tilde.
@@ -25,7 +32,7 @@ impl Reader<'_> {
                 if !self.complete && block.len() < PREVIEW_BYTES && !block.contains('\n') {
                     return Step::Hold(at, None);
                 }
-                self.fenced(at, at + fence.length, bar)
+                self.fenced(at, at + fence.length, Bar { mark, length: bar.len() })
             }
             None if !self.complete && bar.len() == rest.len() => Step::Hold(at, None),
             None if mark == '`' && bar.len() <= MAX_INLINE_BAR => self.inline_code(at, bar),
@@ -34,16 +41,16 @@ impl Reader<'_> {
     }
 
     /// Quotes from `start` through the line that closes the block, looking for it from `from`.
-    pub(crate) fn fenced(&mut self, start: usize, from: usize, bar: &str) -> Step {
+    pub(crate) fn fenced(&mut self, start: usize, from: usize, bar: Bar) -> Step {
         let mut line_start = from;
         let mut end = self.text.len();
         for line in self.text[from..].split_inclusive('\n') {
             let marks = line.trim();
-            let is_bar = marks.chars().all(|mark| bar.starts_with(mark))
-                && starts_line(&self.text[..line_start]);
+            let is_bar =
+                marks.chars().all(|mark| mark == bar.mark) && starts_line(&self.text[..line_start]);
             if is_bar && !self.complete && !line.ends_with('\n') {
                 end = line_start;
-            } else if is_bar && marks.len() >= bar.len() {
+            } else if is_bar && marks.len() >= bar.length {
                 let end = line_start + line.trim_end().len();
                 self.quote(start, end);
                 return Step::To(end);
@@ -51,7 +58,7 @@ impl Reader<'_> {
             line_start += line.len();
         }
         self.quote(start, end);
-        Step::Hold(end, Some(Open::Fence(bar.to_owned())))
+        Step::Hold(end, Some(Open::Fence(bar)))
     }
 
     /// Inline code ends at an equal run of backticks in the same paragraph.

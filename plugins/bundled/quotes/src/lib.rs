@@ -6,12 +6,14 @@ mod reasoning;
 use forgeguard_plugin::{About, Input, Marker, Parsed, Plugin, Span, StreamingParser, Turn};
 use forgeguard_syntax::markup::starts_line;
 
+use self::code::Bar;
+
 /// A region that was still open when the text so far ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Open {
     BlockQuote,
     /// With the bar that opened it.
-    Fence(String),
+    Fence(Bar),
     /// With its place in the table of think tags.
     Reasoning(usize),
 }
@@ -21,16 +23,20 @@ impl Open {
         match state {
             "" => None,
             ">" => Some(Self::BlockQuote),
-            _ => {
-                Some(state.parse().map_or_else(|_| Self::Fence(state.to_owned()), Self::Reasoning))
-            }
+            _ => match state.split_once(' ') {
+                Some((mark, length)) => Some(Self::Fence(Bar {
+                    mark: mark.parse().ok()?,
+                    length: length.parse().ok()?,
+                })),
+                None => state.parse().ok().map(Self::Reasoning),
+            },
         }
     }
 
     fn into_state(self) -> String {
         match self {
             Self::BlockQuote => ">".to_owned(),
-            Self::Fence(bar) => bar,
+            Self::Fence(Bar { mark, length }) => format!("{mark} {length}"),
             Self::Reasoning(tags) => tags.to_string(),
         }
     }
@@ -91,7 +97,7 @@ pub fn read(input: &Input) -> Parsed {
     };
     let mut step = match Open::from_state(&input.state) {
         Some(Open::BlockQuote) => reader.block_quote(*start),
-        Some(Open::Fence(bar)) => reader.fenced(*start, *start, &bar),
+        Some(Open::Fence(bar)) => reader.fenced(*start, *start, bar),
         Some(Open::Reasoning(tags)) => reader.reasoning(*start, *start, tags),
         None => reader.reply_start(*start),
     };

@@ -4,7 +4,7 @@ use forgeguard_plugin::{Marker, Span};
 use forgeguard_syntax::markup::THINK_TAGS;
 use forgeguard_syntax::starts_with;
 
-use crate::{Open, Reader, Step};
+use super::{Open, Reader, Step};
 
 /// gpt-oss ends all its messages so, and a lone one says nothing about what came before.
 const MESSAGE_END: &str = "<|end|>";

@@ -1,7 +1,8 @@
 //! Call objects, or lists of them, after a marker.
 
 use forgeguard_plugin::{Call, about};
-use forgeguard_syntax::{Cursor, Dialect, Miss, export_dialects, marked_json, unmarked_json};
+use forgeguard_syntax::grammar::{marked_json, unmarked_json};
+use forgeguard_syntax::{Cursor, Dialect, Miss, export_dialects};
 
 /// The dialects that this parser reads.
 pub const DIALECTS: &[Dialect] = &[
@@ -15,6 +16,9 @@ pub const DIALECTS: &[Dialect] = &[
     Dialect::wrapped("<|START_ACTION|>", &["<|END_ACTION|>"], marked_json),
     Dialect::wrapped("<|python_tag|>", &["<|eom_id|>", "<|eot_id|>"], marked_json),
     Dialect::wrapped("[TOOL_CALLS]", &["</s>"], marked_json),
+    Dialect::wrapped("<|python_start|>", &["<|python_end|>"], marked_json).shared(),
+    Dialect::wrapped("<|tool_call_start|>", &["<|tool_call_end|>"], marked_json).shared(),
+    Dialect::wrapped("```tool_code", &["```"], marked_json).shared(),
     Dialect::inline("functools[", functools),
     Dialect::wrapped("Action:", &[], fenced_action).shared(),
 ];
@@ -34,4 +38,4 @@ fn fenced_action(cursor: &mut Cursor<'_>) -> Result<Vec<Call>, Miss> {
 }
 
 // Last of the parsers: any other has more to say about a block that this one cannot read.
-export_dialects!(DIALECTS, about!().order(290));
+export_dialects!(DIALECTS, about!().order(290).reads_prompted());

@@ -1,6 +1,6 @@
 //! The tags that give an XML-like call its structure.
 
-use forgeguard_syntax::starts_with;
+use crate::starts_with;
 
 /// No real tag is longer, and the limit keeps a stray `<` from costing a long search.
 const MAX_TAG_BYTES: usize = 256;
@@ -60,6 +60,12 @@ impl<'a> Tag<'a> {
             is_string: attribute(attributes, "string=").map(|value| value == "true"),
             length: inside.len() + 2,
         })
+    }
+
+    /// Whether all of `text` may be the start of a tag.
+    pub(crate) fn is_unfinished(text: &str) -> bool {
+        text.len() < MAX_TAG_BYTES
+            && text.strip_prefix('<').is_some_and(|head| !head.contains(['<', '>', '\n']))
     }
 
     pub(crate) fn opens(&self, element: Element) -> bool {

@@ -2,31 +2,36 @@
 //! work is in telling where one ends.
 
 use forgeguard_plugin::Call;
-use forgeguard_syntax::markup::starts_line;
-use forgeguard_syntax::schema::Schema;
-use forgeguard_syntax::{Cursor, Miss, value};
 use serde_json::{Map, Value};
 
-use crate::tag::{Element, Tag};
+use super::tag::{Element, Tag};
+use crate::markup::starts_line;
+use crate::schema::Schema;
+use crate::{Cursor, Miss, value};
 
-pub(crate) fn read(cursor: &mut Cursor<'_>) -> Result<Vec<Call>, Miss> {
-    let function = Tag::at(cursor.skip_blanks().rest()).filter(|tag| tag.opens(Element::Function));
-    let Some(function) = function else {
-        // A tag that is cut short leaves the cursor at the end, where a stream waits for more.
-        if cursor.sees(&["<function=", "<invoke "]) {
-            cursor.at += 1;
-            cursor.take_while(|character| !matches!(character, '<' | '>' | '\n' | '{' | '('));
-        }
-        return Err(Miss::Absent);
-    };
+/// `<function=name><parameter=key>`, or `<invoke name="name"><parameter name="key">`.
+pub fn function_tags(cursor: &mut Cursor<'_>) -> Result<Vec<Call>, Miss> {
+    let function =
+        next_tag(cursor).filter(|tag| tag.opens(Element::Function)).ok_or(Miss::Absent)?;
     cursor.at += function.length;
     cursor.saw_name(function.name);
-    let schema = cursor.tools.schema(function.name);
+    parameter_tags(cursor, function.name)
+}
+
+/// The same from the name on, which is what a server leaves that cut off `<function=`.
+pub fn named_tags(cursor: &mut Cursor<'_>) -> Result<Vec<Call>, Miss> {
+    let name = cursor.name()?;
+    cursor.eat(">");
+    parameter_tags(cursor, name)
+}
+
+fn parameter_tags(cursor: &mut Cursor<'_>, name: &str) -> Result<Vec<Call>, Miss> {
+    let schema = cursor.tools.schema(name);
     let schema = Schema::new(&schema);
     let mut arguments = Map::new();
     loop {
         let end = cursor.at;
-        match Tag::at(cursor.skip_blanks().rest()) {
+        match next_tag(cursor) {
             Some(tag) if tag.opens(Element::Parameter) => {
                 cursor.at += tag.length;
                 let text = read_value(cursor, &schema)?;
@@ -41,8 +46,16 @@ pub(crate) fn read(cursor: &mut Cursor<'_>) -> Result<Vec<Call>, Miss> {
             _ if arguments.is_empty() => return Err(Miss::Absent),
             _ => cursor.at = end,
         }
-        return Ok(vec![Call::new(function.name, Value::Object(arguments).to_string())]);
+        return Ok(vec![Call::new(name, Value::Object(arguments).to_string())]);
     }
+}
+
+/// A tag that is cut short leaves the cursor at the end, where a stream waits for more.
+fn next_tag<'a>(cursor: &mut Cursor<'a>) -> Option<Tag<'a>> {
+    if Tag::is_unfinished(cursor.skip_blanks().rest()) {
+        cursor.cut();
+    }
+    Tag::at(cursor.rest())
 }
 
 fn typed(text: &str, tag: Tag<'_>, schema: &Schema<'_>) -> Value {

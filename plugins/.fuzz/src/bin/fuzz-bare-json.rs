@@ -1,0 +1,8 @@
+//! Fuzzes the `bare-json` plugin.
+
+#![no_main]
+
+#[path = "../../../bundled/bare-json/src/lib.rs"]
+pub mod plugin;
+
+libfuzzer_sys::fuzz_target!(|text: &str| forgeguard_fuzz::check_dialects(text, plugin::DIALECTS));

@@ -1,0 +1,8 @@
+//! Fuzzes the `tagged-json` plugin.
+
+#![no_main]
+
+#[path = "../../../bundled/tagged-json/src/lib.rs"]
+pub mod plugin;
+
+libfuzzer_sys::fuzz_target!(|text: &str| forgeguard_fuzz::check_dialects(text, plugin::DIALECTS));

@@ -1,0 +1,8 @@
+//! Fuzzes the `xml-calls` plugin.
+
+#![no_main]
+
+#[path = "../../../bundled/xml-calls/src/lib.rs"]
+pub mod plugin;
+
+libfuzzer_sys::fuzz_target!(|text: &str| forgeguard_fuzz::check_dialects(text, plugin::DIALECTS));

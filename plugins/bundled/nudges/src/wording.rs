@@ -1,0 +1,73 @@
+//! The `[nudges]` table, and what it holds unless the operator rewords it.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::template::placeholders;
+
+const PROBLEM_PLACEHOLDERS: &[&str] = &["error", "schema", "tool", "path", "value", "tools"];
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Wording {
+    pub(crate) first: String,
+    pub(crate) second: String,
+    pub(crate) third: String,
+    /// For a call that was sound, in a reply that was not.
+    pub(crate) other_call: String,
+    /// By problem code.
+    pub(crate) problems: BTreeMap<String, String>,
+    pub(crate) tool_prompt: String,
+    pub(crate) past_result: String,
+}
+
+impl Default for Wording {
+    fn default() -> Self {
+        Self {
+            first: "Your last reply was not accepted.\n{error}\nCorrect this and reply again.".into(),
+            second: "That was not accepted either.\n{error}\nChange exactly this. Do not apologise or explain.".into(),
+            third: "STOP. Every one of these replies has been refused.\n{error}\n\
+                    Your next reply MUST correct this."
+                .into(),
+            other_call: "Not run, because another call in the same reply was refused. \
+                         Send it again if you still need it."
+                .into(),
+            problems: BTreeMap::new(),
+            // The Hermes format, which more open models were trained on than any other.
+            tool_prompt: "You can call these tools, each given with the JSON Schema of its parameters:\n\
+                          <tools>\n{schemas}\n</tools>\n\n\
+                          To call a tool, write its name and arguments as JSON in tags, once for each call:\n\
+                          <tool_call>{\"name\": \"tool_name\", \"arguments\": {\"parameter\": \"value\"}}</tool_call>\n\
+                          {rule}"
+                .into(),
+            past_result: "<tool_response>\n{result}\n</tool_response>".into(),
+        }
+    }
+}
+
+impl Wording {
+    /// A misspelt placeholder would reach the model as it stands.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let own = [
+            ("first", &self.first, PROBLEM_PLACEHOLDERS),
+            ("second", &self.second, PROBLEM_PLACEHOLDERS),
+            ("third", &self.third, PROBLEM_PLACEHOLDERS),
+            ("other_call", &self.other_call, &[]),
+            ("tool_prompt", &self.tool_prompt, &["schemas", "rule"]),
+            ("past_result", &self.past_result, &["tool", "result"]),
+        ];
+        let by_code =
+            self.problems.iter().map(|(code, text)| (code.as_str(), text, PROBLEM_PLACEHOLDERS));
+        for (key, template, known) in own.into_iter().chain(by_code) {
+            if let Some((_, name)) = placeholders(template).find(|(_, name)| !known.contains(name))
+            {
+                return Err(format!(
+                    "`{key}` has no placeholder {{{name}}}; it has [{}]",
+                    known.join(", ")
+                ));
+            }
+        }
+        Ok(())
+    }
+}

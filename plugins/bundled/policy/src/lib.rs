@@ -1,0 +1,71 @@
+//! The operator's rules on which calls may be made, and when. All that they need is in the history.
+
+mod arguments;
+mod order;
+mod repeats;
+
+use std::collections::BTreeMap;
+
+use forgeguard_plugin::{About, Call, Plugin, Problem, Turn, Validator, Verdict};
+use serde::Deserialize;
+use serde_json::Value;
+
+use self::arguments::Denial;
+use self::order::Prerequisite;
+use self::repeats::Repeats;
+
+/// The `[policy]` table.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Policy {
+    allowed_tools: Option<Vec<String>>,
+    allowed_by_step: Vec<Vec<String>>,
+    required_steps: Vec<String>,
+    terminal_tools: Vec<String>,
+    prerequisites: BTreeMap<String, Vec<Prerequisite>>,
+    required_parameters: BTreeMap<String, Vec<String>>,
+    deny: Vec<Denial>,
+    repeats: Repeats,
+}
+
+impl Plugin for Policy {
+    fn about() -> Result<About, String> {
+        let policy: Self = forgeguard_plugin::settings()?;
+        if policy.required_steps.is_empty() != policy.terminal_tools.is_empty() {
+            return Err("`required_steps` and `terminal_tools` only work together".into());
+        }
+        if let Some(tool) =
+            policy.terminal_tools.iter().find(|tool| policy.required_steps.contains(tool))
+        {
+            return Err(format!("`{tool}` cannot be both a required step and a terminal tool"));
+        }
+        policy.deny.iter().try_for_each(|denial| denial.regex().map(drop))?;
+        policy.repeats.check()?;
+        Ok(forgeguard_plugin::about!().order(320))
+    }
+}
+
+impl Validator for Policy {
+    #[expect(clippy::expect_used, reason = "they were checked at load, and a trap fails closed")]
+    fn validate(_: &str, calls: Vec<Call>, turn: &Turn) -> Verdict {
+        let policy: Self = forgeguard_plugin::settings().expect("the settings are valid");
+        let mut problems = policy.check_order(&calls, turn);
+        for call in &calls {
+            let faults = policy.check_arguments(call).expect("the patterns are valid");
+            problems.extend(faults.into_iter().map(|problem: Problem| problem.in_call(call)));
+        }
+        problems.extend(policy.repeats.find(&calls, turn));
+        problems.into_iter().collect()
+    }
+}
+
+/// Arguments that do not parse are another validator's to refuse.
+fn decode(arguments: &str) -> Value {
+    serde_json::from_str(arguments).unwrap_or_default()
+}
+
+fn listed<T: AsRef<str>>(tools: &[T]) -> String {
+    tools.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(", ")
+}
+
+forgeguard_plugin::export!(Policy: Validator);

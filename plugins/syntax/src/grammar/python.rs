@@ -1,0 +1,103 @@
+//! Python calls with keyword arguments and literal values. Nothing is ever evaluated.
+
+use forgeguard_plugin::Call;
+use serde_json::{Map, Value};
+
+use crate::schema::Schema;
+use crate::value::{self, Syntax};
+use crate::{Cursor, Miss};
+
+/// A call, or a list of them, after a marker.
+pub fn marked_python(cursor: &mut Cursor<'_>) -> Result<Vec<Call>, Miss> {
+    statement(cursor, true)
+}
+
+/// The same with no marker, where anything but a call to an offered tool is just code.
+pub fn unmarked_python(cursor: &mut Cursor<'_>) -> Result<Vec<Call>, Miss> {
+    statement(cursor, false)
+}
+
+fn statement(cursor: &mut Cursor<'_>, is_marked: bool) -> Result<Vec<Call>, Miss> {
+    if is_marked {
+        while cursor.eat_after_blanks(&["# "]) {
+            cursor.take_while(|character| character != '\n');
+        }
+    }
+    if is_marked && cursor.eat_after_blanks(&["print("]) {
+        let calls = call(cursor, true)?;
+        return close(cursor, ")").map(|()| vec![calls]);
+    }
+    if !cursor.skip_blanks().eat("[") {
+        return Ok(vec![call(cursor, is_marked)?]);
+    }
+    if is_marked && cursor.eat_after_blanks(&["]"]) {
+        return Ok(Vec::new());
+    }
+    let mut calls = vec![call(cursor, is_marked)?];
+    while cursor.eat_after_blanks(&[","]) && !cursor.skip_blanks().sees(&["]"]) {
+        // To deliver the calls before one that is unreadable would be to deliver part of a reply.
+        let next = call(cursor, true);
+        calls.push(next.map_err(|miss| {
+            if miss == Miss::Absent { cursor.unexpected("a call") } else { miss }
+        })?);
+    }
+    close(cursor, "]").map(|()| calls)
+}
+
+fn close(cursor: &mut Cursor<'_>, bracket: &str) -> Result<(), Miss> {
+    if cursor.skip_blanks().eat(bracket) {
+        return Ok(());
+    }
+    if !cursor.sees(cursor.closers) {
+        return Err(cursor.unexpected(&format!("`,` or `{bracket}`")));
+    }
+    cursor.repaired("a missing closing bracket");
+    Ok(())
+}
+
+fn call(cursor: &mut Cursor<'_>, is_marked: bool) -> Result<Call, Miss> {
+    let name = cursor.name()?;
+    if !cursor.eat("(") {
+        return Err(Miss::Absent);
+    }
+    let is_offered = cursor.tools.resolve(name).is_some();
+    if !is_marked && !is_offered {
+        return Err(Miss::Foreign);
+    }
+    let mut arguments = Map::new();
+    while !cursor.skip_blanks().sees(&[")"]) {
+        if arguments.is_empty() && cursor.sees(&["{"]) {
+            arguments = sole_dictionary(cursor, name)?;
+            break;
+        }
+        let Some(key) = keyword(cursor) else {
+            // As in `name(path)` or `name(...)`, where a sentence describes a function.
+            let is_described = arguments.is_empty() && !(is_marked && is_offered);
+            let miss = cursor.unexpected("an argument as `name=value`");
+            return Err(if is_described && miss != Miss::Cut { Miss::Absent } else { miss });
+        };
+        value::insert(&mut arguments, key, value::read(cursor, Syntax::Python)?)?;
+        if !cursor.eat_after_blanks(&[","]) {
+            break;
+        }
+    }
+    close(cursor, ")")?;
+    Ok(Call::new(name, Value::Object(arguments).to_string()))
+}
+
+fn keyword<'a>(cursor: &mut Cursor<'a>) -> Option<&'a str> {
+    let key =
+        cursor.take_while(|character| character.is_alphanumeric() || "_-".contains(character));
+    (!key.is_empty() && cursor.eat_after_blanks(&["="])).then_some(key)
+}
+
+/// `name({"key": value})`. With other keys than the tool's, it may be one parameter's value.
+fn sole_dictionary(cursor: &mut Cursor<'_>, name: &str) -> Result<Map<String, Value>, Miss> {
+    let schema = cursor.tools.schema(name);
+    match value::read(cursor, Syntax::Python)? {
+        Value::Object(members) if members.keys().all(|key| Schema::new(&schema).declares(key)) => {
+            Ok(members)
+        }
+        _ => Err(Miss::broken("each argument must be written as `name=value`")),
+    }
+}
