@@ -16,26 +16,27 @@ async fn prompt_mode_sends_complete_schemas_as_text_and_no_tools() {
 
     let sent = &proxy.backend.seen()[0].json;
     assert_eq!(Vec::from_iter(sent.as_object().unwrap().keys()), ["model", "stream", "messages"]);
-    let prompt = proxy.backend.last_heard();
+    assert_eq!(sent["messages"][0]["role"], "system");
+    let prompt = sent["messages"][0]["content"].as_str().unwrap();
     for tool in tools().as_array().unwrap() {
-        assert_has(&prompt, &tool["function"]["parameters"].to_string());
+        assert_has(prompt, &tool["function"]["parameters"].to_string());
     }
-    assert!(prompt.ends_with("You must call a tool now.\n\nGo ahead."), "{prompt}");
+    assert!(prompt.ends_with("You must call a tool now."), "{prompt}");
 }
 
 #[tokio::test]
 async fn prompt_mode_puts_past_calls_and_results_into_words() {
     let proxy = prompted("").await;
     let mut messages = history(&[("git_status", "{}", "clean")]);
-    let image = json!({"type": "image_url", "image_url": {"url": "data:,"}});
-    messages[0]["content"] = json!([image]);
+    let part = json!({"type": "text", "text": "Be brief.", "cache_control": {}});
+    messages[0] = json!({"role": "system", "content": [part]});
     messages.as_array_mut().unwrap().push(json!({"role": "tool", "content": "more"}));
 
     for tools in [tools(), Value::Null] {
         let extra = json!({"messages": messages, "tools": tools});
         assert_eq!(proxy.play(extra, &[Step::text("Clean.")]).await.text, "Clean.");
         let sent = proxy.backend.seen()[0].json["messages"].as_array().unwrap().clone();
-        assert_eq!(sent[0]["content"].as_array().unwrap().last(), Some(&image));
+        assert_eq!(sent[0]["content"].as_array().unwrap().last(), Some(&part));
         let expected = [
             json!({"role": "assistant", "content": r#"<tool_call>{"name":"git_status","arguments":{}}</tool_call>"#}),
             json!({"role": "user", "content": "<tool_response>\nclean\n</tool_response>\n<tool_response>\nmore\n</tool_response>"}),

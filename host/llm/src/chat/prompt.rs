@@ -28,11 +28,14 @@ impl Messages {
                 None => run[0].clone(),
             });
         }
-        // It joins the first message whatever its role: some templates have no system role.
-        match messages.first_mut() {
+        // Models are trained to find their tools in the system message, and templates allow only one.
+        let is_system =
+            |json: &&mut Bytes| ["system", "developer"].contains(&&*Past::read(json).role);
+        match messages.first_mut().filter(is_system) {
             _ if prompt.tools.is_empty() => {}
             Some(first) => *first = prefixed(first, &prompt.tools),
-            None => messages.push(write(Message::User(prompt.tools.clone()))),
+            None => messages
+                .insert(0, json!({"role": "system", "content": prompt.tools}).to_string().into()),
         }
         messages
     }
