@@ -8,7 +8,9 @@ use crate::support::{Proxy, Step, Verdict, judge, text_reply, tools, weather};
 #[tokio::test]
 async fn every_reply_of_the_corpus_gets_its_verdict() {
     let proxy = Proxy::start().await;
-    for line in include_str!("fixtures/replies.jsonl").lines() {
+    let files =
+        [include_str!("fixtures/replies.jsonl"), include_str!("fixtures/harder-replies.jsonl")];
+    for line in files.into_iter().flat_map(str::lines) {
         let case: Value = serde_json::from_str(line).unwrap();
         let finish_reason = case["finish_reason"].as_str().unwrap().to_owned();
         let first = Step::Reply { message: case["message"].clone(), finish_reason };

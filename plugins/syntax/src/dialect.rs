@@ -5,7 +5,8 @@ use std::ops::Range;
 use forgeguard_plugin::{About, Call, Marker, Problem};
 
 use crate::cursor::starts_with;
-use crate::markup::starts_line;
+use crate::lead_in::introduces_call;
+use crate::markup::{CALL_CLOSERS, starts_line};
 use crate::{Cursor, Miss, Tools};
 
 /// Reads one payload. It is called again for as long as a wrapper holds more of them.
@@ -128,6 +129,15 @@ pub(crate) fn malformed(reason: &str) -> Problem {
         .with("constrain", true)
 }
 
+/// Whether the unmarked call from `start` on has only lost its opener, or leads a row of marked ones.
+fn is_beside_markup(cursor: &mut Cursor<'_>, start: usize) -> bool {
+    let leads = |cursor: &Cursor<'_>| {
+        starts_with(cursor.rest().trim_start(), "<tool_call>")
+            && introduces_call(&cursor.before()[..start])
+    };
+    cursor.names_a_tool && (cursor.eat_after_blanks(&CALL_CLOSERS) || leads(cursor))
+}
+
 fn truncated() -> Problem {
     Problem::new(
         "truncated",
@@ -150,7 +160,12 @@ impl Dialect {
         let payload = cursor.at;
         cursor.closers = self.closers;
         let calls = match self.payloads(&mut cursor) {
+            // As in `functools[]`, which is code and not a way of making no call.
+            Ok(calls) if calls.is_empty() && self.form == Form::Inline => {
+                return Reading::Foreign { read_to: cursor.at };
+            }
             Ok(calls) => self.close(&mut cursor).map(|()| calls),
+            Err(Miss::Absent) if self.holds_wrappers(&cursor) => Ok(Vec::new()),
             Err(Miss::Absent) => {
                 match self.without_payload(&mut cursor, start..payload, complete) {
                     Some(problem) => Err(problem),
@@ -164,13 +179,18 @@ impl Dialect {
                 Err(malformed(&reason))
             }
         };
+        let is_marked = self.form != Form::Unmarked || is_beside_markup(&mut cursor, start);
         if cursor.sees_result() {
             cursor.repaired("a made-up result");
             cursor.at = text.len();
         }
         let Cursor { at, names_a_tool, repairs, .. } = cursor;
-        let is_marked = self.form != Form::Unmarked;
         Reading::Found(Found { range: start..at, calls, is_marked, names_a_tool, repairs })
+    }
+
+    /// As in `<tool_calls><tool_call>`, where the outer tag is mere markup.
+    fn holds_wrappers(&self, cursor: &Cursor<'_>) -> bool {
+        self.form == Form::Wrapper && cursor.sees(&["<tool_call>"])
     }
 
     fn payloads(&self, cursor: &mut Cursor<'_>) -> Result<Vec<Call>, Miss> {
@@ -213,10 +233,13 @@ impl Dialect {
             cursor.repaired("a surplus closing bracket");
         }
         let end = cursor.at;
-        cursor.eat_after_blanks(self.closers);
+        let is_closed = cursor.eat_after_blanks(self.closers);
         cursor.skip_end_tokens();
         if cursor.at > end {
-            cursor.eat_after_blanks(self.closers);
+            // After a closed block, backticks open the next one.
+            if !is_closed || !self.closers.contains(&"```") {
+                cursor.eat_after_blanks(self.closers);
+            }
             return Ok(());
         }
         let rest = cursor.rest();
@@ -244,10 +267,15 @@ impl Dialect {
         if self.form == Form::Unmarked {
             return None;
         }
-        let stops_at_name =
+        let is_named_block =
             complete && cursor.names_a_tool && starts_line(&cursor.before()[..marker.start]);
-        if cursor.at_end() && (stops_at_name || cursor.tools.facts.was_cut_off()) {
+        if cursor.at_end() && (is_named_block || cursor.tools.facts.was_cut_off()) {
             return Some(truncated());
+        }
+        let line = || cursor.rest().lines().next().unwrap_or_default().trim_end();
+        if is_named_block && self.form == Form::Inline && line().ends_with('>') {
+            cursor.at += line().len();
+            return Some(malformed("its arguments are in no known form"));
         }
         let read_to = std::mem::replace(&mut cursor.at, marker.start);
         if self.form == Form::Wrapper && starts_line(cursor.before()) {

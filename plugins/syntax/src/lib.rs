@@ -10,6 +10,7 @@ mod closing;
 mod cursor;
 mod dialect;
 pub mod grammar;
+mod lead_in;
 pub mod markup;
 mod scan;
 pub mod schema;
@@ -20,7 +21,7 @@ pub mod value;
 pub use cursor::{Cursor, Miss, starts_with};
 pub use dialect::{Body, Dialect, with_markers};
 pub use scan::{parse, scan};
-pub use tools::{Tools, fold, resolve_name};
+pub use tools::{Tools, fold};
 
 /// Exports a parser plugin for a table of dialects, with the description that `$about` begins.
 #[macro_export]

@@ -37,7 +37,13 @@ pub const END_TOKENS: [&str; 16] = [
 ];
 
 /// How a tool's result begins. After a call, the model has made it up.
-const RESULT_OPENERS: [&str; 12] = [
+const RESULT_OPENERS: [&str; 18] = [
+    "<result>",
+    "<tool_output",
+    "<|im_start|>tool",
+    "<|im_start|>user",
+    "<|start_header_id|>ipython",
+    "<|header_start|>ipython",
     "<tool_response",
     "<tool_result",
     "<function_results",
@@ -52,9 +58,16 @@ const RESULT_OPENERS: [&str; 12] = [
     "```tool_output",
 ];
 
+/// How far after a call its made-up result is looked for.
+const RESULT_REACH_BYTES: usize = 256;
+
+/// Tags that end a call and nothing else, so what stands before one has only lost its opener.
+pub(crate) const CALL_CLOSERS: [&str; 3] = ["</tool_call>", "<tool_call|>", "<end_function_call>"];
+
 /// Whether reasoning ends where `before` does.
 pub(crate) fn ends_reasoning(before: &str) -> bool {
-    THINK_TAGS.iter().any(|(_, closer)| ends_with(before, closer))
+    before.ends_with(['>', ']', '▷'])
+        && THINK_TAGS.iter().any(|(_, closer)| ends_with(before, closer))
 }
 
 /// Whether what follows `before` is first on its line, or first in the answer after reasoning.
@@ -85,6 +98,11 @@ impl<'a> Fence<'a> {
         let info = &after[..after.find(['\n', mark]).unwrap_or(after.len())];
         let length = bar.len() + info.len();
         (!text[length..].starts_with(mark)).then_some(Self { bar, info: info.trim(), length })
+    }
+
+    /// Whether the block may hold fences of its own.
+    pub fn holds_markdown(&self) -> bool {
+        self.bar.len() > 3 || ["markdown", "md"].contains(&self.info)
     }
 
     /// The fence on the last line of `before` that is not blank, and where it starts.
@@ -131,7 +149,10 @@ impl Cursor<'_> {
     /// Whether a made-up result is next. It and all that the model built on it are worthless.
     pub(crate) fn sees_result(&self) -> bool {
         let rest = self.rest().trim_start();
-        let rest = rest.strip_prefix("<|im_start|>user").map_or(rest, str::trim_start);
-        RESULT_OPENERS.iter().any(|opener| starts_with(rest, opener))
+        let near = &rest[..rest.floor_char_boundary(RESULT_REACH_BYTES)];
+        // A few plain words may stand between, such as the name of a role.
+        let is_plain = |line: &&str| !line.contains(['<', '[', '{', '(', '`', ':']);
+        let next = near.lines().find(|line| !is_plain(line)).unwrap_or_default().trim_start();
+        RESULT_OPENERS.iter().any(|opener| starts_with(next, opener))
     }
 }

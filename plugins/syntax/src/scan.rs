@@ -10,8 +10,9 @@ use crate::{Dialect, Tools};
 
 /// In a stream, a reading stands once this much text follows it: more than any closing marker.
 const LOOKAHEAD_BYTES: usize = 32;
-/// A reply with more is a model stuck in a loop.
+/// A reply with more of either is a model stuck in a loop.
 const MAX_FOUND: usize = 512;
+const MAX_IDLE_MARKERS: usize = 2048;
 
 /// The parser role for a table of dialects.
 pub fn parse(dialects: &[Dialect], input: &Input, turn: &Turn<'_>) -> Parsed {
@@ -66,6 +67,7 @@ enum Sight {
     },
     Nothing {
         read_to: usize,
+        is_marker: bool,
     },
 }
 
@@ -73,55 +75,92 @@ struct Scanner<'a> {
     dialects: &'a [Dialect],
     input: &'a Input,
     tools: &'a Tools<'a>,
-    /// The first two bytes of the markers, each as a set.
-    marker_bytes: [[bool; 256]; 2],
-    has_unmarked: bool,
+    /// For each byte, whether a marker may have it first (`FIRST`) or second (`SECOND`), and whether
+    /// an unmarked call may start with it (`UNMARKED`).
+    roles: [u8; 256],
 }
+
+const FIRST: u8 = 1;
+const SECOND: u8 = 2;
+const UNMARKED: u8 = 4;
 
 impl<'a> Scanner<'a> {
     fn new(dialects: &'a [Dialect], input: &'a Input, tools: &'a Tools<'a>) -> Self {
-        let mut marker_bytes = [[false; 256]; 2];
-        for dialect in dialects.iter().filter(|dialect| dialect.form != Form::Unmarked) {
-            for (set, byte) in marker_bytes.iter_mut().zip(dialect.marker.bytes()) {
-                set[usize::from(byte.to_ascii_lowercase())] = true;
-                set[usize::from(byte.to_ascii_uppercase())] = true;
+        let mut roles = [0; 256];
+        let mut add = |role: u8, byte: u8| {
+            roles[usize::from(byte.to_ascii_lowercase())] |= role;
+            roles[usize::from(byte.to_ascii_uppercase())] |= role;
+        };
+        for dialect in dialects {
+            let mut marker = dialect.marker.bytes();
+            match dialect.form {
+                Form::Unmarked if dialect.begins_with_name() => {
+                    (b'a'..=b'z').chain([b'_']).for_each(|byte| add(UNMARKED, byte))
+                }
+                Form::Unmarked => marker.next().into_iter().for_each(|byte| add(UNMARKED, byte)),
+                _ => {
+                    [FIRST, SECOND].into_iter().zip(marker).for_each(|(role, byte)| add(role, byte))
+                }
             }
         }
-        let has_unmarked = dialects.iter().any(|dialect| dialect.form == Form::Unmarked);
-        Self { dialects, input, tools, marker_bytes, has_unmarked }
+        Self { dialects, input, tools, roles }
     }
 
     /// All that is found, and where the first undecided marker stands.
     fn run(&self) -> (Vec<Found>, usize) {
         let text = &self.input.text;
         let mut all: Vec<Found> = Vec::new();
-        let mut at = self.input.start;
-        while at < text.len() {
-            let is_line = self.is_line_start(at);
-            if !is_line && !self.may_be_marker(at) {
-                at += 1;
-                continue;
-            }
+        let (mut from, mut idle_markers) = (self.input.start, 0);
+        while let Some((at, is_line)) = self.next_candidate(from) {
             match self.look(at, is_line, all.last()) {
                 Sight::Found(found) if all.len() == MAX_FOUND => {
                     let rest = found.range.start..text.len();
-                    let refusal = Found::unreadable(rest, "the reply holds too many calls");
-                    all.push(Found {
-                        is_marked: found.is_marked,
-                        names_a_tool: found.names_a_tool,
-                        ..refusal
-                    });
+                    let refusal = Found::unreadable(
+                        rest,
+                        &format!("the reply holds more than {MAX_FOUND} calls"),
+                    );
+                    let Found { is_marked, names_a_tool, .. } = found;
+                    all.push(Found { is_marked, names_a_tool, ..refusal });
                     break;
                 }
                 Sight::Found(found) => {
-                    at = found.range.end.max(at + 1);
+                    from = found.range.end.max(at + 1);
                     all.push(found);
                 }
                 Sight::Undecided { start } => return (all, start),
-                Sight::Nothing { read_to } => at = read_to,
+                Sight::Nothing { is_marker: true, .. } if idle_markers == MAX_IDLE_MARKERS => {
+                    let reason = format!(
+                        "the reply holds more than {MAX_IDLE_MARKERS} markers with no call"
+                    );
+                    all.push(Found::unreadable(at..text.len(), &reason));
+                    break;
+                }
+                Sight::Nothing { read_to, is_marker } => {
+                    from = read_to;
+                    idle_markers += usize::from(is_marker);
+                }
             }
         }
         (all, text.len())
+    }
+
+    /// The next place where something may start, and whether an unmarked call may.
+    fn next_candidate(&self, from: usize) -> Option<(usize, bool)> {
+        let text = &self.input.text;
+        let bytes = text.as_bytes();
+        let role = |byte: &u8| self.roles[usize::from(*byte)];
+        let mut is_in_word = false;
+        for (at, byte) in bytes.iter().enumerate().skip(from) {
+            let is_line = role(byte) & UNMARKED != 0 && !is_in_word && starts_line(&text[..at]);
+            if is_line
+                || role(byte) & FIRST != 0
+                    && bytes.get(at + 1).is_some_and(|next| role(next) & SECOND != 0)
+            {
+                return Some((at, is_line));
+            }
+            is_in_word = byte.is_ascii_alphanumeric() || is_in_word && *byte == b' ';
+        }
+        None
     }
 
     /// Tries each dialect at one place.
@@ -130,11 +169,12 @@ impl<'a> Scanner<'a> {
         let floor = last.map_or(0, |last| last.range.end);
         // Starting again inside what was read would make the time quadratic.
         let mut next = at + 1;
-        let mut has_begun = false;
+        let (mut is_marker, mut has_begun) = (false, false);
         for dialect in self.dialects {
             let Some(start) = self.start_of(dialect, at, floor, is_line) else {
                 continue;
             };
+            is_marker |= dialect.form != Form::Unmarked;
             match dialect.read(text, start, *complete, self.tools) {
                 Reading::Found(found) => return Sight::Found(found),
                 Reading::Nothing { read_to }
@@ -143,8 +183,8 @@ impl<'a> Scanner<'a> {
                     return Sight::Undecided { start };
                 }
                 Reading::Nothing { read_to } => {
-                    has_begun |=
-                        dialect.form != Form::Unmarked && read_to > at + dialect.marker.len();
+                    has_begun |= dialect.form == Form::Wrapper
+                        || dialect.form != Form::Unmarked && read_to > at + dialect.marker.len();
                     next = next.max(read_to);
                 }
                 Reading::Foreign { read_to } => next = next.max(read_to),
@@ -155,35 +195,19 @@ impl<'a> Scanner<'a> {
             || last.is_some_and(|last| last.is_marked) && text[floor..at].trim_end().is_empty();
         match has_begun && follows_call() {
             true => Sight::Found(Found::unreadable(at..next, "one of the calls is incomplete")),
-            false => Sight::Nothing { read_to: next },
+            false => Sight::Nothing { read_to: next, is_marker },
         }
-    }
-
-    fn may_be_marker(&self, at: usize) -> bool {
-        let bytes = &self.input.text.as_bytes()[at..];
-        bytes.len() > 1
-            && self.marker_bytes[0][usize::from(bytes[0])]
-            && self.marker_bytes[1][usize::from(bytes[1])]
-    }
-
-    fn is_line_start(&self, at: usize) -> bool {
-        let text = &self.input.text;
-        let bytes = text.as_bytes();
-        let may_follow = |byte: u8| !byte.is_ascii_alphanumeric();
-        self.has_unmarked
-            && !bytes[at].is_ascii_whitespace()
-            && (at == 0 || may_follow(bytes[at - 1]))
-            && text.get(..at).is_some_and(starts_line)
     }
 
     /// Where the dialect's occurrence starts, if its marker stands at `at`.
     fn start_of(&self, dialect: &Dialect, at: usize, floor: usize, is_line: bool) -> Option<usize> {
         let (before, rest) = self.input.text.split_at_checked(at)?;
         match dialect.form {
-            Form::Unmarked if dialect.begins_with_name() => (is_line
-                && rest.trim_start_matches(is_name_char).starts_with(dialect.marker))
-            .then_some(at),
             Form::Unmarked if !is_line => None,
+            Form::Unmarked if dialect.begins_with_name() => {
+                let after = rest.trim_start_matches(is_name_char);
+                (after.starts_with(dialect.marker) || after.is_empty()).then_some(at)
+            }
             _ if !starts_with(rest, dialect.marker) => None,
             Form::AfterName => {
                 let is_ascii_name = |c: char| c.is_ascii() && is_name_char(c) && c != ':';

@@ -101,8 +101,13 @@ impl Literal {
     /// A model that left one backslash unescaped has probably done so in `\bword\b` and `C:\new`
     /// too, where they happen to be escapes. Then there are two readings.
     fn finish(self) -> Result<String, Miss> {
-        let is_path = self.value.contains(":\\") || self.value.starts_with(".\\");
-        let is_doubtful = |escape: &char| is_path || matches!(escape, '\u{8}' | '\u{c}');
+        let is_path_char =
+            |c: char| c.is_alphanumeric() || c.is_whitespace() || "\\/._-".contains(c);
+        let is_relative_path =
+            || self.value.chars().all(is_path_char) && !self.value.ends_with(char::is_control);
+        let is_path =
+            || self.value.contains(":\\") || self.value.starts_with(".\\") || is_relative_path();
+        let is_doubtful = |escape: &char| matches!(escape, '\u{8}' | '\u{c}') || is_path();
         if self.stray_backslash && self.control_escapes.iter().any(is_doubtful) {
             return Err(Miss::broken("a string has unescaped backslashes; write each one as \\\\"));
         }

@@ -1,6 +1,6 @@
 //! The offered tools, and the names that models use for them.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -16,6 +16,8 @@ type Fits<'a> = &'a dyn Fn(&[String]) -> bool;
 /// What a grammar needs to know about the request.
 pub struct Tools<'a> {
     names: Vec<String>,
+    /// The parts of each name, once some name has needed them.
+    split_names: OnceCell<Vec<Vec<String>>>,
     fetch: Box<FetchSchema<'a>>,
     schemas: RefCell<BTreeMap<String, Rc<Value>>>,
     /// About the reply being read.
@@ -31,12 +33,65 @@ impl<'a> Tools<'a> {
 
     /// `fetch` returns the schema for one of `names`.
     pub fn new(names: Vec<String>, fetch: impl Fn(&str) -> Option<Value> + 'a) -> Self {
-        Self { names, fetch: Box::new(fetch), schemas: RefCell::default(), facts: Facts::default() }
+        Self {
+            names,
+            split_names: OnceCell::new(),
+            fetch: Box::new(fetch),
+            schemas: RefCell::default(),
+            facts: Facts::default(),
+        }
     }
 
-    /// The one offered tool that `written` can mean.
+    /// The one offered tool that `written` can mean, allowing for blanks, case style, a namespace
+    /// added or dropped, an index, and a special token that leaked in. Typos are not guessed at.
     pub fn resolve(&self, written: &str) -> Option<&str> {
-        resolve_name(written, &self.names)
+        let exact = |name: &str| self.names.iter().find(|tool| *tool == name).map(String::as_str);
+        if let Some(name) = exact(written) {
+            return Some(name);
+        }
+        let name = without_tokens(written, &self.names)?;
+        if let Some(name) = exact(name) {
+            return Some(name);
+        }
+        let written = parts(name);
+        let split =
+            self.split_names.get_or_init(|| self.names.iter().map(|tool| parts(tool)).collect());
+        let unindexed = match written.split_last() {
+            Some((index, rest)) if index.bytes().all(|byte| byte.is_ascii_digit()) => rest,
+            _ => &written[..],
+        };
+        let is_generic = |part: &String| GENERIC_NAMESPACES.contains(&part.as_str());
+        let bare = &unindexed[unindexed.iter().take_while(|part| is_generic(part)).count()..];
+        let unnumbered =
+            name.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix('_').map(parts);
+        let readings: [Fits<'_>; 5] = [
+            &|tool| letters(tool).eq(letters(&written)),
+            &|tool| letters(tool).eq(letters(bare)),
+            &|tool| unindexed.ends_with(tool),
+            &|tool| !bare.is_empty() && tool.ends_with(bare),
+            &|tool| unnumbered.as_deref() == Some(tool),
+        ];
+        for fits in readings {
+            let mut matches =
+                self.names.iter().zip(split).filter(|(_, tool)| !tool.is_empty() && fits(tool));
+            if let Some((name, _)) = matches.next() {
+                return matches.next().is_none().then_some(name.as_str());
+            }
+        }
+        None
+    }
+
+    /// Whether a tool has exactly this name.
+    pub fn is_offered(&self, name: &str) -> bool {
+        self.names.iter().any(|offered| offered == name)
+    }
+
+    /// Whether `written` means a tool even in a program, where `pandas.read_file` is none.
+    pub fn is_meant_in_code(&self, written: &str) -> bool {
+        let is_generic = |space: &str| GENERIC_NAMESPACES.contains(&&*fold(space));
+        self.is_offered(written)
+            || written.rsplit_once('.').is_none_or(|(space, _)| is_generic(space))
+                && self.resolve(written).is_some()
     }
 
     /// The schema of the tool that `written` means, or null.
@@ -71,38 +126,8 @@ fn parts(name: &str) -> Vec<String> {
     parts.map(fold).filter(|part| !part.is_empty()).collect()
 }
 
-/// The one name in `offered` that `written` can mean, allowing for blanks, case style, a namespace
-/// added or dropped, an index, and a special token that leaked in. Typos are not guessed at.
-pub fn resolve_name<'a>(written: &str, offered: &'a [String]) -> Option<&'a str> {
-    let exact = |name: &str| offered.iter().find(|tool| *tool == name).map(String::as_str);
-    if let Some(name) = exact(written) {
-        return Some(name);
-    }
-    let name = without_tokens(written, offered)?;
-    if let Some(name) = exact(name) {
-        return Some(name);
-    }
-    let written = parts(name);
-    let offered: Vec<_> = offered.iter().map(|tool| (tool.as_str(), parts(tool))).collect();
-    let unindexed = match written.split_last() {
-        Some((index, rest)) if index.bytes().all(|byte| byte.is_ascii_digit()) => rest,
-        _ => &written[..],
-    };
-    let is_generic = |part: &String| GENERIC_NAMESPACES.contains(&part.as_str());
-    let bare = &unindexed[unindexed.iter().take_while(|part| is_generic(part)).count()..];
-    let readings: [Fits<'_>; 4] = [
-        &|tool| tool.concat() == written.concat(),
-        &|tool| tool.concat() == bare.concat(),
-        &|tool| unindexed.ends_with(tool),
-        &|tool| !bare.is_empty() && tool.ends_with(bare),
-    ];
-    for fits in readings {
-        let mut matches = offered.iter().filter(|(_, tool)| !tool.is_empty() && fits(tool));
-        if let Some((name, _)) = matches.next() {
-            return matches.next().is_none().then_some(name);
-        }
-    }
-    None
+fn letters(parts: &[String]) -> impl Iterator<Item = u8> {
+    parts.iter().flat_map(|part| part.bytes())
 }
 
 /// Prefixes that chat templates add, and that say nothing about which tool is meant.
@@ -131,7 +156,7 @@ mod tests {
     fn a_name_resolves_only_when_one_tool_fits() {
         let offered =
             ["read_file", "WebFetch", "mcp__a__close", "mcp__b__close", "mcp__a__open", "web.run"];
-        let offered = offered.map(String::from);
+        let tools = Tools::new(offered.map(String::from).into(), |_| None);
         for (written, meant) in [
             (" ReadFile\n", Some("read_file")),
             ("functions.read_file:3", Some("read_file")),
@@ -140,6 +165,7 @@ mod tests {
             ("functions.open", Some("mcp__a__open")),
             ("a.close", Some("mcp__a__close")),
             ("web_run", Some("web.run")),
+            ("read_file_0", Some("read_file")),
             ("close", None),
             ("mcp__c__open", None),
             ("file", None),
@@ -148,7 +174,7 @@ mod tests {
             ("functions", None),
             ("", None),
         ] {
-            assert_eq!(resolve_name(written, &offered), meant, "{written:?}");
+            assert_eq!(tools.resolve(written), meant, "{written:?}");
         }
     }
 }

@@ -23,16 +23,18 @@ pub enum Syntax {
 /// Reads one value.
 pub fn read(cursor: &mut Cursor<'_>, syntax: Syntax) -> Result<Value, Miss> {
     let mut value = Value::Null;
-    read_into(cursor, syntax, &mut value).map(|()| value)
+    read_into(cursor, syntax, |_| true, &mut value).map(|()| value)
 }
 
-/// Reads one value. After a miss, `value` holds as much as was read.
+/// Reads one value. After a miss, `value` holds as much as was read. A key of an outermost object
+/// that is not `wanted` ends the reading as foreign.
 pub(crate) fn read_into(
     cursor: &mut Cursor<'_>,
     syntax: Syntax,
+    wanted: fn(&str) -> bool,
     value: &mut Value,
 ) -> Result<(), Miss> {
-    Reader { cursor, syntax, depth: 0 }.value(value)
+    Reader { cursor, syntax, wanted, depth: 0 }.value(value)
 }
 
 /// The value that all of `text` spells, if there is one.
@@ -58,6 +60,7 @@ pub fn insert(members: &mut Map<String, Value>, key: &str, value: Value) -> Resu
 struct Reader<'c, 'a> {
     cursor: &'c mut Cursor<'a>,
     syntax: Syntax,
+    wanted: fn(&str) -> bool,
     depth: usize,
 }
 
@@ -139,8 +142,13 @@ impl Reader<'_, '_> {
         if !self.cursor.eat(":") {
             return Err(self.cursor.unexpected("`:`"));
         }
+        if !(self.wanted)(&key) {
+            return Err(Miss::Foreign);
+        }
         let mut value = Value::Null;
+        let outer = std::mem::replace(&mut self.wanted, |_| true);
         let read = self.value(&mut value);
+        self.wanted = outer;
         let inserted = insert(members, &key, value);
         read.and(inserted)
     }

@@ -9,10 +9,9 @@ const MAX_GAP_WORDS: usize = 3;
 const INTENTS: [&str; 7] =
     ["i'll", "i will", "let me", "let's", "i'm going to", "i am going to", "i need to"];
 const VERBS: &str = "apply call check create delete edit examine execute fetch find fix get inspect invoke \
-    list look open query read retrieve retry run search send try update use verify write";
+    list look open query read retrieve retry run search send try update verify write";
 /// Words that put the deed off, make it depend on the user, or deny it.
-const RESERVATIONS: &str =
-    "after if later never no not once tomorrow unless until when whenever your";
+const RESERVATIONS: &str = "after always forward future if later never no not once started tomorrow unless until when whenever your";
 
 pub(super) fn check(text: &str, facts: &Facts) -> Option<Problem> {
     let problem = match (facts.tool_choice, facts.text_replies) {
@@ -54,12 +53,15 @@ fn only_announces(text: &str) -> bool {
     if sentence.contains(": ") || words(sentence).any(|word| is_in(RESERVATIONS, word)) {
         return false;
     }
+    // One may use metric units as well as a tool.
+    let names_tool =
+        sentence.contains('_') || words(sentence).any(|word| is_in("tool function", word));
     let mut deeds = INTENTS.iter().filter_map(|intent| Some(sentence.split_once(intent)?.1));
     deeds.any(|deed| {
         words(deed)
             .take(MAX_GAP_WORDS + 1)
             .take_while(|word| *word != "know")
-            .any(|word| is_in(VERBS, word))
+            .any(|word| is_in(VERBS, word) || word == "use" && names_tool)
     })
 }
 
@@ -93,6 +95,7 @@ mod tests {
             "I will not delete that folder.",
             "Which file? I'll read it.",
             "I'll be glad to help.",
+            "I will use metric units from now on.",
             "I ran the tests and they pass.",
         ] {
             assert!(!only_announces(text), "{text}");

@@ -23,6 +23,7 @@ pub const DIALECTS: &[Dialect] = &[
     Dialect::inline("commentary to=", harmony),
     Dialect::inline("to=functions.", harmony),
     Dialect::inline("Action:", react),
+    Dialect::inline("**Action:**", react),
 ];
 
 type Read = Result<Vec<Call>, Miss>;
@@ -115,13 +116,27 @@ fn react(cursor: &mut Cursor<'_>) -> Read {
     if cursor.before().ends_with(char::is_alphanumeric) {
         return Err(Miss::Foreign);
     }
-    cursor.need("Action:")?;
+    label(cursor, "Action:")?;
+    cursor.eat_after_blanks(&["`"]);
     let name = cursor.name()?;
-    cursor.need("Action Input:")?;
+    cursor.eat("`");
+    label(cursor, "Action Input:")?;
+    if cursor.names_a_tool && cursor.rest().trim().eq_ignore_ascii_case("none") {
+        cursor.at += cursor.rest().len();
+        return Ok(vec![Call::new(name, "{}")]);
+    }
     if !cursor.names_a_tool && !cursor.skip_blanks().sees(&["{", "```"]) {
         return Err(Miss::Absent);
     }
     json_arguments(cursor, name)
+}
+
+/// Chat models like to set it in bold.
+fn label(cursor: &mut Cursor<'_>, word: &str) -> Result<(), Miss> {
+    cursor.eat_after_blanks(&["**"]);
+    cursor.need(word)?;
+    cursor.eat("**");
+    Ok(())
 }
 
 export_dialects!(DIALECTS, about!().order(220));

@@ -1,6 +1,6 @@
 //! Calls written as Python.
 
-use forgeguard_plugin::{Call, about};
+use forgeguard_plugin::{About, Call, Marker, about};
 use forgeguard_syntax::grammar::{marked_python, unmarked_python};
 use forgeguard_syntax::{Cursor, Dialect, Miss, export_dialects};
 
@@ -23,4 +23,11 @@ fn gemma(cursor: &mut Cursor<'_>) -> Result<Vec<Call>, Miss> {
     marked_python(cursor)
 }
 
-export_dialects!(DIALECTS, about!().order(230));
+/// A stream must be held from the namespace on, which comes before the tool's name.
+fn describe() -> About {
+    let starts =
+        ["functions.", "tools.", "default_api."].map(|space| Marker::LineStart(space.into()));
+    starts.into_iter().fold(about!().order(230), About::marker)
+}
+
+export_dialects!(DIALECTS, describe());

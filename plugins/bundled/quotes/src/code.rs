@@ -2,7 +2,7 @@
 
 use forgeguard_syntax::markup::{Fence, starts_line};
 
-use super::{Open, Reader, Step};
+use super::{Open, Reader, Step, starts_block};
 
 /// A longer run of backticks opens no inline code, which bounds the searches in one paragraph.
 const MAX_INLINE_BAR: usize = 4;
@@ -25,24 +25,31 @@ impl Reader<'_> {
         let bar = &rest[..rest.len() - rest.trim_start_matches(mark).len()];
         // Models also open a block at the end of a sentence.
         let opens_block =
-            |fence: &Fence<'_>| starts_line(before) || mark == '`' && !fence.info.contains(' ');
+            |fence: &Fence<'_>| starts_block(before) || mark == '`' && !fence.info.contains(' ');
         match Fence::at(rest).filter(opens_block) {
             Some(fence) => {
                 let block = rest[fence.length..].trim_start();
                 if !self.complete && block.len() < PREVIEW_BYTES && !block.contains('\n') {
                     return Step::Hold(at, None);
                 }
-                self.fenced(at, at + fence.length, Bar { mark, length: bar.len() })
+                self.fenced(
+                    at,
+                    at + fence.length,
+                    Bar { mark, length: bar.len() },
+                    fence.holds_markdown(),
+                )
             }
             None if !self.complete && bar.len() == rest.len() => Step::Hold(at, None),
+            None if is_named(before, rest) => Step::To(at + 1),
             None if mark == '`' && bar.len() <= MAX_INLINE_BAR => self.inline_code(at, bar),
             None => Step::To(at + bar.len()),
         }
     }
 
     /// Quotes from `start` through the line that closes the block, looking for it from `from`.
-    pub(crate) fn fenced(&mut self, start: usize, from: usize, bar: Bar) -> Step {
-        let mut line_start = from;
+    /// In a block that `nests`, models open inner ones with the same bar.
+    pub(crate) fn fenced(&mut self, start: usize, from: usize, bar: Bar, nests: bool) -> Step {
+        let (mut line_start, mut depth) = (from, 0);
         let mut end = self.text.len();
         for line in self.text[from..].split_inclusive('\n') {
             let marks = line.trim();
@@ -50,12 +57,25 @@ impl Reader<'_> {
                 marks.chars().all(|mark| mark == bar.mark) && starts_line(&self.text[..line_start]);
             if is_bar && !self.complete && !line.ends_with('\n') {
                 end = line_start;
+            } else if nests
+                && self.complete
+                && Fence::at(marks)
+                    .is_some_and(|inner| inner.bar.len() == bar.length && !inner.info.is_empty())
+            {
+                depth += 1;
+            } else if is_bar && marks.len() >= bar.length && depth > 0 {
+                depth -= 1;
             } else if is_bar && marks.len() >= bar.length {
                 let end = line_start + line.trim_end().len();
                 self.quote(start, end);
                 return Step::To(end);
             }
             line_start += line.len();
+        }
+        // Reasoning may break off inside a block, and what follows it is the answer.
+        if let Some(closer) = self.complete.then(|| self.first_lone_closer(from)).flatten() {
+            self.quote(start, closer);
+            return Step::To(closer);
         }
         self.quote(start, end);
         Step::Hold(end, Some(Open::Fence(bar)))
@@ -71,6 +91,9 @@ impl Reader<'_> {
             let run = from + offset;
             from = paragraph.len() - paragraph[run..].trim_start_matches('`').len();
             if from - run == bar.len() && !(is_open_ended && from == paragraph.len()) {
+                if runs_into_markup(&paragraph[body..run]) {
+                    return Step::To(body);
+                }
                 self.quote(at, from);
                 return Step::To(from);
             }
@@ -90,4 +113,18 @@ impl Reader<'_> {
         }
         self.paragraph_end
     }
+}
+
+/// Whether a single backtick is a word in a sentence.
+fn is_named(before: &str, rest: &str) -> bool {
+    before.ends_with(' ')
+        && rest.strip_prefix("` ").is_some_and(|after| after.starts_with(char::is_alphabetic))
+}
+
+/// Whether `code` is rather the rest of a sentence with a stray backtick, and then a call.
+fn runs_into_markup(code: &str) -> bool {
+    code.split_once('\n').is_some_and(|(line, next)| {
+        let is_words = !line.trim().is_empty() && !line.contains(['<', '[', '{']);
+        is_words && (next.starts_with('<') || next.starts_with("[TOOL_CALLS]"))
+    })
 }

@@ -71,7 +71,7 @@ impl Reader<'_> {
     fn step(&mut self, at: usize) -> Step {
         match self.text.as_bytes()[at] {
             b'`' | b'~' => self.code(at),
-            b'>' if starts_line(&self.text[..at]) => self.block_quote(at),
+            b'>' if starts_block(&self.text[..at]) => self.block_quote(at),
             b'>' => Step::To(at + 1),
             _ => self.think_marker(at),
         }
@@ -82,6 +82,17 @@ impl Reader<'_> {
         self.quote(at, line_end.unwrap_or(self.text.len()));
         line_end.map_or(Step::Hold(self.text.len(), Some(Open::BlockQuote)), Step::To)
     }
+}
+
+/// Whether what follows `before` is first on its line, or first in the item of a list.
+fn starts_block(before: &str) -> bool {
+    let bullet = |item: &str| {
+        let number = item
+            .strip_suffix('.')
+            .map(|number| number.trim_end_matches(|c: char| c.is_ascii_digit()));
+        item.strip_suffix(['-', '*']).or(number).is_some_and(starts_line)
+    };
+    starts_line(before) || before.strip_suffix(' ').is_some_and(bullet)
 }
 
 /// The quoted and reasoning spans in `input`.
@@ -97,7 +108,7 @@ pub fn read(input: &Input) -> Parsed {
     };
     let mut step = match Open::from_state(&input.state) {
         Some(Open::BlockQuote) => reader.block_quote(*start),
-        Some(Open::Fence(bar)) => reader.fenced(*start, *start, bar),
+        Some(Open::Fence(bar)) => reader.fenced(*start, *start, bar, false),
         Some(Open::Reasoning(tags)) => reader.reasoning(*start, *start, tags),
         None => reader.reply_start(*start),
     };
@@ -122,8 +133,11 @@ impl Plugin for Quotes {
     fn about() -> Result<About, String> {
         let quotes = [
             Marker::Anywhere("`".into()),
-            Marker::LineStart("~~~".into()),
+            Marker::Anywhere("~~~".into()),
             Marker::LineStart(">".into()),
+            Marker::LineStart("- >".into()),
+            Marker::LineStart("* >".into()),
+            Marker::Anywhere(". >".into()),
         ];
         let about = forgeguard_plugin::about!().order(200).shield();
         Ok(quotes.into_iter().chain(reasoning::markers()).fold(about, About::marker))

@@ -1,7 +1,7 @@
 //! Reasoning inside the content: think blocks, lone closers and gpt-oss channels.
 
 use forgeguard_plugin::{Marker, Span};
-use forgeguard_syntax::markup::THINK_TAGS;
+use forgeguard_syntax::markup::{THINK_TAGS, starts_line};
 use forgeguard_syntax::starts_with;
 
 use super::{Open, Reader, Step};
@@ -73,9 +73,7 @@ impl Reader<'_> {
     /// Whether the tag between these offsets is a word in a sentence, if that is known yet.
     fn is_named(&self, start: usize, end: usize) -> Option<bool> {
         let before = &self.text[..start];
-        if !before.ends_with([' ', '(', '"', '\''])
-            || forgeguard_syntax::markup::starts_line(before)
-        {
+        if !before.ends_with([' ', '(', '"', '\'']) || starts_line(before) {
             return Some(false);
         }
         match self.text[end..].chars().next() {
@@ -84,9 +82,22 @@ impl Reader<'_> {
         }
     }
 
+    /// A model starts to think between sentences, and not in the middle of one.
+    fn is_in_sentence(&self, at: usize) -> bool {
+        let before = &self.text[..at];
+        !starts_line(before)
+            && !before.trim_end().ends_with(['.', '!', '?', ':', '>', ']', '}', '。', '！', '？'])
+    }
+
+    /// Where the first closer from `from` on stands, if no reasoning was opened before it.
+    pub(crate) fn first_lone_closer(&self, from: usize) -> Option<usize> {
+        let at = from + self.text[from..].find(THINK_TAGS[0].1)?;
+        (!self.text[..at].contains(THINK_TAGS[0].0)).then_some(at)
+    }
+
     fn opener(&mut self, at: usize, body: usize, tags: usize) -> Step {
         self.has_opener = Some(true);
-        match self.is_named(at, body) {
+        match self.is_in_sentence(at).then_some(true).or(self.is_named(at, body)) {
             None => Step::Hold(at, None),
             Some(false) => self.reasoning(at, body, tags),
             // Perhaps a real block after all: it stays in the answer, and holds no call.
@@ -111,9 +122,15 @@ impl Reader<'_> {
         if self.is_named(at, end) == Some(true) && *self.has_opener.get_or_insert_with(has_opener) {
             return Step::To(end);
         }
+        let is_named = self.is_named(at, end) == Some(true) && self.is_in_sentence(at);
         let Some(end) = self.past_blanks(end) else {
             return Step::Hold(at, None);
         };
+        if is_named
+            && self.text[end..].starts_with(|c: char| c.is_lowercase() || ".,;)".contains(c))
+        {
+            return Step::To(end);
+        }
         self.spans.push(Span::reasoning(0..end, 0..at).anchored_at(at));
         Step::To(end)
     }

@@ -152,7 +152,8 @@ impl Mender<'_> {
         }
     }
 
-    /// Renames `oldString` to `old_string`, where the key as written makes the call invalid.
+    /// Renames `oldString` to `old_string`, if the keys as written make the call invalid. To
+    /// rename only the required ones would leave the others to be ignored.
     fn restyle_keys(&mut self, members: &mut Map<String, Value>, schema: &Schema<'_>) {
         if !schema.refuses_keys(members) {
             return;
@@ -162,8 +163,7 @@ impl Mender<'_> {
             let Some(name) = sole(alike).filter(|name| *name != key) else {
                 continue;
             };
-            let is_needed =
-                schema.is_closed() || schema.requires(name) && !members.contains_key(name);
+            let is_needed = schema.is_closed() || !members.contains_key(name);
             let conflicts = members.get(name).is_some_and(|other| *other != members[&key]);
             if is_needed
                 && !conflicts
@@ -230,7 +230,7 @@ fn may_be_several(text: &str) -> bool {
     let is_list =
         |items: &str| items.ends_with(']') || items.trim_start().starts_with(['"', '\'', '{']);
     ["", "null", "None"].contains(&text)
-        || text.contains([',', '\n'])
+        || text.contains([',', ';', '\n'])
         || text.strip_prefix('[').is_some_and(is_list)
 }
 

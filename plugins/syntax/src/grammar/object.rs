@@ -20,7 +20,7 @@ const IDLE_KEYS: [&str; 8] =
 /// A call object, or a list of them, after a marker.
 pub fn marked_json(cursor: &mut Cursor<'_>) -> Result<Vec<Call>, Miss> {
     let mut value = Value::Null;
-    match read(cursor, &mut value) {
+    match read(cursor, |_| true, &mut value) {
         // As in `<tool_call>{...}</tool_call>`, where a sentence describes the format.
         Err(Miss::Broken(_)) if first_object(&value).is_none_or(Map::is_empty) => Err(Miss::Absent),
         read => read.and_then(|()| calls_in(value, cursor)),
@@ -30,9 +30,11 @@ pub fn marked_json(cursor: &mut Cursor<'_>) -> Result<Vec<Call>, Miss> {
 /// The same with no marker, where only its shape tells a call from any other JSON.
 pub fn unmarked_json(cursor: &mut Cursor<'_>) -> Result<Vec<Call>, Miss> {
     let mut value = Value::Null;
-    let read = read(cursor, &mut value);
+    let read = read(cursor, is_call_key, &mut value);
+    if let Err(miss @ (Miss::Absent | Miss::Foreign)) = read {
+        return Err(miss);
+    }
     match (read, look_at(&value, cursor)) {
-        (Err(Miss::Absent), _) => Err(Miss::Absent),
         (Ok(()), Likeness::Call) => calls_in(value, cursor),
         (Err(miss), Likeness::Call) | (Err(miss @ Miss::Cut), Likeness::Unfinished) => Err(miss),
         // What broke it may be a token that has not fully arrived.
@@ -41,14 +43,23 @@ pub fn unmarked_json(cursor: &mut Cursor<'_>) -> Result<Vec<Call>, Miss> {
     }
 }
 
-fn read(cursor: &mut Cursor<'_>, value: &mut Value) -> Result<(), Miss> {
+fn is_call_key(key: &str) -> bool {
+    let keys: [&[&str]; 5] = [&NAME_KEYS, &ARGUMENT_KEYS, &ENVELOPE_KEYS, &IDLE_KEYS, &["content"]];
+    keys.iter().any(|keys| keys.contains(&key))
+}
+
+fn read(cursor: &mut Cursor<'_>, wanted: fn(&str) -> bool, value: &mut Value) -> Result<(), Miss> {
     let rest = cursor.skip_blanks().rest();
-    let is_list =
-        |items: &str| items.trim_start().chars().next().is_none_or(|c| matches!(c, '{' | ']'));
-    if !rest.starts_with('{') && !rest.strip_prefix('[').is_some_and(is_list) {
+    let mut marks = rest.chars().filter(|character| !character.is_whitespace());
+    let begins = match (marks.next(), marks.next()) {
+        (Some('{'), key) => !matches!(key, Some('{' | '[')),
+        (Some('['), item) => matches!(item, Some('{' | ']') | None),
+        _ => false,
+    };
+    if !begins {
         return Err(Miss::Absent);
     }
-    value::read_into(cursor, Syntax::Json, value)
+    value::read_into(cursor, Syntax::Json, wanted, value)
 }
 
 fn first_object(value: &Value) -> Option<&Map<String, Value>> {
@@ -85,9 +96,7 @@ fn look_at(value: &Value, cursor: &mut Cursor<'_>) -> Likeness {
     };
     let envelope = envelope_key(members);
     let belongs = |(key, value): (&String, &Value)| {
-        let keys: [&[&str]; 4] = [&NAME_KEYS, &ARGUMENT_KEYS, &ENVELOPE_KEYS, &IDLE_KEYS];
-        keys.iter().any(|keys| keys.contains(&key.as_str()))
-            || key == "content" && value.as_str().is_none_or(str::is_empty)
+        is_call_key(key) && (key != "content" || value.as_str().is_none_or(str::is_empty))
     };
     if !members.iter().all(belongs) {
         return Likeness::Other;

@@ -3,6 +3,7 @@
 use forgeguard_plugin::Call;
 use serde_json::{Map, Value};
 
+use crate::cursor::is_name_char;
 use crate::schema::Schema;
 use crate::{Cursor, Miss, starts_with, value};
 
@@ -50,6 +51,11 @@ fn read_value<'a>(cursor: &mut Cursor<'a>, schema: &Schema<'_>) -> Result<&'a st
             cursor.at += at + VALUE_END.len();
             return Ok(&text[..at]);
         }
+        if text[at..].strip_prefix("</tool_call>").is_some_and(ends_or_calls_again) {
+            cursor.at += at;
+            cursor.repaired("a missing closing tag");
+            return Ok(&text[..at]);
+        }
         // Reading on would put the next argument inside this one.
         if let Some((key, _)) =
             text[at..].strip_prefix("<arg_key>").and_then(|key| key.split_once('<'))
@@ -60,4 +66,12 @@ fn read_value<'a>(cursor: &mut Cursor<'a>, schema: &Schema<'_>) -> Result<&'a st
         }
     }
     Err(cursor.cut())
+}
+
+fn ends_or_calls_again(after: &str) -> bool {
+    let after = after.trim_start();
+    let calls = |call: &str| {
+        call.trim_start().trim_start_matches(is_name_char).trim_start().starts_with("<arg_key>")
+    };
+    after.is_empty() || after.strip_prefix("<tool_call>").is_some_and(calls)
 }

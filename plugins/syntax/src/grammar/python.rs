@@ -61,7 +61,7 @@ fn call(cursor: &mut Cursor<'_>, is_marked: bool) -> Result<Call, Miss> {
         return Err(Miss::Absent);
     }
     let is_offered = cursor.tools.resolve(name).is_some();
-    if !is_marked && !is_offered {
+    if !is_marked && !cursor.tools.is_meant_in_code(name) {
         return Err(Miss::Foreign);
     }
     let mut arguments = Map::new();

@@ -34,7 +34,7 @@ fn parameter_tags(cursor: &mut Cursor<'_>, name: &str) -> Result<Vec<Call>, Miss
         match next_tag(cursor) {
             Some(tag) if tag.opens(Element::Parameter) => {
                 cursor.at += tag.length;
-                let text = read_value(cursor, &schema)?;
+                let text = read_value(cursor, tag, &schema)?;
                 value::insert(&mut arguments, tag.name, typed(text, tag, &schema))?;
                 continue;
             }
@@ -76,10 +76,15 @@ fn without_own_lines(text: &str) -> &str {
 
 /// Reads up to the closing tag that the next structural tag follows, and past it. If the closing
 /// tag is missing, reads up to the structural tag that starts a line.
-fn read_value<'a>(cursor: &mut Cursor<'a>, schema: &Schema<'_>) -> Result<&'a str, Miss> {
+fn read_value<'a>(
+    cursor: &mut Cursor<'a>,
+    opener: Tag<'_>,
+    schema: &Schema<'_>,
+) -> Result<&'a str, Miss> {
     let text = cursor.rest();
     // Whole calls inside the value, as in a page that documents the format.
     let mut nested = 0_usize;
+    let mut has_inner_closer = false;
     for (at, _) in text.match_indices('<') {
         let Some(tag) = Tag::at(&text[at..]) else {
             continue;
@@ -87,6 +92,8 @@ fn read_value<'a>(cursor: &mut Cursor<'a>, schema: &Schema<'_>) -> Result<&'a st
         let after = text[at + tag.length..].trim_start();
         let next = Tag::at(after);
         let is_own_line = at > 0 && starts_line(&text[..at]);
+        let value = &text[..at];
+        let holds_opener = || value.contains("<parameter");
         let closes_here = match (tag.element, tag.closes) {
             (Element::Function, false) => {
                 nested += usize::from(next.is_some_and(|next| next.opens(Element::Parameter)));
@@ -97,18 +104,23 @@ fn read_value<'a>(cursor: &mut Cursor<'a>, schema: &Schema<'_>) -> Result<&'a st
                 false
             }
             _ if nested > 0 => false,
-            (Element::Parameter, true) => {
-                after.is_empty() || next.is_some_and(|next| !next.ends(Element::Parameter))
-            }
+            (Element::Parameter, true) => match next {
+                // One of the two is surplus, or the value ends with the first.
+                Some(next) if next.ends(Element::Parameter) && !holds_opener() => {
+                    return Err(unclear_end(cursor, at, opener));
+                }
+                Some(next) if next.opens(Element::Parameter) => {
+                    next.uses_equals == opener.uses_equals || !holds_opener()
+                }
+                Some(next) => !next.ends(Element::Parameter),
+                None => after.is_empty(),
+            },
+            (Element::Parameter, false) if tag.uses_equals != opener.uses_equals => false,
             (Element::Parameter, false) => match (is_own_line, schema.declares(tag.name)) {
                 (true, true) => true,
                 (false, false) => false,
                 _ => {
-                    cursor.at += at;
-                    return Err(Miss::Broken(format!(
-                        "a value is not closed before `{}`",
-                        tag.name
-                    )));
+                    return Err(unclear_end(cursor, at, opener));
                 }
             },
             (Element::Function, true) => {
@@ -116,14 +128,23 @@ fn read_value<'a>(cursor: &mut Cursor<'a>, schema: &Schema<'_>) -> Result<&'a st
             }
             (Element::Wrapper, _) => false,
         };
-        if closes_here {
-            let has_closer = tag.ends(Element::Parameter);
-            cursor.at += if has_closer { at + tag.length } else { at };
-            if !has_closer {
-                cursor.repaired("a missing closing tag");
-            }
-            return Ok(&text[..at]);
+        if !closes_here {
+            has_inner_closer |= nested == 0 && tag.ends(Element::Parameter);
+        } else if tag.ends(Element::Parameter) {
+            cursor.at += at + tag.length;
+            return Ok(value);
+        } else if has_inner_closer || value.trim_end().ends_with(&format!("</{}>", opener.name)) {
+            return Err(unclear_end(cursor, at, opener));
+        } else {
+            cursor.at += at;
+            cursor.repaired("a missing closing tag");
+            return Ok(value);
         }
     }
     Err(cursor.cut())
+}
+
+fn unclear_end(cursor: &mut Cursor<'_>, read: usize, opener: Tag<'_>) -> Miss {
+    cursor.at += read;
+    Miss::Broken(format!("it is unclear where the value of `{}` ends", opener.name))
 }
