@@ -15,6 +15,8 @@ async fn the_demo_says_that_it_is_a_replay_and_shows_who_acted() {
         "repair mended the name `functions.GetForecast` to `get_forecast`",
         "quotes kept a mere mention from becoming a call",
         "call-check rejected truncated",
+        "result     Buy stamps.",
+        "denied     plugin `read` may not read",
     ] {
         assert_has(&shown, part);
     }
@@ -35,6 +37,8 @@ async fn a_wrong_flag_ends_with_status_2_and_its_cause() {
         ("--backend-timeout 0", "above 0"),
         ("--backend-timeout inf", "above 0"),
         ("--serialize --no-serialize", "cannot be used with"),
+        ("--workspace .", "--workspace does not apply to this command"),
+        ("--audit-bodies --backend-url http://127.0.0.1:1", "needs --audit-log"),
         ("--config absent.toml", "cannot read absent.toml"),
         ("--backend-url http://127.0.0.1:1 --plugins absent", "plugin folder absent"),
     ] {

@@ -130,6 +130,20 @@ async fn after_a_nudge_has_failed_decoding_is_constrained() {
 }
 
 #[tokio::test]
+async fn a_plan_sent_all_at_once_is_constrained_to_the_part_that_may_run() {
+    let proxy =
+        Setup::new().config("policy.prerequisites.git_status = ['get_weather']").start().await;
+    let plan = Step::calls(&[("get_weather", r#"{"city": "Oslo"}"#), ("git_status", "{}")]);
+    let answer = proxy.play(json!({}), &[plan.clone(), plan, Step::text(CONSTRAINED)]).await;
+    assert_eq!(answer.calls, [weather("Oslo")]);
+    let format = proxy.backend.seen()[2].json["response_format"].to_string();
+    assert!(format.contains("get_weather") && !format.contains("git_status"), "{format}");
+
+    proxy.play(json!({}), &vec![Step::calls(&[("git_status", "{}")]); 4]).await;
+    assert_eq!(constrained(&proxy), [false; 4]);
+}
+
+#[tokio::test]
 async fn a_backend_that_refuses_or_ignores_the_constraint_is_asked_without() {
     let proxy = Proxy::start().await;
     let unknown = || Step::calls(&[("nothing", "{}")]);

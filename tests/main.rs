@@ -4,17 +4,27 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "they fail the test")]
 
+mod audit;
 mod cli;
+mod confinement;
+mod context;
 mod contract;
 mod faults;
+mod file_tools;
 mod guard;
 mod ladder;
 mod loading;
+mod middleware;
+mod network;
 mod policy;
 mod prompted;
 mod properties;
+mod recovery;
 mod repairs;
 mod rescue;
+mod runs;
+mod sessions;
 mod streams;
 mod support;
+mod toolbox;
 mod wire;

@@ -4,14 +4,16 @@ mod answer;
 mod backend;
 mod guests;
 mod in_process;
+mod library;
 mod proxy;
 
 use serde_json::{Value, json};
 
 pub(crate) use self::answer::{Answer, Events};
-pub(crate) use self::backend::{Backend, Step};
+pub(crate) use self::backend::{Backend, Seen, Step};
 pub(crate) use self::guests::guest;
 pub(crate) use self::in_process::{Verdict, judge, text_reply};
+pub(crate) use self::library::{Bench, counting, until};
 pub(crate) use self::proxy::{Proxy, Setup};
 
 /// A valid call as Hermes models write it.

@@ -1,4 +1,4 @@
-//! Compiles the bundled plugins to components, and writes the list that the binary embeds.
+//! Compiles the bundled plugins to components, and writes the lists that the binary embeds.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -21,7 +21,9 @@ fn main() -> ExitCode {
 fn bundle() -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let plugins = root.join("plugins");
-    for source in ["../wit", ".cargo", "Cargo.lock", "Cargo.toml", "bundled", "sdk", "syntax"] {
+    for source in
+        ["../wit", ".cargo", "Cargo.lock", "Cargo.toml", "bundled", "sdk", "syntax", "toolbox"]
+    {
         println!("cargo::rerun-if-changed={}", plugins.join(source).display());
     }
     println!("cargo::rerun-if-env-changed=FORGEGUARD_GUEST_TARGET_DIR");
@@ -29,25 +31,40 @@ fn bundle() -> Result<()> {
     let target_dir = env::var_os("FORGEGUARD_GUEST_TARGET_DIR");
     let target_dir = target_dir.map_or_else(|| out_dir.join("guests"), PathBuf::from);
 
+    let groups = [
+        ("bundled", packages(&plugins.join("bundled"))?),
+        ("toolbox", packages(&plugins.join("toolbox"))?),
+    ];
+    require_target()?;
+    compile(
+        &plugins,
+        &target_dir,
+        &groups.iter().flat_map(|(_, names)| names.clone()).collect::<Vec<_>>(),
+    )?;
+
+    for (group, names) in groups {
+        let mut list = String::new();
+        for name in names {
+            let file = format!("{}.wasm", name.replace('-', "_"));
+            let copy = out_dir.join(&file);
+            fs::copy(target_dir.join(TARGET).join("release").join(&file), &copy)?;
+            list += &format!("Bundled {{ name: {name:?}, bytes: include_bytes!({copy:?}) }},\n");
+        }
+        fs::write(out_dir.join(group).with_extension("rs"), format!("&[\n{list}]\n"))?;
+    }
+    Ok(())
+}
+
+fn packages(folder: &Path) -> Result<Vec<String>> {
     let mut names = Vec::new();
-    for entry in fs::read_dir(plugins.join("bundled"))? {
+    for entry in fs::read_dir(folder)? {
         let entry = entry?;
         if entry.path().join("Cargo.toml").is_file() {
             names.push(entry.file_name().to_string_lossy().into_owned());
         }
     }
     names.sort();
-    require_target()?;
-    compile(&plugins, &target_dir, &names)?;
-
-    let mut list = String::new();
-    for name in names {
-        let file = format!("{}.wasm", name.replace('-', "_"));
-        let copy = out_dir.join(&file);
-        fs::copy(target_dir.join(TARGET).join("release").join(&file), &copy)?;
-        list += &format!("Bundled {{ name: {name:?}, bytes: include_bytes!({copy:?}) }},\n");
-    }
-    Ok(fs::write(out_dir.join("bundled.rs"), format!("&[\n{list}]\n"))?)
+    Ok(names)
 }
 
 fn require_target() -> Result<()> {

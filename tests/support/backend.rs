@@ -46,6 +46,14 @@ impl Step {
         Self::calls(&[("get_weather", &json!({"city": city}).to_string())])
     }
 
+    pub(crate) fn call(name: &str, arguments: Value) -> Self {
+        Self::calls(&[(name, &arguments.to_string())])
+    }
+
+    pub(crate) fn respond(message: &str) -> Self {
+        Self::call("respond", json!({"message": message}))
+    }
+
     pub(crate) fn raw(status: u16, body: &str) -> Self {
         Self::Raw(Response::builder().status(status).body(body.to_owned()).unwrap())
     }
@@ -78,15 +86,30 @@ pub(crate) struct Seen {
     pub(crate) json: Value,
 }
 
+impl Seen {
+    /// A token for every four bytes of the request.
+    pub(crate) fn tokens(&self) -> usize {
+        self.text.len() / 4
+    }
+
+    pub(crate) fn messages(&self) -> &[Value] {
+        self.json["messages"].as_array().unwrap()
+    }
+}
+
 enum Planned {
     Step(Step),
     Tapped(mpsc::UnboundedReceiver<String>),
 }
 
+type Model = dyn FnMut(&Seen) -> Step + Send;
+
 #[derive(Default)]
 struct State {
     script: VecDeque<Planned>,
     seen: Vec<Seen>,
+    /// Answers once the script has ended.
+    model: Option<Box<Model>>,
 }
 
 #[derive(Clone)]
@@ -116,7 +139,21 @@ impl Backend {
     /// Replaces the script, and forgets the requests so far.
     pub(crate) fn script(&self, steps: impl IntoIterator<Item = Step>) {
         let script = steps.into_iter().map(Planned::Step).collect();
-        *self.state.lock().unwrap() = State { script, seen: Vec::new() };
+        *self.state.lock().unwrap() = State { script, ..State::default() };
+    }
+
+    /// Adds to the script.
+    pub(crate) fn then(&self, steps: impl IntoIterator<Item = Step>) {
+        self.state.lock().unwrap().script.extend(steps.into_iter().map(Planned::Step));
+    }
+
+    /// Has `model` answer each request, and count its tokens as [`Seen::tokens`] does.
+    pub(crate) fn model(&self, model: impl FnMut(&Seen) -> Step + Send + 'static) {
+        *self.state.lock().unwrap() = State { model: Some(Box::new(model)), ..State::default() };
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("http://{}", self.address)
     }
 
     /// Adds a reply to the script that the test writes as it goes.
@@ -142,10 +179,18 @@ impl Backend {
         let json: Value = serde_json::from_str(&text).unwrap_or_default();
         let streams = json["stream"] == true;
         let mut state = self.state.lock().unwrap();
-        state.seen.push(Seen { target: head.uri.to_string(), headers: head.headers, text, json });
-        let usage = json!({"prompt_tokens": 100 * state.seen.len(), "completion_tokens": 10, "total_tokens": 100 * state.seen.len() + 10});
+        let seen = Seen { target: head.uri.to_string(), headers: head.headers, text, json };
+        let planned = state
+            .script
+            .pop_front()
+            .or_else(|| state.model.as_mut().map(|model| Planned::Step(model(&seen))));
+        let tokens =
+            if state.model.is_some() { seen.tokens() } else { 100 * (state.seen.len() + 1) };
+        state.seen.push(seen);
+        let usage =
+            json!({"prompt_tokens": tokens, "completion_tokens": 10, "total_tokens": tokens + 10});
         let whole = |body: String| Full::from(body).boxed_unsync();
-        Ok(match state.script.pop_front() {
+        Ok(match planned {
             None => {
                 Response::builder().status(500).body(whole("the script has ended".into())).unwrap()
             }

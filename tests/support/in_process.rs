@@ -8,7 +8,7 @@ use forgeguard_core::{
     Action, Ask, Facts, Guard, History, Listener, Message, Model, Outcome, Progress, Reply, Report,
     Rules, Step, Text, ToolSet, ToolSpec, Turn,
 };
-use forgeguard_sandbox::{Bundled, Limits, PluginConfig, Registry, Sandbox};
+use forgeguard_sandbox::{Bundled, Limits, PluginConfig, Registry, Sandbox, Setup};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
@@ -23,12 +23,12 @@ static GUARD: LazyLock<Guard> = LazyLock::new(|| {
     let patient = |plugin: &Bundled| {
         (plugin.name.to_owned(), PluginConfig { limits, ..PluginConfig::default() })
     };
-    let registry = RUNTIME.block_on(Registry::load(
-        &sandbox,
-        BUNDLED,
-        None,
-        &BUNDLED.iter().map(patient).collect(),
-    ));
+    let setup = Setup {
+        bundled: BUNDLED.into(),
+        configs: BUNDLED.iter().map(patient).collect(),
+        ..Setup::default()
+    };
+    let registry = RUNTIME.block_on(Registry::load(&sandbox, &setup));
     Guard::new(registry.unwrap().chain(), Rules { max_retries: 0, ..Rules::default() })
 });
 

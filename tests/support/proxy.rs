@@ -13,21 +13,27 @@ use tokio::process::{Child, Command};
 use super::{Answer, Backend, Step, guest, request};
 
 /// Only turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(super) const PATIENCE: Duration = Duration::from_secs(600);
 
 /// A working directory and the flags to run in it with.
 pub(crate) struct Setup {
     folder: TempDir,
     flags: Vec<String>,
+    variables: Vec<(String, String)>,
 }
 
 impl Setup {
     pub(crate) fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), flags: Vec::new() }
+        Self { folder: tempfile::tempdir().unwrap(), flags: Vec::new(), variables: Vec::new() }
     }
 
     pub(crate) fn flags(mut self, flags: &str) -> Self {
         self.flags.extend(flags.split_whitespace().map(String::from));
+        self
+    }
+
+    pub(crate) fn env(mut self, name: &str, value: &str) -> Self {
+        self.variables.push((name.into(), value.into()));
         self
     }
 
@@ -50,19 +56,39 @@ impl Setup {
         self.folder.path().join(path)
     }
 
-    fn command(&self, arguments: &str) -> Command {
+    pub(crate) fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_forgeguard"));
         command.args(arguments.split_whitespace()).args(&self.flags).current_dir(&self.folder);
         command
             .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))
             .env_remove("FORGE_BACKEND_API_KEY");
-        command.kill_on_drop(true);
+        command.env("XDG_DATA_HOME", self.path("data")).envs(self.variables.clone());
+        command.stdin(Stdio::null()).kill_on_drop(true);
         command
     }
 
     /// Runs to the end, and returns the exit code, stdout and stderr.
     pub(crate) async fn run(&self, arguments: &str) -> (i32, String, String) {
-        let output = tokio::time::timeout(PATIENCE, self.command(arguments).output()).await;
+        self.run_with(arguments, &[]).await
+    }
+
+    /// The result of `tool call`, and whether it is an error.
+    pub(crate) async fn call(&self, tool: &str, arguments: Value) -> (String, bool) {
+        let (code, printed, log) =
+            self.run_with("tool call", &[tool, &arguments.to_string()]).await;
+        let output: Value = serde_json::from_str(&printed).unwrap_or_else(|_| panic!("{log}"));
+        assert_eq!(output["is_error"], code == 1);
+        (output["content"].as_str().unwrap().into(), code == 1)
+    }
+
+    pub(crate) fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.path(path)).unwrap()
+    }
+
+    /// The same as `run`, with further arguments that may hold blanks.
+    pub(crate) async fn run_with(&self, arguments: &str, more: &[&str]) -> (i32, String, String) {
+        let output =
+            tokio::time::timeout(PATIENCE, self.command(arguments).args(more).output()).await;
         let Output { status, stdout, stderr } = output.unwrap().unwrap();
         let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         (status.code().unwrap(), stdout, stderr)

@@ -65,6 +65,18 @@ pub enum RunsOn {
     HeldReplies,
 }
 
+/// What a tool cannot work without.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Need {
+    /// Reading files.
+    Read,
+    /// Reading and writing them.
+    Write,
+    /// HTTP requests.
+    Net,
+}
+
 /// A plugin's description of itself.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
@@ -95,6 +107,9 @@ pub struct About {
     /// What a validator sees.
     #[serde(default)]
     pub runs_on: RunsOn,
+    /// Which of the operator's general grants reach its tools.
+    #[serde(default)]
+    pub needs: Vec<Need>,
     /// Taken from the exports, not from the description.
     #[serde(skip)]
     pub roles: Vec<Role>,

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// The open-ended part of a value that crosses the plugin boundary.
@@ -12,7 +12,7 @@ pub type Meta = serde_json::Map<String, Value>;
 const ID_LENGTH: usize = 9;
 
 /// A request by the model to run a tool.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Call {
     /// Pairs the call with its result.
     pub id: String,

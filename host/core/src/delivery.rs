@@ -1,9 +1,7 @@
 //! Turns a judged reply into what the client gets.
 
-use serde_json::Value;
-
 use crate::reading::Reading;
-use crate::{Call, Outcome, Problem, Reply, Text, Turn};
+use crate::{Arguments, Call, Outcome, Problem, Reply, Text, Turn};
 
 /// For the client, when the model never produced anything worth showing.
 const NOTICE: &str = "The model did not produce a valid tool call.";
@@ -67,12 +65,9 @@ impl Judged {
 
     /// Drops the calls that have already succeeded, and says whether that left none.
     pub(crate) fn drop_repeats(&mut self, turn: &Turn) -> bool {
-        let decode = |call: &Call| serde_json::from_str::<Value>(&call.arguments).ok();
-        let history = turn.history.steps(None);
         let is_repeat = |call: &Call| {
-            let mut done =
-                history.iter().flat_map(|step| &step.calls).filter(|past| past.succeeded);
-            done.any(|past| past.call.name == call.name && decode(&past.call) == decode(call))
+            serde_json::from_str(&call.arguments)
+                .is_ok_and(|all| turn.history.has_succeeded(&call.name, Arguments::Exactly(&all)))
         };
         let calls = &mut self.reading.calls;
         let only_repeats = !calls.is_empty() && calls.iter().all(is_repeat);

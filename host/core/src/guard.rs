@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::delivery::{Heard, Judged};
 use crate::gate::Gate;
@@ -10,8 +10,8 @@ use crate::nudge::{Refusal, render};
 use crate::reading::Reading;
 use crate::validate::{ValidatorFault, validate};
 use crate::{
-    Action, Ask, Chain, Delivery, Listener, Model, OnExhausted, Outcome, Problem, Progress, Prompt,
-    Reply, Report, Rules, Text, TextReplies, ToolChoice, Turn, Unworded,
+    Action, Ask, Call, Chain, Delivery, Listener, Model, OnExhausted, Outcome, Problem, Progress,
+    Prompt, Reply, Report, Rules, Text, TextReplies, ToolChoice, Turn, Unworded,
 };
 
 /// A nudge comes first: a model that is forced into a schema fills it with whatever fits.
@@ -59,9 +59,8 @@ impl Guard {
         listener: Option<&mut impl Listener>,
         report: &mut Report,
     ) -> Result<Delivery, GuardError<M::Error>> {
-        let has_answer_tool = turn.tools.has_answer_tool();
         turn.facts.text_replies =
-            if has_answer_tool { TextReplies::Retry } else { self.rules.text_replies };
+            if turn.ends_on_call() { TextReplies::Retry } else { self.rules.text_replies };
         // Prose is held while it may yet be refused, which is also so on every retry.
         let mut listener = listener.filter(|_| !turn.requires_call() && !self.holds_replies());
         let asked = turn.facts.clone();
@@ -81,6 +80,7 @@ impl Guard {
                 prompt: prompt.as_ref(),
                 appended: &appended,
                 constraint: constraint.as_deref(),
+                events: &report.events,
             };
             model.ask(ask).await.map_err(GuardError::Model)?;
             let is_constrained = constraint.is_some() && model.takes_constraint();
@@ -127,13 +127,35 @@ impl Guard {
                 && report.attempts + 1 >= FIRST_CONSTRAINED_ATTEMPT
                 && judged.all_problems("constrain")
             {
-                constraint = self.constraint(&turn, report).await;
+                constraint = self.constraint(&judged.problems, &turn, report).await;
             }
         }
     }
 
-    async fn constraint(&self, turn: &Arc<Turn>, report: &mut Report) -> Option<String> {
-        let (plugin, schema) = render(&self.chain, "constraint", &json!({}), turn, report).await?;
+    /// Repairs calls that come from no model, and returns what is still wrong with them.
+    pub async fn vet(
+        &self,
+        calls: &mut Vec<Call>,
+        turn: &Arc<Turn>,
+        report: &mut Report,
+    ) -> Result<Vec<Problem>, ValidatorFault> {
+        validate(&self.chain, "", calls, turn, report).await
+    }
+
+    /// Has the nudges word a notice for the model. If none does, the model gets the facts as they are.
+    pub async fn notice(&self, data: &Value, turn: &Arc<Turn>) -> String {
+        let worded = render(&self.chain, "notice", data, turn, &mut Report::default()).await;
+        worded.map_or_else(|| data.to_string(), |(_, text)| text)
+    }
+
+    async fn constraint(
+        &self,
+        problems: &[Problem],
+        turn: &Arc<Turn>,
+        report: &mut Report,
+    ) -> Option<String> {
+        let (plugin, schema) =
+            render(&self.chain, "constraint", &json!({"problems": problems}), turn, report).await?;
         // It is spliced into the request, so it has to be exactly one object.
         crate::json::parse_object(&schema)
             .inspect_err(|cause| {

@@ -1,12 +1,41 @@
 //! The calls made earlier in a conversation.
 
 use serde::Serialize;
+use serde_json::Value;
 
 /// Read access to a conversation in any wire format. Most requests never need it, so
 /// implementations decode messages only when asked.
 pub trait History: Send + Sync {
     /// The `last` steps, or all of them, oldest first.
     fn steps(&self, last: Option<usize>) -> Vec<Step>;
+
+    /// Whether a call to `tool` with such arguments has succeeded.
+    fn has_succeeded(&self, tool: &str, wanted: Arguments<'_>) -> bool {
+        let fits = |past: &PastCall| {
+            let arguments =
+                || serde_json::from_str::<Value>(&past.call.arguments).unwrap_or_default();
+            match wanted {
+                Arguments::Any => true,
+                Arguments::Including(key, value) => arguments().get(key) == Some(value),
+                Arguments::Exactly(all) => arguments() == *all,
+            }
+        };
+        self.steps(None)
+            .iter()
+            .flat_map(|step| &step.calls)
+            .any(|past| past.succeeded && past.call.name == tool && fits(past))
+    }
+}
+
+/// What is asked of an earlier call's arguments.
+#[derive(Debug, Clone, Copy, Hash)]
+pub enum Arguments<'a> {
+    /// Nothing.
+    Any,
+    /// That this key has this value.
+    Including(&'a str, &'a Value),
+    /// That they are these.
+    Exactly(&'a Value),
 }
 
 /// An assistant message with calls, and what came of them.

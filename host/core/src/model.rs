@@ -1,6 +1,6 @@
 //! The two ends of the guard loop: the model that it asks, and the client that listens.
 
-use crate::{Call, Prompt};
+use crate::{Call, Event, Prompt};
 
 /// A model's reply, whole or so far.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -45,6 +45,8 @@ pub struct Ask<'a> {
     pub appended: &'a [Message],
     /// A JSON Schema for the whole reply. A backend that refuses it is asked again without.
     pub constraint: Option<&'a str>,
+    /// What the plugins have done about the earlier attempts.
+    pub events: &'a [Event],
 }
 
 /// Whether a reply has ended.

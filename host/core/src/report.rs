@@ -96,7 +96,16 @@ pub struct Report {
 }
 
 impl Report {
-    pub(crate) fn record(&mut self, plugin: &str, action: Action) {
+    /// What was wrong with the latest reply.
+    pub fn last_problems(&self) -> impl Iterator<Item = &Problem> {
+        self.events.iter().filter_map(|event| match &event.action {
+            Action::Rejected(problem) if event.attempt == self.attempts => Some(problem),
+            _ => None,
+        })
+    }
+
+    /// Notes an action on the latest reply.
+    pub fn record(&mut self, plugin: &str, action: Action) {
         self.events.push(Event { attempt: self.attempts, plugin: plugin.to_owned(), action });
     }
 }

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use serde_json::Value;
 
 use crate::schema::Schema;
-use crate::{Call, Problem, json};
+use crate::{Call, Meta, Problem, json};
 
 /// A tool as the model is offered it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -23,10 +23,26 @@ pub struct ToolSpec {
 
 impl ToolSpec {
     /// The argument that holds the model's answer, if this is a tool for answering.
-    fn answer_argument(&self) -> Option<String> {
-        let meta: Value =
-            serde_json::from_str(Some(&self.meta).filter(|meta| !meta.is_empty())?).ok()?;
-        meta["becomes-text"].as_str().map(str::to_owned)
+    pub fn answer_argument(&self) -> Option<String> {
+        self.meta("becomes-text")?.as_str().map(str::to_owned)
+    }
+
+    /// Whether this key of `meta` is true.
+    pub fn is(&self, flag: &str) -> bool {
+        self.meta(flag).is_some_and(|set| set == true)
+    }
+
+    /// The same tool with this key of `meta` set to true.
+    pub fn flagged(self, flag: &str) -> Self {
+        let mut meta: Meta = serde_json::from_str(&self.meta).unwrap_or_default();
+        meta.insert(flag.to_owned(), true.into());
+        Self { meta: Value::Object(meta).to_string(), ..self }
+    }
+
+    fn meta(&self, key: &str) -> Option<Value> {
+        serde_json::from_str::<Meta>(Some(&self.meta).filter(|meta| !meta.is_empty())?)
+            .ok()?
+            .remove(key)
     }
 }
 
@@ -59,10 +75,6 @@ impl ToolSet {
     /// The tool with exactly this name.
     pub fn get(&self, name: &str) -> Option<&ToolSpec> {
         self.by_name.get(name).map(|&index| &self.tools[index].0)
-    }
-
-    pub(crate) fn has_answer_tool(&self) -> bool {
-        self.specs().any(|spec| spec.answer_argument().is_some())
     }
 
     /// What `call` says to the user, if it is to a tool for answering.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::{History, TextReplies, ToolSet};
+use crate::{History, TextReplies, ToolSet, WorkflowRules};
 
 /// Whether the client wants a call.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -41,6 +41,8 @@ pub struct Facts {
     pub text_replies: TextReplies,
     /// Whether a prompt or a constraint asked the model to write its calls as text.
     pub prompted: bool,
+    /// The rules of the workflow that is running, if one is.
+    pub workflow: Option<WorkflowRules>,
 }
 
 /// Everything that a plugin may ask about a request.
@@ -55,6 +57,13 @@ pub struct Turn {
 }
 
 impl Turn {
+    /// Whether the work is meant to end on a call, so that prose is no answer.
+    pub(crate) fn ends_on_call(&self) -> bool {
+        let has_terminal_tool =
+            self.facts.workflow.as_ref().is_some_and(|rules| !rules.terminal_tools.is_empty());
+        has_terminal_tool || self.tools.specs().any(|tool| tool.answer_argument().is_some())
+    }
+
     /// Whether a reply with no call will be refused.
     pub(crate) fn requires_call(&self) -> bool {
         match self.facts.tool_choice {

@@ -1,6 +1,7 @@
 //! The OpenAI Chat Completions format, on the client's side and on the backend's.
 
 mod answer;
+pub mod check;
 mod decode;
 mod exchange;
 mod history;
@@ -14,5 +15,5 @@ mod usage;
 pub use answer::EventWriter;
 pub use exchange::Exchange;
 pub use reasoning::ReasoningReplay;
-pub use request::{Adaptations, Request};
+pub use request::{Adaptations, Composition, Request};
 pub use tools::ToolCache;

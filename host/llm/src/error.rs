@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http::header::RETRY_AFTER;
 use http::{HeaderName, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 
@@ -48,6 +49,11 @@ impl ApiError {
         Self { status, headers: Vec::new(), error: Box::new(error) }
     }
 
+    /// What it says.
+    pub fn message(&self) -> &str {
+        self.error["message"].as_str().unwrap_or_default()
+    }
+
     /// The JSON body.
     pub fn body(&self) -> String {
         json!({"error": self.error}).to_string()
@@ -72,6 +78,54 @@ pub enum BackendError {
     /// It passed this limit in bytes.
     #[error("the backend's reply is larger than {} MiB", .0 >> 20)]
     TooLarge(usize),
+}
+
+/// How llama-server, vLLM, Ollama and OpenAI say that a prompt is more than they can hold.
+const OVERFLOW_SIGNS: [&str; 8] = [
+    "context length",
+    "context size",
+    "context window",
+    "context_length_exceeded",
+    "exceed_context_size",
+    "failed to allocate",
+    "out of memory",
+    "prompt is too long",
+];
+
+impl BackendError {
+    /// Whether a shorter conversation might succeed.
+    pub fn is_overflow(&self) -> bool {
+        let Self::Refused(refusal) = self else { return false };
+        let said = refusal.error.to_string().to_lowercase();
+        refusal.status == StatusCode::PAYLOAD_TOO_LARGE
+            || OVERFLOW_SIGNS.iter().any(|sign| said.contains(sign))
+    }
+
+    /// Whether the same request might succeed later.
+    pub fn is_passing(&self) -> bool {
+        match self {
+            Self::Refused(refusal) => {
+                matches!(refusal.status.as_u16(), 408 | 429 | 500 | 502..=504)
+            }
+            Self::Connection(_) | Self::Timeout(_) | Self::Malformed(_) => true,
+            Self::TooLarge(_) => false,
+        }
+    }
+
+    /// How long the backend has asked to be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let Self::Refused(refusal) = self else { return None };
+        let (_, seconds) = refusal.headers.iter().find(|(name, _)| name == RETRY_AFTER)?;
+        seconds.to_str().ok()?.parse().ok().map(Duration::from_secs)
+    }
+
+    /// With the backend's own words, which may quote the conversation.
+    pub fn in_full(&self) -> String {
+        match self {
+            Self::Refused(refusal) => format!("{self}: {}", refusal.message()),
+            _ => self.to_string(),
+        }
+    }
 }
 
 impl From<BackendError> for ApiError {

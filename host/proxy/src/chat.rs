@@ -16,6 +16,7 @@ use serde::de::IgnoredAny;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use crate::Proxy;
+use crate::observed::Arrival;
 use crate::response::{self, Response, backend_failed};
 
 type BackendTurn = Option<OwnedSemaphorePermit>;
@@ -25,6 +26,7 @@ impl Proxy {
         self: Arc<Self>,
         body: Bytes,
         credentials: Credentials,
+        arrival: Option<Arrival>,
     ) -> Result<Response, ApiError> {
         let request = Request::parse(body, &self.tools, &self.adaptations)?;
         let is_guarded = request.needs_guard() || self.guard.holds_replies();
@@ -38,10 +40,10 @@ impl Proxy {
         let mut exchange = exchange.map_err(backend_failed)?;
         match turn {
             None => relay(exchange, backend_turn).await.map_err(backend_failed),
-            Some(turn) if streams => self.stream(turn, exchange, backend_turn).await,
+            Some(turn) if streams => self.stream(turn, exchange, backend_turn, arrival).await,
             Some(turn) => {
                 let (delivery, report) =
-                    self.run_guard(turn, &mut exchange, None::<&mut Infallible>).await?;
+                    self.run_guard(turn, &mut exchange, None::<&mut Infallible>, arrival).await?;
                 Ok(response::with_report(
                     response::json(StatusCode::OK, exchange.whole(delivery)),
                     &report,
@@ -55,17 +57,19 @@ impl Proxy {
         turn: Turn,
         exchange: &mut Exchange,
         listener: Option<&mut impl Listener>,
+        arrival: Option<Arrival>,
     ) -> Result<(Delivery, Report), ApiError> {
         let mut report = Report::default();
         let result = self.guard.run(turn, exchange, listener, &mut report).await;
         if report.outcome != Outcome::Passed {
             tracing::info!("{report}");
         }
-        let delivery = result.map_err(|error| guard_failed(error, &report))?;
-        if let Some(observer) = &self.observer {
-            observer(&report);
+        let result = result.map_err(|error| guard_failed(error, &report));
+        if let Some((observer, arrival)) = self.observer.as_ref().zip(arrival) {
+            let result = result.as_ref().map(Some).map_err(|error| error.status.as_u16());
+            observer(&arrival.served(&report, exchange.usage(), result));
         }
-        Ok((delivery, report))
+        Ok((result?, report))
     }
 
     /// The head waits for the first event, so that an early failure still gets its own status.
@@ -74,12 +78,13 @@ impl Proxy {
         turn: Turn,
         mut exchange: Exchange,
         backend_turn: BackendTurn,
+        arrival: Option<Arrival>,
     ) -> Result<Response, ApiError> {
         let (sender, mut parts) = mpsc::channel(1);
         let mut outlet = Outlet { writer: exchange.event_writer(), sender: sender.clone() };
         tokio::spawn(async move {
             let result = tokio::select! {
-                result = self.run_guard(turn, &mut exchange, Some(&mut outlet)) => result,
+                result = self.run_guard(turn, &mut exchange, Some(&mut outlet), arrival) => result,
                 () = sender.closed() => return,
             };
             drop(backend_turn);
@@ -104,7 +109,7 @@ impl Proxy {
     }
 }
 
-fn guard_failed(error: GuardError<BackendError>, report: &Report) -> ApiError {
+pub(crate) fn guard_failed(error: GuardError<BackendError>, report: &Report) -> ApiError {
     let plugin_fault =
         |message| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "plugin_fault", message);
     match error {

@@ -4,21 +4,25 @@
 //! goes through the guard loop; other requests are relayed. Nothing is kept between requests.
 
 mod chat;
+mod check;
+mod observed;
 mod response;
 mod routes;
 mod server;
 
 use std::sync::Arc;
 
-use forgeguard_core::{Guard, Report};
+use forgeguard_core::Guard;
 use forgeguard_llm::Backend;
 use forgeguard_llm::chat::{Adaptations, ToolCache};
 use tokio::sync::Semaphore;
 
+pub use self::observed::Served;
+
 /// The largest request body unless the operator says otherwise.
 pub const DEFAULT_MAX_BODY_BYTES: usize = 64 << 20;
 
-type Observer = Box<dyn Fn(&Report) + Send + Sync>;
+type Observer = Box<dyn Fn(&Served<'_>) + Send + Sync>;
 
 /// A guard in front of one backend.
 pub struct Proxy {
@@ -61,8 +65,8 @@ impl Proxy {
         Self { backend_turn: serialize.then(|| Arc::new(Semaphore::new(1))), ..self }
     }
 
-    /// Shows `observer` the report of each guarded request, before the client has its answer.
-    pub fn observe(self, observer: impl Fn(&Report) + Send + Sync + 'static) -> Self {
+    /// Shows `observer` each guarded request, before the client has its answer.
+    pub fn observe(self, observer: impl Fn(&Served<'_>) + Send + Sync + 'static) -> Self {
         Self { observer: Some(Box::new(observer)), ..self }
     }
 }

@@ -11,6 +11,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 
 use crate::Proxy;
+use crate::observed::Arrival;
 use crate::response::{self, Response, backend_failed};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -19,13 +20,21 @@ impl Proxy {
     pub(crate) async fn route(self: Arc<Self>, request: Request<Incoming>) -> Response {
         let (head, body) = request.into_parts();
         let credentials = Credentials::of(&head.headers);
+        let mut arrival = None;
         let result = match (&head.method, head.uri.path()) {
-            (&Method::POST, "/v1/chat/completions" | "/chat/completions") => {
-                match self.read_body(body).await {
-                    Ok(body) => self.chat(body, credentials).await,
-                    Err(error) => Err(error),
+            (
+                &Method::POST,
+                path @ ("/v1/chat/completions" | "/chat/completions" | "/forge/check"),
+            ) => match self.read_body(body).await {
+                Ok(body) => {
+                    arrival = self.observer.as_ref().map(|_| Arrival::new(&head.headers, &body));
+                    match path {
+                        "/forge/check" => self.check(body, arrival.clone()).await,
+                        _ => self.chat(body, credentials, arrival.clone()).await,
+                    }
                 }
-            }
+                Err(error) => Err(error),
+            },
             (&Method::GET, "/forge/health") => {
                 Ok(response::json(StatusCode::OK, r#"{"status":"ok"}"#))
             }
@@ -42,7 +51,8 @@ impl Proxy {
             }
             _ => Err(ApiError::new(StatusCode::NOT_FOUND, "not_found", "Not found")),
         };
-        let response = result.unwrap_or_else(response::error);
+        let mut response = result.unwrap_or_else(response::error);
+        arrival.inspect(|arrival| arrival.label(&mut response));
         tracing::debug!("{} {} {}", head.method, head.uri.path().escape_debug(), response.status());
         response
     }

@@ -19,12 +19,13 @@ mod generated {
             }
         ",
         world: "forge:host/roles",
+        imports: { "forge:plugin/files": async },
         exports: { default: async },
     });
 }
 
 pub(crate) use generated::exports::forge::plugin::{about, filter, nudge, parser, tool, validator};
-pub(crate) use generated::forge::plugin::{host, types};
+pub(crate) use generated::forge::plugin::{files, host, types};
 
 impl From<&core::Call> for types::Call {
     fn from(call: &core::Call) -> Self {
@@ -52,10 +53,37 @@ impl TryFrom<types::ToolSpec> for core::ToolSpec {
     fn try_from(
         types::ToolSpec { name, description, parameters, meta }: types::ToolSpec,
     ) -> Result<Self, Fault> {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+        if !(1..=64).contains(&name.len()) || !name.bytes().all(is_allowed) {
+            return Err(nonsense(
+                "a tool's name must be 1 to 64 of letters, digits, `_`, `-` and `.`",
+            ));
+        }
         parse_meta(&meta)?;
         serde_json::from_str::<Meta>(&parameters)
             .map_err(|_| nonsense("`parameters` is not a JSON object"))?;
         Ok(Self { name, description, parameters, meta })
+    }
+}
+
+impl From<core::Output> for types::Output {
+    fn from(core::Output { content, is_error, structured, meta, .. }: core::Output) -> Self {
+        let structured = structured.map(|value| value.to_string());
+        Self { content, is_error, structured, meta: serde_json::Value::Object(meta).to_string() }
+    }
+}
+
+impl TryFrom<types::Output> for core::Output {
+    type Error = Fault;
+
+    fn try_from(
+        types::Output { content, is_error, structured, meta }: types::Output,
+    ) -> Result<Self, Fault> {
+        let structured = structured.as_deref().map(serde_json::from_str).transpose();
+        let mut output = Self::text(content);
+        output.structured = structured.map_err(|_| nonsense("`structured` is not JSON"))?;
+        (output.is_error, output.meta) = (is_error, parse_meta(&meta)?);
+        Ok(output)
     }
 }
 

@@ -2,19 +2,28 @@
 //!
 //! A [`Sandbox`] owns the engine. [`Registry::load`] compiles the bundled plugins and the drop-ins
 //! and applies the operator's [`PluginConfig`]. Each [`WasmPlugin`] then serves every call from a
-//! fresh instance, under its [`Limits`].
+//! fresh instance, under its [`Limits`] and with no more than its [`Grants`].
 
+mod access;
 mod bindings;
 mod engine;
 mod exports;
+mod files;
+mod grants;
 mod guest_log;
+mod http;
 mod limits;
+mod origin;
 mod plugin;
 mod registry;
 mod runner;
+mod secrets;
 mod state;
 
 pub use engine::{EngineError, Sandbox};
+pub use grants::Grants;
 pub use limits::Limits;
-pub use plugin::{LoadError, WasmPlugin};
-pub use registry::{Bundled, Entry, Origin, PluginConfig, Refused, Registry, RegistryError};
+pub use origin::WebOrigin;
+pub use plugin::{Execution, LoadError, WasmPlugin};
+pub use registry::{Bundled, Entry, Origin, PluginConfig, Refused, Registry, RegistryError, Setup};
+pub use secrets::{Attachment, Secrets};

@@ -1,18 +1,21 @@
 //! One compiled plugin, as the guard loop calls it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use forgeguard_core::{
-    About, Answer, Call, Fault, ParseInput, Parsed, Pending, Plugin, ToolSpec, Turn, Verdict,
+    About, Answer, Call, Fault, Output, ParseInput, Parsed, Pending, Plugin, ToolSpec, Turn,
+    Verdict,
 };
 use wasmtime::component::Component;
 
+use crate::access::{Access, Authority};
 use crate::bindings::convert_all;
 use crate::exports::{self, Exports};
 use crate::guest_log::one_line;
 use crate::runner::Runner;
 use crate::state::State;
-use crate::{PluginConfig, Sandbox};
+use crate::{PluginConfig, Sandbox, Setup};
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 
@@ -44,6 +47,22 @@ pub enum LoadError {
     Declined(String),
     #[error("has the name `{name}`, which {owner} already has")]
     NameTaken { name: String, owner: String },
+    #[error("offers the tool `{tool}`, which plugin `{owner}` already offers")]
+    ToolTaken { tool: String, owner: String },
+    #[error("has the SHA-256 {0}, and the config pins another")]
+    OtherDigest(String),
+    #[error(
+        "lies among the files that tools work on; name its folder with --plugins, or pin it with `sha256 = \"{0}\"` under its [plugins.NAME]"
+    )]
+    Unpinned(String),
+}
+
+/// What came of running a tool.
+pub struct Execution {
+    /// The tool's answer, if it gave one.
+    pub answer: Result<Answer<Output>, Fault>,
+    /// What it was not allowed to do, each with the setting that would allow it.
+    pub denials: Vec<String>,
 }
 
 /// A plugin whose every call runs in a fresh sandboxed instance.
@@ -51,6 +70,7 @@ pub struct WasmPlugin {
     about: About,
     exports: Exports,
     runner: Runner,
+    tool_authority: Arc<Authority>,
 }
 
 impl WasmPlugin {
@@ -67,21 +87,55 @@ impl WasmPlugin {
         let exports = Exports::find(&pre, &roles).map_err(mismatch)?;
         let runner = Runner::new(sandbox, pre);
         let about = describe(&runner, &exports, roles).await?;
-        Ok(Self { about, exports, runner })
+        Ok(Self { about, exports, runner, tool_authority: Arc::default() })
     }
 
     /// The tools that it offers, which are none unless it has that role.
-    pub async fn tools(&self) -> Result<Vec<ToolSpec>, Fault> {
+    pub(crate) async fn tools(&self) -> Result<Vec<ToolSpec>, Fault> {
         let Some(role) = &self.exports.tool else {
             return Ok(Vec::new());
         };
-        let answer = self.runner.run(&self.about.name, None, async |store, instance| {
+        let answer = self.runner.run(None, async |store, instance| {
             role.load(&mut *store, &instance)?.call_specs(store).await
         });
         convert_all(answer.await?.value)
     }
 
-    pub(crate) async fn configure(&mut self, config: &PluginConfig) -> Result<(), LoadError> {
+    /// Runs a call to one of its tools, with the grants that tools get.
+    pub async fn run_tool(&self, call: &Call, turn: &Arc<Turn>, timeout: Duration) -> Execution {
+        let access = Access::recorded(&self.tool_authority);
+        let answer =
+            self.runner.run_with(access.clone(), timeout, Some(turn), async |store, instance| {
+                let tool = exported(&self.exports.tool)?.load(&mut *store, &instance)?;
+                tool.call_run(store, &call.into(), State::lend_turn()).await
+            });
+        Execution { answer: answer.await.and_then(convert), denials: access.take_denials() }
+    }
+
+    /// The filter role.
+    pub async fn filter(
+        &self,
+        call: &Call,
+        output: Output,
+        turn: &Arc<Turn>,
+    ) -> Result<Answer<Output>, Fault> {
+        let answer = self.runner.run(Some(turn), async |store, instance| {
+            let filter = exported(&self.exports.filter)?.load(&mut *store, &instance)?;
+            filter.call_apply(store, &call.into(), &output.into(), State::lend_turn()).await
+        });
+        convert(answer.await?)
+    }
+
+    /// The flag that its tools cannot work without, if one of its needs has no grant.
+    pub fn missing_grant(&self) -> Option<&'static str> {
+        self.about.needs.iter().find_map(|&need| self.tool_authority.grants.missing(need))
+    }
+
+    pub(crate) async fn configure(
+        &mut self,
+        config: &PluginConfig,
+        setup: &Setup<'_>,
+    ) -> Result<(), LoadError> {
         self.runner.limits = config.limits;
         if let Some(settings) = &config.settings {
             self.runner.settings = settings.as_str().into();
@@ -92,6 +146,17 @@ impl WasmPlugin {
             self.about = about;
         }
         self.about.order = config.order.unwrap_or(self.about.order);
+        let authority = |needs: &[_]| {
+            let grants = setup.tool_grants.for_needs(needs).and(&config.grants);
+            Arc::new(Authority {
+                plugin: self.about.name.clone(),
+                needs: needs.to_vec(),
+                grants,
+                secrets: Arc::clone(&setup.secrets),
+            })
+        };
+        (self.runner.authority, self.tool_authority) =
+            (authority(&[]), authority(&self.about.needs));
         Ok(())
     }
 }
@@ -101,7 +166,7 @@ async fn describe(
     exports: &Exports,
     roles: Vec<forgeguard_core::Role>,
 ) -> Result<About, LoadError> {
-    let answer = runner.run("(loading)", None, async |store, instance| {
+    let answer = runner.run(None, async |store, instance| {
         let about = exports.check_types(store, &instance);
         match about.and_then(|()| exports.about.load(&mut *store, &instance)) {
             Ok(about) => about.call_describe(store).await.map(Ok),
@@ -132,7 +197,7 @@ impl Plugin for WasmPlugin {
     }
 
     fn parse<'a>(&'a self, input: ParseInput<'a>, turn: &'a Arc<Turn>) -> Pending<'a, Parsed> {
-        let call = self.runner.run(&self.about.name, Some(turn), async move |store, instance| {
+        let call = self.runner.run(Some(turn), async move |store, instance| {
             let parser = exported(&self.exports.parser)?.load(&mut *store, &instance)?;
             parser.call_parse(store, &input.into(), State::lend_turn()).await
         });
@@ -146,7 +211,7 @@ impl Plugin for WasmPlugin {
         turn: &'a Arc<Turn>,
     ) -> Pending<'a, Verdict> {
         let calls: Vec<_> = calls.iter().map(Into::into).collect();
-        let call = self.runner.run(&self.about.name, Some(turn), async move |store, instance| {
+        let call = self.runner.run(Some(turn), async move |store, instance| {
             let validator = exported(&self.exports.validator)?.load(&mut *store, &instance)?;
             validator.call_validate(store, text, &calls, State::lend_turn()).await
         });
@@ -159,7 +224,7 @@ impl Plugin for WasmPlugin {
         data: &'a str,
         turn: &'a Arc<Turn>,
     ) -> Pending<'a, Option<String>> {
-        Box::pin(self.runner.run(&self.about.name, Some(turn), async move |store, instance| {
+        Box::pin(self.runner.run(Some(turn), async move |store, instance| {
             let nudge = exported(&self.exports.nudge)?.load(&mut *store, &instance)?;
             nudge.call_render(store, kind, &data.to_owned(), State::lend_turn()).await
         }))

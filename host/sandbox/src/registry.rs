@@ -6,10 +6,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use forgeguard_core::{Chain, Plugin};
+use forgeguard_core::{Chain, Plugin, ToolSpec};
 use sha2::{Digest, Sha256};
 
-use crate::{Limits, LoadError, Sandbox, WasmPlugin};
+use crate::{Grants, Limits, LoadError, Sandbox, Secrets, WasmPlugin};
 
 /// Several times a plugin with a Python interpreter inside.
 const MAX_FILE_BYTES: u64 = 128 << 20;
@@ -36,6 +36,16 @@ pub struct PluginConfig {
     pub limits: Limits,
     /// A JSON object for the plugin itself.
     pub settings: Option<String>,
+    /// The only file that may have this name, in hex.
+    pub sha256: Option<String>,
+    /// For all of its calls.
+    pub grants: Grants,
+}
+
+impl PluginConfig {
+    fn pins(&self, digest: &str) -> bool {
+        self.sha256.as_ref().is_some_and(|pin| pin.eq_ignore_ascii_case(digest))
+    }
 }
 
 /// Where a plugin came from.
@@ -66,6 +76,8 @@ pub struct Entry {
     pub digest: String,
     /// Whether it takes part.
     pub enabled: bool,
+    /// The tools that it offers.
+    pub tools: Vec<ToolSpec>,
 }
 
 /// A file that did not load.
@@ -97,38 +109,64 @@ pub struct Registry {
     pub refused: Vec<Refused>,
 }
 
+/// What to load, and with which authority.
+#[derive(Default)]
+pub struct Setup<'a> {
+    /// These must all load.
+    pub bundled: Vec<Bundled>,
+    /// Every `.wasm` at its top is a drop-in.
+    pub folder: Option<&'a Path>,
+    /// Whether a model or a cloned repository may have put files there, so that only the pinned load.
+    pub needs_pins: bool,
+    /// By plugin name.
+    pub configs: BTreeMap<String, PluginConfig>,
+    /// For the tools that declare the need.
+    pub tool_grants: Grants,
+    /// Never handed to a plugin.
+    pub secrets: Arc<Secrets>,
+}
+
 impl Registry {
-    /// Loads `bundled`, and every `.wasm` at the top of `folder`. A bad file costs only itself.
-    pub async fn load(
-        sandbox: &Sandbox,
-        bundled: &[Bundled],
-        folder: Option<&Path>,
-        configs: &BTreeMap<String, PluginConfig>,
-    ) -> Result<Self, RegistryError> {
+    /// Loads the plugins of `setup`. A bad drop-in costs only itself.
+    pub async fn load(sandbox: &Sandbox, setup: &Setup<'_>) -> Result<Self, RegistryError> {
         let mut registry = Self::default();
-        for &Bundled { name, bytes } in bundled {
-            let loaded = compile(sandbox, bytes.to_vec()).await;
-            let loaded =
-                loaded.map_err(|cause| RegistryError::Plugin { name: name.into(), cause })?;
-            registry.admit(loaded, Origin::Bundled, configs).await?;
+        for &Bundled { name, bytes } in &setup.bundled {
+            let admitted = match WasmPlugin::load(sandbox, bytes.to_vec()).await {
+                Ok(plugin) => registry.admit(plugin, digest(bytes), Origin::Bundled, setup).await,
+                Err(cause) => Err(cause),
+            };
+            admitted.map_err(|cause| RegistryError::Plugin { name: name.into(), cause })?;
         }
-        for path in folder.map(discover).transpose()?.unwrap_or_default() {
-            let loaded = registry.load_file(sandbox, &path).await;
-            let origin = Origin::File(path);
-            match loaded {
-                Ok(loaded) => registry.admit(loaded, origin, configs).await?,
-                Err(cause) => registry.refused.push(Refused { origin, cause }),
-            }
+        for path in setup.folder.map(discover).transpose()?.unwrap_or_default() {
+            let origin = Origin::File(path.clone());
+            let cause = match registry.load_file(sandbox, &path, setup).await {
+                Err(cause) => cause,
+                Ok((plugin, digest)) => {
+                    let name = plugin.about().name.clone();
+                    match registry.admit(plugin, digest, origin.clone(), setup).await {
+                        Ok(()) => continue,
+                        Err(cause) if setup.configs.contains_key(&name) => {
+                            return Err(RegistryError::Plugin { name, cause });
+                        }
+                        Err(cause) => cause,
+                    }
+                }
+            };
+            registry.refused.push(Refused { origin, cause });
         }
         let place = |entry: &Entry| (entry.plugin.about().order, entry.plugin.about().name.clone());
         registry.entries.sort_by_key(place);
         Ok(registry)
     }
 
-    /// The enabled plugins, ready for the guard loop.
+    /// The plugins that take part, in running order.
+    pub fn enabled(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| entry.enabled)
+    }
+
+    /// The same, ready for the guard loop.
     pub fn chain(&self) -> Chain {
-        let enabled = self.entries.iter().filter(|entry| entry.enabled);
-        Chain::new(enabled.map(|entry| Arc::clone(&entry.plugin) as Arc<dyn Plugin>))
+        Chain::new(self.enabled().map(|entry| Arc::clone(&entry.plugin) as Arc<dyn Plugin>))
     }
 
     /// The plugins with this name: at most a disabled bundled one and a drop-in.
@@ -136,51 +174,67 @@ impl Registry {
         self.entries.iter().filter(move |entry| entry.plugin.about().name == name)
     }
 
-    async fn load_file(&self, sandbox: &Sandbox, path: &Path) -> Result<Compiled, LoadError> {
+    async fn load_file(
+        &self,
+        sandbox: &Sandbox,
+        path: &Path,
+        setup: &Setup<'_>,
+    ) -> Result<(WasmPlugin, String), LoadError> {
         let bytes = read(path)?;
+        let digest = digest(&bytes);
+        if setup.needs_pins && !setup.configs.values().any(|config| config.pins(&digest)) {
+            return Err(LoadError::Unpinned(digest));
+        }
         if bytes.len() > SLOW_FILE_BYTES {
             let file = Origin::File(path.to_owned());
             tracing::info!("loading {file}; a large plugin takes a while the first time");
         }
-        let compiled = compile(sandbox, bytes).await?;
-        let name = compiled.plugin.about().name.clone();
+        let plugin = WasmPlugin::load(sandbox, bytes).await?;
+        let name = plugin.about().name.clone();
         let owner = match self.named(&name).find(|e| e.enabled || e.origin != Origin::Bundled) {
             Some(Entry { origin: Origin::Bundled, .. }) => "an enabled bundled plugin".to_owned(),
             Some(entry) => entry.origin.to_string(),
-            None => return Ok(compiled),
+            None => return Ok((plugin, digest)),
         };
         Err(LoadError::NameTaken { name, owner })
     }
 
     async fn admit(
         &mut self,
-        Compiled { mut plugin, digest }: Compiled,
+        mut plugin: WasmPlugin,
+        digest: String,
         origin: Origin,
-        configs: &BTreeMap<String, PluginConfig>,
-    ) -> Result<(), RegistryError> {
-        let name = plugin.about().name.clone();
-        let config = configs.get(&name);
-        let replaces_bundled = self.named(&name).next().is_some();
-        let enabled = replaces_bundled || !config.is_some_and(|config| config.disabled);
-        if let Some(config) = config.filter(|_| enabled) {
-            plugin
-                .configure(config)
-                .await
-                .map_err(|cause| RegistryError::Plugin { name, cause })?;
+        setup: &Setup<'_>,
+    ) -> Result<(), LoadError> {
+        let name = &plugin.about().name;
+        let config = setup.configs.get(name).cloned().unwrap_or_default();
+        let enabled = !config.disabled || self.named(name).next().is_some();
+        let mut tools: Vec<ToolSpec> = Vec::new();
+        if enabled {
+            if config.sha256.is_some() && !config.pins(&digest) {
+                return Err(LoadError::OtherDigest(digest));
+            }
+            plugin.configure(&config, setup).await?;
+            tools = plugin.tools().await?;
         }
-        self.entries.push(Entry { plugin: Arc::new(plugin), origin, digest, enabled });
+        for (index, tool) in tools.iter().enumerate() {
+            let offers = |others: &[ToolSpec]| others.iter().any(|other| other.name == tool.name);
+            let owner =
+                self.entries.iter().find(|entry| offers(&entry.tools)).map(|entry| &*entry.plugin);
+            if let Some(owner) = owner.or(offers(&tools[..index]).then_some(&plugin)) {
+                return Err(LoadError::ToolTaken {
+                    tool: tool.name.clone(),
+                    owner: owner.about().name.clone(),
+                });
+            }
+        }
+        self.entries.push(Entry { plugin: Arc::new(plugin), origin, digest, enabled, tools });
         Ok(())
     }
 }
 
-struct Compiled {
-    plugin: WasmPlugin,
-    digest: String,
-}
-
-async fn compile(sandbox: &Sandbox, bytes: Vec<u8>) -> Result<Compiled, LoadError> {
-    let digest = hex::encode(Sha256::digest(&bytes));
-    Ok(Compiled { plugin: WasmPlugin::load(sandbox, bytes).await?, digest })
+fn digest(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
 }
 
 fn discover(folder: &Path) -> Result<Vec<PathBuf>, RegistryError> {

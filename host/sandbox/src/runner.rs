@@ -1,12 +1,14 @@
 //! Runs one call in a fresh instance, under the limits.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use forgeguard_core::{Answer, Fault, Turn};
 use tokio::sync::Semaphore;
 use wasmtime::component::{Instance, InstancePre};
 use wasmtime::{Store, UpdateDeadline};
 
+use crate::access::{Access, Authority};
 use crate::engine::POOL_SLOTS;
 use crate::guest_log::one_line;
 use crate::limits::MAX_TRANSFER_BYTES;
@@ -20,6 +22,8 @@ const MAX_CAUSE_BYTES: usize = 512;
 pub(crate) struct Runner {
     pub(crate) limits: Limits,
     pub(crate) settings: Arc<str>,
+    /// For every call but a tool's.
+    pub(crate) authority: Arc<Authority>,
     pre: InstancePre<State>,
     own_slots: Semaphore,
     pool_slots: Arc<Semaphore>,
@@ -30,6 +34,7 @@ impl Runner {
         Self {
             limits: Limits::default(),
             settings: "{}".into(),
+            authority: Arc::default(),
             pre,
             own_slots: Semaphore::new(SLOTS_PER_PLUGIN),
             pool_slots: Arc::clone(&sandbox.slots),
@@ -38,34 +43,44 @@ impl Runner {
 
     pub(crate) async fn run<T>(
         &self,
-        plugin: &str,
+        turn: Option<&Arc<Turn>>,
+        call: impl AsyncFnOnce(&mut Store<State>, Instance) -> wasmtime::Result<T>,
+    ) -> Result<Answer<T>, Fault> {
+        self.run_with(Access::logged(&self.authority), self.limits.timeout, turn, call).await
+    }
+
+    pub(crate) async fn run_with<T>(
+        &self,
+        access: Access,
+        timeout: Duration,
         turn: Option<&Arc<Turn>>,
         call: impl AsyncFnOnce(&mut Store<State>, Instance) -> wasmtime::Result<T>,
     ) -> Result<Answer<T>, Fault> {
         // Neither semaphore is ever closed. The permits outlive the store, which frees the slots.
         let _permits = (self.own_slots.acquire().await, self.pool_slots.acquire().await);
-        let mut store = self.store(turn);
+        let mut store = self.store(turn, access);
         let work = async {
             let instance = self.pre.instantiate_async(&mut store).await?;
             call(&mut store, instance).await
         };
         // Epochs make a busy guest yield, and the timeout ends it, busy or asleep.
-        let result = tokio::time::timeout(self.limits.timeout, work).await;
+        let result = tokio::time::timeout(timeout, work).await;
         let log = store.data().take_log();
         if let Some(log) = &log {
-            tracing::debug!("plugin `{plugin}` printed: {log}");
+            tracing::debug!("plugin `{}` printed: {log}", self.authority.plugin);
         }
         match result {
             Ok(Ok(value)) => {
                 Ok(Answer { value, notes: std::mem::take(&mut store.data_mut().notes) })
             }
             Ok(Err(error)) => Err(fault(&error, log.as_deref())),
-            Err(_) => Err(Fault::Deadline(self.limits.timeout)),
+            Err(_) => Err(Fault::Deadline(timeout)),
         }
     }
 
-    fn store(&self, turn: Option<&Arc<Turn>>) -> Store<State> {
-        let state = State::new(self.limits.memory, Arc::clone(&self.settings), turn.cloned());
+    fn store(&self, turn: Option<&Arc<Turn>>, access: Access) -> Store<State> {
+        let state =
+            State::new(self.limits.memory, Arc::clone(&self.settings), turn.cloned(), access);
         let mut store = Store::new(self.pre.engine(), state);
         store.limiter(|state| &mut state.memory);
         store.set_hostcall_fuel(MAX_TRANSFER_BYTES);

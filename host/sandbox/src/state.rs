@@ -1,11 +1,14 @@
-//! All that one instance can reach: an empty WASI context and the `host` interface.
+//! All that one instance can reach: WASI under its grants, and the `host` interface.
 
 use std::sync::Arc;
 
-use forgeguard_core::{Note, Turn};
+use forgeguard_core::{Arguments, Note, Turn};
 use wasmtime::component::{Resource, ResourceTable};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
+use crate::Grants;
+use crate::access::Access;
 use crate::bindings::{host, types};
 use crate::guest_log::{GuestLog, one_line};
 use crate::limits::{MAX_RANDOM_BYTES, MAX_RESOURCES, MemoryBudget};
@@ -16,6 +19,7 @@ const MAX_NOTE_BYTES: usize = 512;
 pub(crate) struct State {
     pub(crate) memory: MemoryBudget,
     pub(crate) notes: Vec<Note>,
+    pub(crate) access: Access,
     /// Absent in calls that are lent no turn, and so cannot ask for it.
     turn: Option<Arc<Turn>>,
     settings: Arc<str>,
@@ -25,30 +29,44 @@ pub(crate) struct State {
 
 struct Wasi {
     context: WasiCtx,
+    http: WasiHttpCtx,
     table: ResourceTable,
     log: GuestLog,
 }
 
 impl Wasi {
-    fn empty() -> Box<Self> {
+    fn new(grants: &Grants) -> Box<Self> {
         let log = GuestLog::default();
-        let context = WasiCtx::builder()
+        let mut context = WasiCtx::builder();
+        context
             .stdout(log.clone())
             .stderr(log.clone())
             .allow_tcp(false)
             .allow_udp(false)
             .allow_ip_name_lookup(false)
-            .max_random_size(MAX_RANDOM_BYTES)
-            .build();
+            .max_random_size(MAX_RANDOM_BYTES);
+        grants.preopen(&mut context);
         let mut table = ResourceTable::new();
         table.set_max_capacity(MAX_RESOURCES);
-        Box::new(Self { context, table, log })
+        Box::new(Self { context: context.build(), http: WasiHttpCtx::new(), table, log })
     }
 }
 
 impl State {
-    pub(crate) fn new(memory: usize, settings: Arc<str>, turn: Option<Arc<Turn>>) -> Self {
-        Self { memory: MemoryBudget::new(memory), notes: Vec::new(), turn, settings, wasi: None }
+    pub(crate) fn new(
+        memory: usize,
+        settings: Arc<str>,
+        turn: Option<Arc<Turn>>,
+        access: Access,
+    ) -> Self {
+        Self {
+            memory: MemoryBudget::new(memory),
+            notes: Vec::new(),
+            access,
+            turn,
+            settings,
+            wasi: None,
+        }
     }
 
     /// What the guest printed, if anything.
@@ -68,8 +86,15 @@ impl State {
 
 impl WasiView for State {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        let wasi = self.wasi.get_or_insert_with(Wasi::empty);
+        let wasi = self.wasi.get_or_insert_with(|| Wasi::new(&self.access.authority.grants));
         WasiCtxView { ctx: &mut wasi.context, table: &mut wasi.table }
+    }
+}
+
+impl WasiHttpView for State {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        let wasi = self.wasi.get_or_insert_with(|| Wasi::new(&self.access.authority.grants));
+        WasiHttpCtxView { hooks: &mut self.access, table: &mut wasi.table, ctx: &mut wasi.http }
     }
 }
 
@@ -78,6 +103,12 @@ impl types::Host for State {}
 impl host::Host for State {
     fn settings(&mut self) -> String {
         self.settings.as_ref().to_owned()
+    }
+
+    fn find_secrets(&mut self, text: String) -> Vec<(u32, u32)> {
+        let offset = |at: usize| u32::try_from(at).unwrap_or(u32::MAX);
+        let found = self.access.authority.secrets.find(text.as_bytes());
+        found.into_iter().map(|secret| (offset(secret.start), offset(secret.end))).collect()
     }
 
     fn note(&mut self, code: String, message: String) {
@@ -104,6 +135,20 @@ impl host::HostTurn for State {
     fn history(&mut self, _: Resource<host::Turn>, last: Option<u32>) -> String {
         let last = last.map(|count| count as usize);
         self.ask(|turn| serde_json::to_string(&turn.history.steps(last)).unwrap_or_default())
+    }
+
+    fn has_succeeded(
+        &mut self,
+        _: Resource<host::Turn>,
+        tool: String,
+        argument: Option<(String, String)>,
+    ) -> bool {
+        self.ask(|turn| match argument {
+            None => turn.history.has_succeeded(&tool, Arguments::Any),
+            Some((key, json)) => serde_json::from_str(&json).is_ok_and(|value| {
+                turn.history.has_succeeded(&tool, Arguments::Including(&key, &value))
+            }),
+        })
     }
 
     fn facts(&mut self, _: Resource<host::Turn>) -> String {

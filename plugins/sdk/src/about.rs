@@ -17,6 +17,7 @@ pub struct About {
     reads_prompted: bool,
     phase: Phase,
     runs_on: RunsOn,
+    needs: Vec<Need>,
 }
 
 /// An [`About`] with the name, version and description of the calling crate.
@@ -78,6 +79,25 @@ impl About {
     pub fn runs_on(self, runs_on: RunsOn) -> Self {
         Self { runs_on, ..self }
     }
+
+    /// Lets the operator's grants of this kind reach the plugin's tools.
+    pub fn needs(mut self, need: Need) -> Self {
+        self.needs.push(need);
+        self
+    }
+}
+
+/// What a tool cannot work without.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Need {
+    /// Reading files.
+    Read,
+    /// Reading and writing them.
+    Write,
+    /// HTTP requests.
+    Net,
 }
 
 /// Text that wakes a parser, and where it must stand. ASCII case is ignored.

@@ -40,7 +40,7 @@ role!(tool, "sdk:role/t", "package sdk:role; world t { export forge:plugin/tool@
 role!(filter, "sdk:role/f", "package sdk:role; world f { export forge:plugin/filter@0.1.0; }");
 
 pub use about::exports::forge::plugin::about::Guest as About;
-pub use about::forge::plugin::{host, types};
+pub use about::forge::plugin::{files, host, types};
 pub use filter::exports::forge::plugin::filter::Guest as Filter;
 pub use nudge::exports::forge::plugin::nudge::Guest as Nudge;
 pub(crate) use parser::exports::forge::plugin::parser as parsing;

@@ -1,5 +1,6 @@
 //! Calls, their problems, and tools with their results.
 
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::bindings::types;
@@ -25,6 +26,12 @@ impl Call {
             arguments: arguments.into(),
             meta: String::new(),
         }
+    }
+
+    /// The arguments as a `T`, or the error for the model.
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Output> {
+        serde_json::from_str(&self.arguments)
+            .map_err(|error| Output::error(format!("The arguments are wrong: {error}")))
     }
 }
 
@@ -102,6 +109,13 @@ impl ToolSpec {
     pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
         Self { name: name.into(), description: description.into(), parameters, meta: Map::new() }
     }
+
+    /// Sets a key of `meta`.
+    #[must_use]
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.meta.insert(key.to_owned(), value.into());
+        self
+    }
 }
 
 impl From<types::ToolSpec> for ToolSpec {
@@ -136,7 +150,8 @@ pub struct Output {
     pub is_error: bool,
     /// The same result as JSON text, for programs.
     pub structured: Option<String>,
-    meta: String,
+    /// Boxed, since an output also serves as the error of a `Result`.
+    meta: Box<Map<String, Value>>,
 }
 
 impl Output {
@@ -149,16 +164,28 @@ impl Output {
     pub fn error(content: impl Into<String>) -> Self {
         Self { is_error: true, ..Self::text(content) }
     }
+
+    /// Sets a key of `meta`, such as the class of the `error`; `plugin.wit` lists them.
+    #[must_use]
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.meta.insert(key.to_owned(), value.into());
+        self
+    }
 }
 
 impl From<types::Output> for Output {
     fn from(types::Output { content, is_error, structured, meta }: types::Output) -> Self {
-        Self { content, is_error, structured, meta }
+        Self {
+            content,
+            is_error,
+            structured,
+            meta: serde_json::from_str(&meta).unwrap_or_default(),
+        }
     }
 }
 
 impl From<Output> for types::Output {
     fn from(Output { content, is_error, structured, meta }: Output) -> Self {
-        Self { content, is_error, structured, meta }
+        Self { content, is_error, structured, meta: Value::Object(*meta).to_string() }
     }
 }

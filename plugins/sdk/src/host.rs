@@ -1,7 +1,10 @@
 //! What the host offers to a plugin.
 
+use std::ops::Range;
+
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::bindings::{convert_all, host};
 use crate::{Call, Problem, ToolSpec};
@@ -19,6 +22,11 @@ pub fn settings<T: DeserializeOwned>() -> Result<T, String> {
 /// Records what the plugin repaired.
 pub fn note(code: &str, message: &str) {
     host::note(code, message);
+}
+
+/// The bytes of `text` that hold one of the operator's secrets, in order.
+pub fn find_secrets(text: &str) -> Vec<Range<usize>> {
+    host::find_secrets(text).into_iter().map(|(start, end)| start as usize..end as usize).collect()
 }
 
 /// The request being served. Each method copies only what it returns.
@@ -44,6 +52,12 @@ impl Turn<'_> {
     /// The conversation's earlier steps, oldest first: all of them, or the `last` few.
     pub fn history(&self, last: Option<u32>) -> Vec<Step> {
         from_host(&self.0.history(last))
+    }
+
+    /// Whether a call to `tool` has ever succeeded, with this value for this argument if one is given.
+    pub fn has_succeeded(&self, tool: &str, argument: Option<(&str, &Value)>) -> bool {
+        let argument = argument.map(|(key, value)| (key, value.to_string()));
+        self.0.has_succeeded(tool, argument.as_ref().map(|(key, value)| (*key, value.as_str())))
     }
 
     /// Small facts about the request and the reply at hand.
@@ -108,6 +122,8 @@ pub struct Facts {
     pub text_replies: TextReplies,
     /// Whether a prompt or a constraint asked the model to write its calls as text.
     pub prompted: bool,
+    /// A workflow's rules, in the form of the `[policy]` table.
+    pub workflow: Option<Value>,
 }
 
 impl Facts {

@@ -33,13 +33,16 @@ mod about;
 #[doc(hidden)]
 pub mod bindings;
 mod call;
+pub mod files;
 mod host;
 mod parser;
 mod roles;
 
-pub use about::{About, Marker, Phase, RunsOn};
+pub use about::{About, Marker, Need, Phase, RunsOn};
 pub use call::{Call, Output, Problem, ToolSpec};
-pub use host::{Facts, PastCall, Step, TextReplies, ToolChoice, Turn, note, settings};
+pub use host::{
+    Facts, PastCall, Step, TextReplies, ToolChoice, Turn, find_secrets, note, settings,
+};
 pub use parser::{Input, Parsed, Parser, Span, StreamingParser};
 pub use roles::{Filter, Nudge, Plugin, Tool, Validator, Verdict};
 

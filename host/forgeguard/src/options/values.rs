@@ -6,6 +6,8 @@ use std::time::Duration;
 use clap::ValueEnum;
 use forgeguard_core::{OnExhausted, TextReplies};
 use forgeguard_llm::chat::ReasoningReplay;
+use forgeguard_runner::Approval;
+use forgeguard_sandbox::WebOrigin;
 use serde::Deserialize;
 use url::Url;
 
@@ -28,6 +30,7 @@ macro_rules! choice {
 }
 
 choice!(BackendName { Openai, Llamaserver, Llamafile, Vllm, Ollama });
+choice!(ApprovalName for Approval { Allow, Ask, Deny });
 choice!(Capability { Native, Prompt });
 choice!(OnExhaustedName for OnExhausted { Text, Error, Pass });
 choice!(ReplayName for ReasoningReplay { None, KeepLast, Full });
@@ -35,7 +38,7 @@ choice!(TextRepliesName for TextReplies { Auto, Retry, Accept });
 
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "String")]
-pub(super) struct BackendUrl(pub(super) Url);
+pub(crate) struct BackendUrl(pub(super) Url);
 
 impl FromStr for BackendUrl {
     type Err = &'static str;
@@ -47,6 +50,26 @@ impl FromStr for BackendUrl {
 }
 
 impl TryFrom<String> for BackendUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Origin(pub(crate) WebOrigin);
+
+impl FromStr for Origin {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}
+
+impl TryFrom<String> for Origin {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {

@@ -93,7 +93,8 @@ impl Exchange {
         writer.end(&self.envelope, self.usage(), delivery)
     }
 
-    fn usage(&self) -> Option<Value> {
+    /// The tokens of all attempts, as the client is told them.
+    pub fn usage(&self) -> Option<Value> {
         usage::total(self.earlier_usage.iter().chain(&self.envelope.usage))
     }
 

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use forgeguard_core::json::Shape;
-use forgeguard_core::{Ask, Facts, ToolChoice, ToolSet, ToolSpec, Turn};
+use forgeguard_core::{Ask, Facts, Message, Meta, ToolChoice, ToolSet, ToolSpec, Turn};
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::history::Messages;
 use super::message::write_message;
 use super::reasoning::ReasoningReplay;
-use super::tools::{ToolCache, read_choice};
+use super::tools::{ToolCache, read_choice, write_tool};
 use crate::ApiError;
 use crate::object::{Open, known};
 
@@ -44,6 +44,21 @@ pub struct Adaptations {
     pub reasoning_replay: Option<ReasoningReplay>,
 }
 
+/// A request that comes from no client.
+#[derive(Clone, Copy)]
+pub struct Composition<'a> {
+    /// Left out if empty.
+    pub system: &'a str,
+    /// The conversation.
+    pub messages: &'a [Message],
+    /// The tools to describe.
+    pub tools: &'a [ToolSpec],
+    /// Further members, such as `temperature`.
+    pub sampling: &'a Meta,
+    /// Whether the tools go in the prompt.
+    pub prompted: bool,
+}
+
 known! {
     struct Body<'a> {
         messages: Option<Vec<&'a RawValue>>,
@@ -67,6 +82,38 @@ pub struct Request {
 }
 
 impl Request {
+    /// A streamed request, so that a slow model is told from a silent one.
+    pub fn compose(
+        Composition { system, messages, tools, sampling, prompted }: Composition<'_>,
+    ) -> Self {
+        let system =
+            (!system.is_empty()).then(|| json!({"role": "system", "content": system}).to_string());
+        let messages = system
+            .into_iter()
+            .chain(messages.iter().map(|message| write_message(message).to_string()));
+        let mut request = Self {
+            original: None,
+            fields: sampling
+                .iter()
+                .map(|(key, value)| (key.clone(), value.to_string().into()))
+                .collect(),
+            messages: Arc::new(Messages(messages.map(Bytes::from).collect())),
+            tools: Arc::default(),
+            facts: Facts::default(),
+            model: None,
+            include_usage: true,
+            reasoning_replay: None,
+            stream: true,
+        };
+        request.set("stream", true);
+        request.set("stream_options", json!({"include_usage": true}));
+        if !tools.is_empty() && !prompted {
+            let tools: Vec<_> = tools.iter().map(|tool| write_tool(tool).to_string()).collect();
+            request.set("tools", format_args!("[{}]", tools.join(",")));
+        }
+        request
+    }
+
     /// Decodes `body`, or says what is wrong with it.
     pub fn parse(
         body: Bytes,
@@ -133,7 +180,7 @@ impl Request {
         Ok(())
     }
 
-    fn field<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, ApiError> {
+    pub(super) fn field<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, ApiError> {
         let value = self.fields.get(key).map_or(Ok(None), |json| serde_json::from_slice(json));
         value.map_err(|error| {
             ApiError::invalid_request(format_args!("`{key}` is malformed: {error}"))

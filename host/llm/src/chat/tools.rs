@@ -47,12 +47,7 @@ impl ToolCache {
         json: &str,
         added: &ToolSpec,
     ) -> Result<(String, Arc<ToolSet>), ApiError> {
-        let function = Members::default()
-            .value("name", &*added.name)
-            .value("description", &*added.description);
-        let tool = Members::default()
-            .value("type", "function")
-            .raw("function", function.raw("parameters", &added.parameters));
+        let tool = write_tool(added);
         let longer = format!("{},{tool}]", json.strip_suffix(']').unwrap_or(json));
         // The key is no JSON, so a client that offers the same tool itself gets another entry.
         let tools = self.0.get_or_insert_with(&format!("+{longer}"), || {
@@ -61,6 +56,14 @@ impl ToolCache {
         })?;
         Ok((longer, tools))
     }
+}
+
+pub(super) fn write_tool(tool: &ToolSpec) -> Members {
+    let function =
+        Members::default().value("name", &*tool.name).value("description", &*tool.description);
+    Members::default()
+        .value("type", "function")
+        .raw("function", function.raw("parameters", &tool.parameters))
 }
 
 #[derive(Deserialize)]
@@ -77,7 +80,7 @@ struct Definition<'a> {
     parameters: Option<&'a RawValue>,
 }
 
-fn read_tools(json: &str) -> Result<ToolSet, ApiError> {
+pub(super) fn read_tools(json: &str) -> Result<ToolSet, ApiError> {
     let offered: Option<Vec<Offered<'_>>> = serde_json::from_str(json).map_err(|error| {
         ApiError::invalid_request(format_args!("`tools` is malformed: {error}"))
     })?;

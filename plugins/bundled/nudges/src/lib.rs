@@ -1,6 +1,7 @@
 //! All that the model reads from the guard: nudges, the tool prompt, and the decoding constraint.
 
 mod constraint;
+mod notices;
 mod template;
 mod wording;
 
@@ -27,15 +28,21 @@ impl Nudge for Nudges {
         let wording: Wording = forgeguard_plugin::settings().ok()?;
         match kind {
             "retry" => Some(retry(data["problems"].as_array()?, &wording, turn)),
+            "notice" => {
+                let code = data["code"].as_str()?;
+                let template =
+                    wording.notices.get(code).map(String::as_str).or(notices::template(code))?;
+                Some(fill(template, |name| {
+                    data[name].as_str().map_or_else(|| data[name].to_string(), str::to_owned)
+                }))
+            }
             "tool-prompt" => Some(tool_prompt(&wording, turn)),
             "past-call" => Some(past_call(data)),
             "past-result" => Some(fill(&wording.past_result, |name| match name {
                 "tool" => text(&data["name"]),
                 _ => text(&data["content"]),
             })),
-            "constraint" => Some(
-                constraint::schema(&callable_tools(turn), turn.facts().parallel_calls).to_string(),
-            ),
+            "constraint" => constrain(data["problems"].as_array()?, turn),
             _ => None,
         }
     }
@@ -93,12 +100,27 @@ fn callable_tools(turn: &Turn) -> Vec<ToolSpec> {
     names.iter().filter_map(|name| turn.tool(name)).collect()
 }
 
+fn constrain(problems: &[Value], turn: &Turn) -> Option<String> {
+    let (mut tools, mut parallel_calls) = (callable_tools(turn), turn.facts().parallel_calls);
+    for only in problems.iter().filter_map(|problem| problem["meta"]["only"].as_array()) {
+        tools.retain(|tool| only.iter().any(|name| *name == tool.name));
+        // The model has more in mind, and would fill further calls with it.
+        parallel_calls = false;
+    }
+    (!tools.is_empty()).then(|| constraint::schema(&tools, parallel_calls).to_string())
+}
+
 fn tool_prompt(wording: &Wording, turn: &Turn) -> String {
     let describe = |tool: &ToolSpec| {
         json!({"name": tool.name, "description": tool.description, "parameters": tool.parameters})
             .to_string()
     };
-    let schemas = callable_tools(turn).iter().map(describe).collect::<Vec<_>>().join("\n");
+    let schemas = callable_tools(turn)
+        .iter()
+        .filter(|tool| !tool.meta.contains_key("deferred"))
+        .map(describe)
+        .collect::<Vec<_>>()
+        .join("\n");
     let rule = match turn.facts().tool_choice {
         ToolChoice::Required => "You must call a tool now.",
         _ => "If no tool is needed, or you have its result, answer in plain text.",

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use crate::notices;
 use crate::template::placeholders;
 
 const PROBLEM_PLACEHOLDERS: &[&str] = &["error", "schema", "tool", "path", "value", "tools"];
@@ -18,6 +19,8 @@ pub(crate) struct Wording {
     pub(crate) other_call: String,
     /// By problem code.
     pub(crate) problems: BTreeMap<String, String>,
+    /// By notice code.
+    pub(crate) notices: BTreeMap<String, String>,
     pub(crate) tool_prompt: String,
     pub(crate) past_result: String,
 }
@@ -34,6 +37,7 @@ impl Default for Wording {
                          Send it again if you still need it."
                 .into(),
             problems: BTreeMap::new(),
+ notices: BTreeMap::new(),
             // The Hermes format, which more open models were trained on than any other.
             tool_prompt: "You can call these tools, each given with the JSON Schema of its parameters:\n\
                           <tools>\n{schemas}\n</tools>\n\n\
@@ -59,7 +63,16 @@ impl Wording {
         ];
         let by_code =
             self.problems.iter().map(|(code, text)| (code.as_str(), text, PROBLEM_PLACEHOLDERS));
-        for (key, template, known) in own.into_iter().chain(by_code) {
+        let mut all: Vec<_> = own
+            .into_iter()
+            .chain(by_code)
+            .map(|(key, text, known)| (key, text, known.to_vec()))
+            .collect();
+        for (code, text) in &self.notices {
+            let default = notices::template(code).ok_or(format!("there is no notice `{code}`"))?;
+            all.push((code, text, placeholders(default).map(|(_, name)| name).collect()));
+        }
+        for (key, template, known) in all {
             if let Some((_, name)) = placeholders(template).find(|(_, name)| !known.contains(name))
             {
                 return Err(format!(

@@ -50,6 +50,11 @@ impl Validator for Policy {
     fn validate(_: &str, calls: Vec<Call>, turn: &Turn) -> Verdict {
         let policy: Self = forgeguard_plugin::settings().expect("the settings are valid");
         let mut problems = policy.check_order(&calls, turn);
+        if let Some(rules) = turn.facts().workflow {
+            let workflow: Self =
+                serde_json::from_value(rules).expect("the host keeps to the contract");
+            problems.extend(workflow.check_order(&calls, turn));
+        }
         for call in &calls {
             let faults = policy.check_arguments(call).expect("the patterns are valid");
             problems.extend(faults.into_iter().map(|problem: Problem| problem.in_call(call)));

@@ -1,8 +1,6 @@
 //! Rules on which tools may be called now, given those that have succeeded.
 
-use std::cell::LazyCell;
-
-use forgeguard_plugin::{Call, PastCall, Problem, Step, Turn};
+use forgeguard_plugin::{Call, Problem, Turn};
 use serde::Deserialize;
 
 use crate::{Policy, decode, listed};
@@ -20,36 +18,30 @@ pub(crate) enum Prerequisite {
 
 impl Prerequisite {
     /// What the model must do, unless it has been done.
-    fn unmet(&self, call: &Call, history: &[Step]) -> Option<String> {
+    fn unmet(&self, call: &Call, turn: &Turn) -> Option<String> {
         let (Self::Tool(tool) | Self::Table { tool, .. }) = self;
-        let mut done = succeeded(history).filter(|past| past.name == *tool);
         let Self::Table { match_arg: Some(key), .. } = self else {
-            return done.next().is_none().then(|| format!("`{tool}`"));
+            return (!turn.has_succeeded(tool, None)).then(|| format!("`{tool}`"));
         };
         let wanted = &decode(&call.arguments)[key];
-        let is_met = !wanted.is_null() && done.any(|past| decode(&past.arguments)[key] == *wanted);
+        let is_met = !wanted.is_null() && turn.has_succeeded(tool, Some((key, wanted)));
         (!is_met).then(|| format!("`{tool}` with `{key}` set to {wanted}"))
     }
 }
 
-fn succeeded(history: &[Step]) -> impl Iterator<Item = &PastCall> {
-    history.iter().flat_map(|step| &step.calls).filter(|past| past.succeeded)
-}
-
 /// How many steps have had a success since the user last spoke.
-fn steps_taken(history: &[Step], turn: &Turn) -> usize {
+fn steps_taken(turn: &Turn) -> usize {
     if turn.facts().after_user {
         return 0;
     }
+    let history = turn.history(None);
     let since_user = &history[history.iter().rposition(|step| step.after_user).unwrap_or(0)..];
     since_user.iter().filter(|step| step.calls.iter().any(|past| past.succeeded)).count()
 }
 
 impl Policy {
     pub(crate) fn check_order(&self, calls: &[Call], turn: &Turn) -> Vec<Problem> {
-        // The whole history is costly to copy, and most policies never need it.
-        let history = LazyCell::new(|| turn.history(None));
-        let by_step = (!self.allowed_by_step.is_empty()).then(|| steps_taken(&history, turn));
+        let by_step = (!self.allowed_by_step.is_empty()).then(|| steps_taken(turn));
         let lists =
             [self.allowed_tools.as_ref(), by_step.and_then(|step| self.allowed_by_step.get(step))];
         // The model must always be able to answer.
@@ -73,8 +65,7 @@ impl Policy {
                 ));
             }
             if self.terminal_tools.contains(name) {
-                let is_pending =
-                    |step: &&String| succeeded(&history).all(|past| past.name != **step);
+                let is_pending = |step: &&String| !turn.has_succeeded(step, None);
                 let pending: Vec<_> = self.required_steps.iter().filter(is_pending).collect();
                 if !pending.is_empty() {
                     let message = format!(
@@ -85,11 +76,27 @@ impl Policy {
                 }
             }
             let needs = self.prerequisites.get(name)?.iter();
-            let unmet: Vec<_> = needs.filter_map(|need| need.unmet(call, &history)).collect();
+            let unmet: Vec<_> = needs.filter_map(|need| need.unmet(call, turn)).collect();
             let message =
                 format!("Before `{name}`, call {} and wait for the result.", unmet.join(" and "));
             (!unmet.is_empty()).then(|| Problem::new("prerequisite-missing", message))
         };
-        calls.iter().filter_map(|call| Some(check(call)?.in_call(call))).collect()
+        let verdicts: Vec<_> = calls.iter().map(|call| (call, check(call))).collect();
+        // Small models send a whole plan at once. Forcing the part that may run invents no call.
+        let sound: Vec<_> = verdicts
+            .iter()
+            .filter(|(_, problem)| problem.is_none())
+            .map(|(call, _)| call.name.clone())
+            .collect();
+        let blame = |(call, problem): (&Call, Option<Problem>)| {
+            let problem = problem?.in_call(call);
+            let others: Vec<_> = sound.iter().filter(|name| **name != call.name).cloned().collect();
+            Some(if others.is_empty() {
+                problem
+            } else {
+                problem.with("constrain", true).with("only", others)
+            })
+        };
+        verdicts.into_iter().filter_map(blame).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! `forgeguard demo`: the real proxy and plugins, over real sockets, in front of a replay.
 
 mod replay;
+mod sandbox;
 mod scenes;
 
 use std::io::Write;
@@ -15,14 +16,17 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use self::scenes::Scene;
-use crate::{logging, plugins};
+use super::logging;
+use crate::Runtime;
+use crate::config::Config;
+use crate::plugins::{self, Tools};
 
 const TITLE: Style = Style::new().bold();
 const BEFORE: Style = AnsiColor::Red.on_default();
 const PLUGIN: Style = AnsiColor::Cyan.on_default();
 const AFTER: Style = AnsiColor::Green.on_default();
 
-pub(crate) async fn run() -> anyhow::Result<()> {
+pub(super) async fn run() -> anyhow::Result<()> {
     logging::start(tracing::Level::WARN);
     let mut out = anstream::stdout();
     writeln!(out, "No model runs here: a built-in backend replays scripted replies.")?;
@@ -37,9 +41,15 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         api_key: None,
         timeout: Duration::from_secs(10),
     })?;
-    let guard = Guard::new(plugins::bundled().await?.chain(), Rules::default());
+    let (scratch, mut config) = (tempfile::tempdir()?, Config::default());
+    config.options.workspace = Some(sandbox::prepare(scratch.path())?);
+    // It has no drop-ins, which would change the scenes.
+    config.options.plugins_dir = Some(scratch.path().to_owned());
+    let loaded = plugins::load(&config, Tools::Only(&["read"])).await?;
+    let guard = Guard::new(loaded.registry.chain(), Rules::default());
     let (sender, reports) = mpsc::channel();
-    let proxy = Proxy::new(guard, backend).observe(move |report| drop(sender.send(report.clone())));
+    let proxy =
+        Proxy::new(guard, backend).observe(move |served| drop(sender.send(served.report.clone())));
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}/v1/chat/completions", listener.local_addr()?);
     tokio::spawn(proxy.serve(listener, std::future::pending()));
@@ -54,6 +64,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         writeln!(out, "\n{TITLE}{number}. {}{TITLE:#}", scene.title)?;
         show(&mut out, scene, &reports.try_recv()?, &answer["choices"][0]["message"])?;
     }
+    sandbox::show(&mut out, scenes.len() + 1, &Runtime::assemble(&config, &loaded, None)?).await?;
     writeln!(out, "\nWith your own model: forgeguard proxy --backend-url http://127.0.0.1:8080")?;
     Ok(())
 }
@@ -64,25 +75,26 @@ fn show(
     report: &Report,
     answer: &Value,
 ) -> std::io::Result<()> {
-    let mut field = |label: &str, style: Style, text: &str| {
-        let text = text.replace('\n', &format!("\n{:14}", ""));
-        writeln!(out, "   {label:11}{style}{text}{style:#}")
-    };
-    field("user", Style::new(), scene.question)?;
+    field(out, "user", Style::new(), scene.question)?;
     for (attempt, reply) in (1..).zip(&scene.replies) {
-        field("replay", BEFORE, &describe(&reply.message))?;
+        field(out, "replay", BEFORE, &describe(&reply.message))?;
         for event in report.events.iter().filter(|event| event.attempt == attempt) {
             let action = match &event.action {
                 Action::Nudged(text) => format!("told the model: {text}"),
                 Action::Noted(note) => format!("mended {}", note.message),
                 action => action.to_string(),
             };
-            field("plugin", PLUGIN, &format!("{} {action}", event.plugin))?;
+            field(out, "plugin", PLUGIN, &format!("{} {action}", event.plugin))?;
         }
     }
-    field("client", AFTER, &describe(answer))?;
+    field(out, "client", AFTER, &describe(answer))?;
     let outcome = format!("{}, {} inference(s)", report.outcome.name(), report.attempts);
-    field("outcome", Style::new(), &outcome)
+    field(out, "outcome", Style::new(), &outcome)
+}
+
+fn field(out: &mut impl Write, label: &str, style: Style, text: &str) -> std::io::Result<()> {
+    let text = text.replace('\n', &format!("\n{:14}", ""));
+    writeln!(out, "   {label:11}{style}{text}{style:#}")
 }
 
 /// A message's words and calls.

@@ -7,7 +7,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 /// Libraries stay at warnings whatever `level` is: their debug lines may hold credentials.
-pub(crate) fn start(level: Level) {
+pub(super) fn start(level: Level) {
     let filter = Targets::new().with_default(Level::WARN).with_target("forgeguard", level);
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)

@@ -5,15 +5,17 @@ use std::path::PathBuf;
 
 use clap::Args;
 use forgeguard_core::Plugin;
-use forgeguard_sandbox::{Entry, Origin, Registry};
+use forgeguard_sandbox::{Entry, Origin};
 use serde_json::{Value, json};
 
+use super::logging;
+use super::terminal::write_table;
 use crate::config::Config;
 use crate::options::Options;
-use crate::{logging, plugins};
+use crate::plugins::{self, Tools};
 
 #[derive(Args)]
-pub(crate) struct List {
+pub(super) struct List {
     /// The folder of drop-in plugins [default: ./plugins]
     #[arg(long, value_name = "DIR")]
     plugins: Option<PathBuf>,
@@ -26,10 +28,11 @@ pub(crate) struct List {
 }
 
 impl List {
-    pub(crate) async fn run(self) -> anyhow::Result<()> {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
         logging::start(tracing::Level::INFO);
-        let config = Config::load(Options::for_plugins(self.config, self.plugins))?;
-        let registry = plugins::load(&config).await?;
+        let mut flags = Options::default();
+        (flags.config, flags.plugins_dir) = (self.config, self.plugins);
+        let registry = plugins::load(&Config::load(flags)?, Tools::All).await?.registry;
         if self.json {
             writeln!(
                 io::stdout(),
@@ -37,7 +40,10 @@ impl List {
                 registry.entries.iter().map(as_json).collect::<Value>()
             )?;
         } else {
-            write_table(&registry)?;
+            write_table(
+                ["ORDER", "NAME", "VERSION", "ROLES", "FROM", "DESCRIPTION"],
+                registry.entries.iter().map(row),
+            )?;
         }
         let refused: Vec<_> = registry.refused.iter().map(ToString::to_string).collect();
         anyhow::ensure!(refused.is_empty(), "not loaded:\n  {}", refused.join("\n  "));
@@ -60,6 +66,7 @@ fn as_json(entry: &Entry) -> Value {
         "version": about.version,
         "description": about.description,
         "roles": roles(entry),
+        "needs": about.needs,
         "order": about.order,
         "enabled": entry.enabled,
         "file": file,
@@ -67,28 +74,15 @@ fn as_json(entry: &Entry) -> Value {
     })
 }
 
-fn write_table(registry: &Registry) -> io::Result<()> {
-    let row = |entry: &Entry| {
-        let about = entry.plugin.about();
-        let order = if entry.enabled { about.order.to_string() } else { "off".to_owned() };
-        let (name, version) = (about.name.clone(), about.version.clone());
-        [
-            order,
-            name,
-            version,
-            roles(entry).join(","),
-            entry.origin.to_string(),
-            about.description.clone(),
-        ]
-    };
-    let head = ["ORDER", "NAME", "VERSION", "ROLES", "FROM", "DESCRIPTION"].map(String::from);
-    let rows: Vec<_> = std::iter::once(head).chain(registry.entries.iter().map(row)).collect();
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    for row in &rows {
-        let cells =
-            row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column)));
-        writeln!(io::stdout(), "{}", cells.collect::<String>().trim_end())?;
-    }
-    Ok(())
+fn row(entry: &Entry) -> [String; 6] {
+    let about = entry.plugin.about();
+    let order = if entry.enabled { about.order.to_string() } else { "off".to_owned() };
+    [
+        order,
+        about.name.clone(),
+        about.version.clone(),
+        roles(entry).join(","),
+        entry.origin.to_string(),
+        about.description.clone(),
+    ]
 }

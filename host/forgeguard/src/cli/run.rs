@@ -1,0 +1,114 @@
+//! `forgeguard run`.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+
+use anstyle::{AnsiColor, Style};
+use clap::Args;
+
+use super::signals::Stop;
+use super::terminal::{self, excerpt};
+use super::tool;
+use crate::options::Options;
+use crate::{Event, Runtime, Workflow};
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// The workflow file
+    workflow: PathBuf,
+    /// What the model is to do; leave it out to resume a session
+    #[arg(required_unless_present = "session")]
+    task: Option<String>,
+    /// Gives a variable of the system prompt its value
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = variable)]
+    vars: Vec<(String, String)>,
+    /// Keep the conversation under this name, and go on from what is kept there
+    #[arg(long, value_name = "NAME")]
+    session: Option<String>,
+    /// Print each event as a line of JSON
+    #[arg(long)]
+    json: bool,
+    /// Approve the calls for which the config says to ask
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("expected NAME=VALUE")
+}
+
+impl Arguments {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let workflow = Workflow::from_file(&self.workflow)?;
+        let (config, loaded) = tool::load(self.options).await?;
+        let runtime = Runtime::assemble(&config, &loaded, terminal::approver(self.yes))?;
+        let mut stop = Stop::new()?;
+        let run = runtime.0.run(&workflow, self.task).cancel_on(stop.asked());
+        let run = self.vars.into_iter().fold(run, |run, (name, value)| run.var(name, value));
+        let run = self.session.into_iter().fold(run, crate::Run::session);
+        // A reader that has left is no reason to stop between two steps of the work.
+        let output = run
+            .on_event(|event| drop(if self.json { write_json(event) } else { show(event) }))
+            .await?;
+        if !self.json {
+            let answer = if io::stdout().is_terminal() {
+                terminal::inert(&output.content)
+            } else {
+                output.content
+            };
+            writeln!(io::stdout(), "{answer}")?;
+        }
+        Ok(())
+    }
+}
+
+fn write_json(event: &Event) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", serde_json::json!(event))
+}
+
+fn show(event: &Event) -> io::Result<()> {
+    let (dim, notable) = (Style::new().dimmed(), AnsiColor::Yellow.on_default());
+    let (label, style, text) = match event {
+        Event::Asking { iteration, tokens, .. } => {
+            ("model", dim, format!("request {iteration}, about {tokens} tokens"))
+        }
+        Event::Guarded { plugin, action, .. } => ("guard", dim, format!("{plugin} {action}")),
+        Event::Said { text, .. } => ("said", Style::new(), text.clone()),
+        Event::ToolStarted { call, .. } => {
+            ("call", AnsiColor::Cyan.on_default(), format!("{} {}", call.name, call.arguments))
+        }
+        // A denial ends with the setting that would allow it, so it is shown whole.
+        Event::ToolFinished { output, .. } if output.error_class() == Some("denied") => {
+            return writeln!(
+                anstream::stderr(),
+                "{notable}{:9}{}{notable:#}",
+                "denied",
+                terminal::inert(&output.content).replace('\n', " ")
+            );
+        }
+        Event::ToolFinished { output, .. } if output.is_error => {
+            ("error", AnsiColor::Red.on_default(), output.content.clone())
+        }
+        Event::ToolFinished { output, .. } => {
+            ("result", AnsiColor::Green.on_default(), output.content.clone())
+        }
+        Event::Retrying { tool, cause, delay_ms, .. } => (
+            "retry",
+            notable,
+            format!("{} in {delay_ms} ms: {cause}", tool.as_deref().unwrap_or("the backend")),
+        ),
+        Event::RolledBack { tools, .. } => ("rollback", notable, tools.join(", ")),
+        Event::Compacted { tokens_before, tokens_after, .. } => {
+            ("context", dim, format!("from {tokens_before} to {tokens_after} tokens"))
+        }
+        Event::ContextWarning { tokens, budget, .. } => {
+            ("context", notable, format!("{tokens} of {budget} tokens are used"))
+        }
+        _ => return Ok(()),
+    };
+    writeln!(anstream::stderr(), "{style}{label:9}{}{style:#}", excerpt(&text))
+}

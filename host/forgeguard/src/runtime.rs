@@ -1,0 +1,169 @@
+//! The library's entry point.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use forgeguard_core::{Guard, OnExhausted, Rules};
+use forgeguard_llm::{Backend, BackendConfig};
+use forgeguard_runner::{Approver, Backends, Runner, Toolbox};
+use serde_json::Value;
+
+use crate::config::{Config, mistake};
+use crate::options::Options;
+use crate::plugins::{self, Loaded, Tools};
+use crate::{Error, Guardrails, Run, ToolCall, ToolOutput, Workflow};
+
+/// The loaded plugins, with their grants and a backend. Share one between all of your runs.
+pub struct Runtime(pub(crate) Runner);
+
+impl Runtime {
+    /// Starts from nothing granted and no backend.
+    pub fn builder() -> Builder {
+        Builder { options: Options::default(), approver: None, error: None }
+    }
+
+    /// A run of `task`, which starts when it is awaited.
+    pub fn run<'a>(&'a self, workflow: &'a Workflow, task: impl Into<String>) -> Run<'a> {
+        self.0.run(workflow, Some(task.into()))
+    }
+
+    /// The rest of the task that `session` was left with. If it has ended, this gives its result.
+    pub fn resume<'a>(&'a self, workflow: &'a Workflow, session: impl Into<String>) -> Run<'a> {
+        self.0.run(workflow, None).session(session)
+    }
+
+    /// Runs one call to a plugin's tool, through the validators, the approval and the filters.
+    pub async fn call_tool(&self, name: &str, arguments: &Value) -> ToolOutput {
+        self.0.call_tool(name, &arguments.to_string()).await
+    }
+
+    /// The guardrails for one task of your own loop. `tools` is the list that you send to the model.
+    pub fn guardrails(&self, tools: &Value) -> Result<Guardrails<'_>, Error> {
+        self.0.guardrails(tools)
+    }
+
+    pub(crate) fn assemble(
+        config: &Config,
+        loaded: &Loaded,
+        approver: Option<Approver>,
+    ) -> Result<Self, Error> {
+        let (options, registry) = (&config.options, &loaded.registry);
+        let connect = |backend: BackendConfig| Backend::new(backend).map(Arc::new).map_err(mistake);
+        let backends = options.backend().map(|main| {
+            Ok::<_, Error>(Backends {
+                summary: connect(options.summary_backend(&main))?,
+                main: connect(main)?,
+                prompted: options.adaptations().prompted,
+            })
+        });
+        // A run must never take a refused reply for the model's answer.
+        let guard = Guard::new(
+            registry.chain(),
+            Rules { on_exhausted: OnExhausted::Error, ..options.rules() },
+        );
+        let toolbox = Toolbox::new(
+            registry,
+            options.tools.clone(),
+            options.approval(),
+            approver,
+            loaded.audit(config)?,
+        );
+        let has_policy = registry.named("policy").any(|entry| entry.enabled);
+        let sessions = options.sessions().filter(|path| !loaded.grants.lets_change(path));
+        Ok(Self(Runner::new(
+            guard,
+            has_policy,
+            toolbox,
+            backends.transpose()?,
+            options.circuit_breaker,
+            sessions,
+        )))
+    }
+}
+
+/// Each method is the flag of the same name. All other settings come from the config file.
+#[must_use]
+pub struct Builder {
+    options: Options,
+    approver: Option<Approver>,
+    error: Option<Error>,
+}
+
+impl Builder {
+    /// Reads this file. The other methods override it, and add to its grants.
+    pub fn config(mut self, path: impl Into<PathBuf>) -> Self {
+        self.options.config = Some(path.into());
+        self
+    }
+
+    /// The model server's root, with or without a final `/v1`.
+    pub fn backend_url(mut self, url: &str) -> Self {
+        self.options.backend_url = self.parse(url);
+        self
+    }
+
+    /// Sent to the model server, and kept out of results and logs.
+    pub fn backend_api_key(mut self, key: impl Into<String>) -> Self {
+        self.options.backend_api_key = Some(key.into());
+        self
+    }
+
+    /// The model to ask for.
+    pub fn model(mut self, name: impl Into<String>) -> Self {
+        self.options.model = Some(name.into());
+        self
+    }
+
+    /// Lets tools read this folder, and makes their relative paths start there.
+    pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.options.workspace = Some(folder.into());
+        self
+    }
+
+    /// Lets tools read this folder.
+    pub fn allow_read(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.options.allow_read.push(folder.into());
+        self
+    }
+
+    /// Lets tools read and write this folder.
+    pub fn allow_write(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.options.allow_write.push(folder.into());
+        self
+    }
+
+    /// Lets tools reach this origin, such as `https://example.com`.
+    pub fn allow_net(mut self, origin: &str) -> Self {
+        let origin = self.parse(origin);
+        self.options.allow_net.extend(origin);
+        self
+    }
+
+    /// The folder of drop-in plugins, in place of `./plugins`.
+    pub fn plugins(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.options.plugins_dir = Some(folder.into());
+        self
+    }
+
+    /// Decides the calls whose `approval` is `ask`. Without it they are denied.
+    pub fn approver<F>(self, approver: impl Fn(ToolCall) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = bool> + Send + 'static,
+    {
+        Self { approver: Some(Box::new(move |call| Box::pin(approver(call)))), ..self }
+    }
+
+    /// Loads the plugins, which takes some seconds the first time and is then cached.
+    pub async fn build(self) -> Result<Runtime, Error> {
+        let config = self.error.map_or_else(|| Config::load(self.options), Err)?;
+        let loaded = plugins::load(&config, Tools::All).await?;
+        loaded.announce();
+        Runtime::assemble(&config, &loaded, self.approver)
+    }
+
+    fn parse<T: std::str::FromStr<Err = &'static str>>(&mut self, text: &str) -> Option<T> {
+        text.parse()
+            .map_err(|cause| self.error = Some(mistake(format_args!("{text:?}: {cause}"))))
+            .ok()
+    }
+}

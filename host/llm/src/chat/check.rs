@@ -1,0 +1,84 @@
+//! The Chat Completions side of checking replies that the caller has fetched itself.
+
+use forgeguard_core::{Checked, Delivery, Message, Reply, Report, ToolSet, Turn};
+use serde_json::{Value, json};
+
+use super::decode::{DecodeError, Envelope};
+use super::message::write_message;
+use super::{Request, tools};
+use crate::ApiError;
+
+/// More than any sensible `--max-retries` allows.
+const MAX_REPLIES: usize = 64;
+
+/// Reads a list of tools.
+pub fn read_tools(tools: &Value) -> Result<ToolSet, ApiError> {
+    tools::read_tools(&tools.to_string())
+}
+
+/// Reads a completion, one of its choices, or just the message.
+pub fn read_reply(reply: &Value) -> Result<Reply, ApiError> {
+    let completion = match reply {
+        _ if reply.get("choices").is_some() => reply.clone(),
+        _ if reply.get("message").is_some() => json!({"choices": [reply]}),
+        _ if ["role", "content", "tool_calls"].iter().any(|key| reply.get(key).is_some()) => {
+            json!({"choices": [{"message": reply}]})
+        }
+        _ => Value::Null,
+    };
+    let (mut envelope, mut reply) = (Envelope::default(), Reply::default());
+    let cause = match envelope.absorb(&completion.to_string(), "", &mut reply) {
+        Ok(()) if envelope.has_choice => return Ok(reply),
+        Err(DecodeError::Malformed(cause)) => cause.to_string(),
+        _ => "it has no choice".to_owned(),
+    };
+    Err(ApiError::invalid_request(format_args!(
+        "a reply must be a completion, a choice or a message: {cause}"
+    )))
+}
+
+/// The turn and the replies of a request to `/forge/check`.
+pub fn read_request(request: &Request) -> Result<(Turn, Vec<Reply>), ApiError> {
+    let replies: Vec<Value> = request.field("replies")?.unwrap_or_default();
+    if !(1..=MAX_REPLIES).contains(&replies.len()) {
+        return Err(ApiError::invalid_request(format_args!(
+            "`replies` must hold the model's 1 to {MAX_REPLIES} attempts at this turn"
+        )));
+    }
+    let mut turn = request.turn()?;
+    turn.facts.workflow = request.field("workflow")?;
+    Ok((turn, replies.iter().map(read_reply).collect::<Result<_, _>>()?))
+}
+
+/// A message as the API has it.
+pub fn message_json(message: &Message) -> Value {
+    serde_json::from_str(&write_message(message).to_string()).unwrap_or_default()
+}
+
+/// The assistant's message for an accepted reply.
+pub fn accepted_json(Delivery { text, calls, .. }: &Delivery) -> Value {
+    let mut message =
+        message_json(&Message::Assistant { content: text.prose.clone(), calls: calls.clone() });
+    if !text.reasoning.is_empty() {
+        message["reasoning_content"] = text.reasoning.clone().into();
+    }
+    message
+}
+
+/// The answer of `/forge/check`.
+pub fn write_answer(checked: &Checked, report: &Report) -> Value {
+    let problems = report
+        .last_problems()
+        .map(|problem| json!({"code": problem.code, "message": problem.message}));
+    let problems: Value = problems.collect();
+    match checked {
+        Checked::Accepted(delivery) => {
+            let action = if delivery.calls.is_empty() { "answer" } else { "execute" };
+            json!({"action": action, "message": accepted_json(delivery)})
+        }
+        Checked::Retry(messages) => {
+            json!({"action": "retry", "append": messages.iter().map(message_json).collect::<Value>(), "problems": problems})
+        }
+        Checked::Exhausted => json!({"action": "fatal", "problems": problems}),
+    }
+}

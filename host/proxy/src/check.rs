@@ -1,0 +1,42 @@
+//! `POST /forge/check`: the verdict on replies that the caller has fetched itself.
+
+use bytes::Bytes;
+use forgeguard_core::{Checked, GuardError, Report};
+use forgeguard_llm::ApiError;
+use forgeguard_llm::chat::{Adaptations, Request, check};
+use http::StatusCode;
+
+use crate::Proxy;
+use crate::chat::guard_failed;
+use crate::observed::Arrival;
+use crate::response::{self, Response};
+
+impl Proxy {
+    pub(crate) async fn check(
+        &self,
+        body: Bytes,
+        arrival: Option<Arrival>,
+    ) -> Result<Response, ApiError> {
+        let request = Request::parse(body, &self.tools, &Adaptations::default())?;
+        let (turn, replies) = check::read_request(&request)?;
+        let mut report = Report::default();
+        let checked = self.guard.check(turn, &replies, &mut report).await;
+        let checked = checked.map_err(|fault| guard_failed(GuardError::Validator(fault), &report));
+        if let Some((observer, arrival)) = self.observer.as_ref().zip(arrival) {
+            let result = match &checked {
+                Ok(Checked::Accepted(delivery)) => Ok(Some(delivery)),
+                Ok(_) => Ok(None),
+                Err(error) => Err(error.status.as_u16()),
+            };
+            observer(&arrival.served(&report, None, result));
+        }
+        let answer = check::write_answer(&checked?, &report);
+        if (report.attempts as usize) < replies.len() {
+            return Err(ApiError::invalid_request(format_args!(
+                "the turn ended with reply {}; `replies` must start anew with each turn",
+                report.attempts
+            )));
+        }
+        Ok(response::json(StatusCode::OK, answer.to_string()))
+    }
+}

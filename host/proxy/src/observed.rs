@@ -1,0 +1,76 @@
+//! What an observer, such as the audit log, gets to know about a request.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use forgeguard_core::{Delivery, Report};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde_json::Value;
+
+use crate::response::Response;
+
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const SESSION_ID: HeaderName = HeaderName::from_static("x-session-id");
+const MAX_ID_BYTES: usize = 128;
+
+/// A guarded request that has ended.
+pub struct Served<'a> {
+    /// The client's `x-request-id`, or one made up for it.
+    pub request_id: &'a str,
+    /// The client's `x-session-id`.
+    pub session_id: Option<&'a str>,
+    /// The body as it came.
+    pub body: &'a [u8],
+    /// Since the body came.
+    pub duration: Duration,
+    /// What the plugins did.
+    pub report: &'a Report,
+    /// The tokens, if the backend has counted them.
+    pub usage: Option<Value>,
+    /// What the client gets, less any prose that was streamed, or the status of its error.
+    pub result: Result<Option<&'a Delivery>, u16>,
+}
+
+/// Kept only while someone observes.
+#[derive(Clone)]
+pub(crate) struct Arrival {
+    request_id: String,
+    session_id: Option<String>,
+    body: Bytes,
+    time: Instant,
+}
+
+impl Arrival {
+    pub(crate) fn new(headers: &HeaderMap, body: &Bytes) -> Self {
+        let id = |name| {
+            let id = headers.get(name)?.to_str().ok();
+            id.filter(|id| (1..=MAX_ID_BYTES).contains(&id.len())).map(str::to_owned)
+        };
+        let request_id = id(REQUEST_ID).unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
+        Self { request_id, session_id: id(SESSION_ID), body: body.clone(), time: Instant::now() }
+    }
+
+    pub(crate) fn served<'a>(
+        &'a self,
+        report: &'a Report,
+        usage: Option<Value>,
+        result: Result<Option<&'a Delivery>, u16>,
+    ) -> Served<'a> {
+        let Self { request_id, session_id, body, time } = self;
+        Served {
+            request_id,
+            session_id: session_id.as_deref(),
+            body,
+            duration: time.elapsed(),
+            report,
+            usage,
+            result,
+        }
+    }
+
+    pub(crate) fn label(&self, response: &mut Response) {
+        response
+            .headers_mut()
+            .extend(HeaderValue::try_from(&self.request_id).map(|id| (REQUEST_ID, id)));
+    }
+}

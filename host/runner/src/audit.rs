@@ -1,0 +1,133 @@
+//! The audit log: one JSON line for each guarded reply and each tool call, only ever appended.
+
+use std::collections::HashMap;
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use forgeguard_core::{Action, Event, Outcome, Plugin, Report};
+use forgeguard_sandbox::{Registry, Secrets};
+use serde_json::{Value, json};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// What ties records together.
+#[derive(Debug, Clone)]
+pub struct Ids {
+    /// A request to the proxy, or a step of a run.
+    pub request: String,
+    /// The client's session, or the run's.
+    pub session: Option<String>,
+}
+
+impl Ids {
+    pub(crate) fn fresh(session: Option<&str>) -> Self {
+        Self { request: random_id(), session: session.map(str::to_owned) }
+    }
+}
+
+pub(crate) fn random_id() -> String {
+    format!("{:016x}", fastrand::u64(..))
+}
+
+/// An open audit log. Several processes may share the file.
+pub struct Audit {
+    file: File,
+    has_bodies: bool,
+    secrets: Arc<Secrets>,
+    digests: HashMap<String, String>,
+}
+
+impl Audit {
+    /// Creates the file if need be, for its owner's eyes alone.
+    pub fn open(
+        path: &Path,
+        has_bodies: bool,
+        registry: &Registry,
+        secrets: Arc<Secrets>,
+    ) -> io::Result<Self> {
+        let mut options = OpenOptions::new();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        let mut file = options.read(true).append(true).create(true).open(path)?;
+        // A line that a crash has cut short must not spoil the next one.
+        let mut last = *b"\n";
+        if file.seek(SeekFrom::End(-1)).is_ok() && file.read(&mut last)? == 1 && last != *b"\n" {
+            file.write_all(b"\n")?;
+        }
+        let digests = registry
+            .enabled()
+            .map(|entry| (entry.plugin.about().name.clone(), entry.digest.clone()));
+        Ok(Self { file, has_bodies, secrets, digests: digests.collect() })
+    }
+
+    /// Records a guarded reply. `error` is a code, and holds nothing of the conversation.
+    pub fn reply(
+        &self,
+        ids: &Ids,
+        report: &Report,
+        duration: Duration,
+        usage: Option<Value>,
+        error: Option<String>,
+        body: impl FnOnce() -> Value,
+    ) {
+        let verdict = if error.is_some() && report.outcome != Outcome::Exhausted {
+            "error"
+        } else {
+            report.outcome.name()
+        };
+        let members = json!({"kind": "reply", "verdict": verdict, "error": error, "attempts": report.attempts, "usage": usage});
+        self.write(ids, members, report, duration, body);
+    }
+
+    pub(crate) fn digest(&self, plugin: &str) -> Option<&str> {
+        self.digests.get(plugin).map(String::as_str)
+    }
+
+    pub(crate) fn write(
+        &self,
+        ids: &Ids,
+        members: Value,
+        report: &Report,
+        duration: Duration,
+        body: impl FnOnce() -> Value,
+    ) {
+        let time = format!("{:.3}", jiff::Timestamp::now());
+        let mut record = json!({"version": FORMAT_VERSION, "time": time, "request": ids.request, "session": ids.session});
+        for (key, value) in members.as_object().into_iter().flatten() {
+            record[key] = value.clone();
+        }
+        record["duration_ms"] = (duration.as_micros() as f64 / 1000.0).into();
+        record["actions"] = report.events.iter().map(|event| self.action(event)).collect();
+        if self.has_bodies {
+            record["body"] = body();
+        }
+        let mut line = format!("{record}\n").into_bytes();
+        self.secrets.mask(&mut line);
+        // One write to a file in append mode lands whole, whoever else is writing.
+        if let Err(error) = (&self.file).write_all(&line) {
+            tracing::error!("cannot write to the audit log: {error}");
+        }
+    }
+
+    fn action(&self, Event { attempt, plugin, action }: &Event) -> Value {
+        let (name, code, detail) = match action {
+            Action::Rescued(_) => ("rescued", None, None),
+            Action::Shielded => ("shielded", None, None),
+            Action::Rewrote => ("rewrote", None, None),
+            Action::Noted(note) => ("noted", Some(&note.code), Some(note.message.clone())),
+            Action::Rejected(problem) => {
+                ("rejected", Some(&problem.code), Some(problem.message.clone()))
+            }
+            Action::Nudged(text) => ("nudged", None, Some(text.clone())),
+            Action::Constrained => ("constrained", None, None),
+            Action::DroppedRepeat => ("dropped-repeat", None, None),
+            Action::Faulted(fault) => ("faulted", None, Some(fault.to_string())),
+        };
+        // The detail may quote the conversation.
+        let detail = detail.filter(|_| self.has_bodies);
+        json!({"attempt": attempt, "plugin": plugin, "sha256": self.digest(plugin), "action": name, "code": code, "detail": detail})
+    }
+}

@@ -1,0 +1,85 @@
+//! Which tools the prompt describes. Those that do not fit stay callable, and a call brings one back.
+
+use std::sync::Arc;
+
+use forgeguard_core::{ToolSet, ToolSpec};
+
+use crate::conversation::MARKUP_BYTES;
+
+pub(crate) struct Offer {
+    /// In the workflow's order, which keeps the prompt the same for as long as the choice is.
+    all: Vec<ToolSpec>,
+    /// Places in `all`: first those that never leave, then the most recently used.
+    ranking: Vec<usize>,
+    pinned: usize,
+    budget_bytes: Option<usize>,
+    pub(crate) described: Vec<ToolSpec>,
+    /// All of them, with those that are not described flagged as `deferred`.
+    pub(crate) callable: Arc<ToolSet>,
+}
+
+fn bytes(tool: &ToolSpec) -> usize {
+    tool.name.len() + tool.description.len() + tool.parameters.len() + 2 * MARKUP_BYTES
+}
+
+impl Offer {
+    pub(crate) fn new(
+        all: Vec<ToolSpec>,
+        budget_bytes: Option<usize>,
+        is_pinned: impl Fn(&str) -> bool,
+    ) -> Self {
+        let (pinned, others): (Vec<_>, Vec<_>) =
+            (0..all.len()).partition(|&at| is_pinned(&all[at].name));
+        let callable = Arc::new(ToolSet::new(all.iter().cloned()));
+        let mut offer = Self {
+            pinned: pinned.len(),
+            ranking: [pinned, others].concat(),
+            budget_bytes,
+            described: all.clone(),
+            callable,
+            all,
+        };
+        offer.choose(0);
+        offer
+    }
+
+    pub(crate) fn mark_used(&mut self, name: &str) {
+        let unpinned = &mut self.ranking[self.pinned..];
+        if let Some(rank) = unpinned.iter().position(|&at| self.all[at].name == name) {
+            unpinned[..=rank].rotate_right(1);
+            self.choose(1);
+        }
+    }
+
+    pub(crate) fn deferred(&self) -> Vec<&str> {
+        let is_deferred =
+            |tool: &&ToolSpec| self.described.iter().all(|described| described.name != tool.name);
+        self.all.iter().filter(is_deferred).map(|tool| tool.name.as_str()).collect()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.described.iter().map(bytes).sum()
+    }
+
+    /// The first `spared` after the pinned ones are described even if they do not fit.
+    fn choose(&mut self, spared: usize) {
+        let Some(budget) = self.budget_bytes else { return };
+        let mut used = 0;
+        let fits = |&(rank, &at): &(usize, &usize)| {
+            used += bytes(&self.all[at]);
+            used <= budget || rank < self.pinned + spared
+        };
+        let chosen = &self.ranking[..self.ranking.iter().enumerate().take_while(fits).count()];
+        let tools =
+            || self.all.iter().cloned().enumerate().map(|(at, tool)| (chosen.contains(&at), tool));
+        let described: Vec<_> =
+            tools().filter_map(|(is_chosen, tool)| is_chosen.then_some(tool)).collect();
+        if described != self.described {
+            self.callable =
+                Arc::new(ToolSet::new(tools().map(|(is_chosen, tool)| {
+                    if is_chosen { tool } else { tool.flagged("deferred") }
+                })));
+            self.described = described;
+        }
+    }
+}

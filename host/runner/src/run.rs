@@ -1,0 +1,106 @@
+//! One task, from its start to its result.
+
+mod asking;
+mod compacting;
+mod driver;
+mod executing;
+
+use std::collections::BTreeMap;
+
+use forgeguard_core::Output;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use self::driver::Driver;
+use crate::event::Observer;
+use crate::{Error, ErrorKind, Event, Runner, Workflow};
+
+/// A run that starts when it is awaited. Its result is the terminal tool's, or the model's answer.
+///
+/// Dropping it stops the model or the tool that is at work. A session can be resumed from there.
+#[must_use = "a run does nothing until it is awaited"]
+pub struct Run<'a> {
+    runner: &'a Runner,
+    workflow: &'a Workflow,
+    /// `None` to go on with the session's.
+    task: Option<String>,
+    vars: BTreeMap<String, String>,
+    session: Option<String>,
+    priority: Option<i32>,
+    observer: Box<Observer<'a>>,
+    cancelled: BoxFuture<'a, ()>,
+}
+
+impl<'a> Run<'a> {
+    pub(crate) fn new(runner: &'a Runner, workflow: &'a Workflow, task: Option<String>) -> Self {
+        let (observer, cancelled) = (Box::new(|_: &Event| {}), std::future::pending().boxed());
+        Self {
+            runner,
+            workflow,
+            task,
+            vars: BTreeMap::new(),
+            session: None,
+            priority: None,
+            observer,
+            cancelled,
+        }
+    }
+
+    /// Gives a variable of the system prompt its value.
+    pub fn var(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.vars.insert(name.into(), value.into());
+        self
+    }
+
+    /// Keeps the conversation under this name, and goes on from what is kept there. If the same task
+    /// was left unfinished, it is resumed.
+    pub fn session(self, name: impl Into<String>) -> Self {
+        Self { session: Some(name.into()), ..self }
+    }
+
+    /// Shares one backend slot with the other runs that have a priority. The lowest number goes first,
+    /// and interrupts another run's inference, which is asked for again afterwards.
+    pub fn priority(self, priority: i32) -> Self {
+        Self { priority: Some(priority), ..self }
+    }
+
+    /// Shows `observer` each event as it happens.
+    pub fn on_event(self, observer: impl Fn(&Event) + Send + Sync + 'a) -> Self {
+        Self { observer: Box::new(observer), ..self }
+    }
+
+    /// Ends the run with [`ErrorKind::Cancelled`] when `signal` completes.
+    pub fn cancel_on(self, signal: impl Future<Output = ()> + Send + 'a) -> Self {
+        Self { cancelled: signal.boxed(), ..self }
+    }
+
+    async fn finish(self) -> Result<Output, Error> {
+        let Self { runner, workflow, task, vars, session, priority, observer, cancelled } = self;
+        let work = async {
+            let plan = workflow.plan(runner, &vars)?;
+            Driver::new(runner, workflow, plan, session, priority, &*observer)
+                .await?
+                .drive(task)
+                .await
+        };
+        let result = tokio::select! {
+            biased;
+            () = cancelled => Err(Error::new(ErrorKind::Cancelled, "the run was cancelled")),
+            result = work => result,
+        };
+        observer(&match &result {
+            Ok(output) => Event::Finished { output: output.clone() },
+            Err(error) => Event::Failed { kind: error.kind(), message: error.to_string() },
+        });
+        result
+    }
+}
+
+impl<'a> IntoFuture for Run<'a> {
+    type Output = Result<Output, Error>;
+    type IntoFuture = std::pin::Pin<Box<dyn Future<Output = Self::Output> + Send + 'a>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.finish())
+    }
+}

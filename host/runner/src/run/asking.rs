@@ -1,0 +1,196 @@
+//! Gets the next step from the model.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Instant;
+
+use forgeguard_core::{Call, Delivery, GuardError, Output, Reply, Report};
+use forgeguard_llm::Credentials;
+use forgeguard_llm::chat::{Composition, Exchange, Request};
+use serde_json::json;
+
+use super::compacting::Pressure;
+use super::driver::Driver;
+use crate::inference::{Failure, StepModel};
+use crate::journal::Record;
+use crate::{Error, ErrorKind, Event, Ids};
+
+/// Each halves the conversation.
+const MAX_OVERFLOWS: u32 = 3;
+
+impl Driver<'_> {
+    pub(super) async fn ask(&mut self) -> Result<(), Error> {
+        self.ids = Ids::fresh(self.ids.session.as_deref());
+        let system = self.system_prompt().await;
+        self.gauge.fixed_bytes = system.len() + self.offer.bytes();
+        self.make_room(Pressure::Growth).await?;
+        let mut overflows = 0;
+        loop {
+            let mut report = Report::default();
+            let cause = match self.guarded_reply(&system, &mut report).await {
+                Ok(delivery) => return self.take(delivery).await,
+                Err(GuardError::Model(Failure::NoRoom)) => {
+                    "a retry does not fit in the budget".to_owned()
+                }
+                Err(GuardError::Model(Failure::Overflow(error))) => {
+                    self.gauge.learn_limit(&self.state.conversation);
+                    error.in_full()
+                }
+                Err(error) => return Err(self.explain(error, &report)),
+            };
+            overflows += 1;
+            if overflows > MAX_OVERFLOWS
+                || !self.can_shrink()
+                || !self.make_room(Pressure::Overflow).await?
+            {
+                return Err(Error::new(
+                    ErrorKind::ContextFull,
+                    format_args!("the conversation cannot be made shorter, and {cause}"),
+                ));
+            }
+        }
+    }
+
+    async fn system_prompt(&self) -> String {
+        match self.offer.deferred().join(", ") {
+            tools if tools.is_empty() => self.plan.system.clone(),
+            tools => format!(
+                "{}\n\n{}",
+                self.plan.system,
+                self.notice(json!({"code": "tools-deferred", "tools": tools})).await
+            ),
+        }
+    }
+
+    async fn guarded_reply(
+        &mut self,
+        system: &str,
+        report: &mut Report,
+    ) -> Result<Delivery, GuardError<Failure>> {
+        let warning = self.context_warning().await;
+        let messages = self.state.conversation.messages(warning);
+        let (tools, sampling, prompted) =
+            (&self.offer.described, &self.workflow.sampling, self.backends.prompted);
+        let request = Request::compose(Composition {
+            system,
+            messages: &messages,
+            tools,
+            sampling,
+            prompted,
+        });
+        let exchange =
+            Exchange::new(Arc::clone(&self.backends.main), request, Credentials::default()).await;
+        let mut model = StepModel {
+            line: self.line(),
+            exchange: exchange.map_err(|error| GuardError::Model(error.into()))?,
+            iterations: self.iterations,
+            max_iterations: self.workflow.max_iterations,
+            tokens: self.gauge.tokens(&self.state.conversation),
+            spare_bytes: self.gauge.spare_bytes(&self.state.conversation),
+            reply: Reply::default(),
+            shown: 0,
+        };
+        let start = Instant::now();
+        let result =
+            self.runner.guard.run(self.turn(), &mut model, None::<&mut Infallible>, report).await;
+
+        let StepModel { exchange, iterations, reply, shown, .. } = model;
+        let usage = exchange.usage();
+        if let Some(tokens) = usage.as_ref().and_then(|usage| usage["prompt_tokens"].as_u64()) {
+            self.gauge.calibrate(&self.state.conversation, tokens);
+        }
+        if let Some(audit) =
+            self.runner.toolbox.audit.as_ref().filter(|_| iterations > self.iterations)
+        {
+            let is_unjudged =
+                result.as_ref().is_err_and(|error| !matches!(error, GuardError::Exhausted(_)));
+            let body = || json!({"reply": {"content": reply.content, "calls": reply.calls}});
+            audit.reply(
+                &self.ids,
+                report,
+                start.elapsed(),
+                usage,
+                is_unjudged.then(|| "unjudged".into()),
+                body,
+            );
+        }
+        self.iterations = iterations;
+        report.events[shown..].iter().for_each(|event| (self.observer)(&Event::guarded(event)));
+        result
+    }
+
+    fn explain(&self, error: GuardError<Failure>, report: &Report) -> Error {
+        match error {
+            GuardError::Model(Failure::Other(error)) => error,
+            GuardError::Model(_) => {
+                let done = self.state.ledger.tools();
+                let pending =
+                    self.plan.rules.required_steps.iter().filter(|step| !done.contains(step));
+                let error = Error::new(
+                    ErrorKind::MaxIterations,
+                    format_args!(
+                        "the model was asked {} times, which is `max_iterations`",
+                        self.iterations
+                    ),
+                );
+                pending.fold(error, |error, step| {
+                    error.help(format_args!("the required step `{step}` has not succeeded"))
+                })
+            }
+            GuardError::Exhausted(ref problems) => {
+                let cause = problems.first().map_or("", |problem| &problem.message);
+                Error::new(
+                    ErrorKind::InvalidReplies,
+                    format_args!(
+                        "the model gave no valid reply in {} attempts: {cause}",
+                        report.attempts
+                    ),
+                )
+            }
+            GuardError::Validator(fault) => Error::validator(fault),
+            GuardError::Unworded(error) => Error::new(ErrorKind::Plugin, error),
+        }
+    }
+
+    async fn take(&mut self, Delivery { text, calls, .. }: Delivery) -> Result<(), Error> {
+        let text = text.prose;
+        if calls.is_empty() && self.plan.rules.terminal_tools.is_empty() {
+            self.record(Record::Said { text: text.clone() }).await?;
+            return self.record(Record::Finished { output: Output::text(text) }).await;
+        }
+        if calls.is_empty()
+            && let Some(calls) = self.as_answer(&text).await?
+        {
+            return self.record(Record::Step { text: String::new(), calls }).await;
+        }
+        if !text.trim().is_empty() {
+            (self.observer)(&Event::Said { text: text.clone() });
+        }
+        if calls.is_empty() {
+            self.record(Record::Said { text }).await?;
+            let text = self.notice(json!({"code": "keep-going", "tools": self.plan.rules.terminal_tools.join(" or ")})).await;
+            return self.record(Record::Notice { text }).await;
+        }
+        calls.iter().for_each(|call| self.offer.mark_used(&call.name));
+        self.record(Record::Step { text, calls }).await
+    }
+
+    /// The guard gives text for a call to the tool for answering, and for prose after which the model
+    /// could only repeat itself. Both become that call, if it passes, and are executed like any other.
+    async fn as_answer(&self, text: &str) -> Result<Option<Vec<Call>>, Error> {
+        let answering = self
+            .plan
+            .tools
+            .iter()
+            .find_map(|(spec, _)| Some((&spec.name, spec.answer_argument()?)));
+        let Some((name, key)) = answering else { return Ok(None) };
+        let mut calls = vec![Call {
+            name: name.clone(),
+            arguments: json!({key: text}).to_string(),
+            ..Call::default()
+        }];
+        let problems =
+            self.runner.guard.vet(&mut calls, &Arc::new(self.turn()), &mut Report::default()).await;
+        Ok(problems.map_err(Error::validator)?.is_empty().then_some(calls))
+    }
+}

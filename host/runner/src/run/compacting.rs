@@ -1,0 +1,244 @@
+//! Keeps the conversation within its budget.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+
+use forgeguard_core::{Ask, Message, Meta, Report};
+use forgeguard_llm::Credentials;
+use forgeguard_llm::chat::{Composition, Exchange, Request};
+use serde_json::json;
+
+use super::driver::Driver;
+use crate::conversation::{Conversation, clip};
+use crate::journal::Record;
+use crate::{Compaction, Error, ErrorKind, Event};
+
+/// Cautious, until the backend has counted a request.
+const FIRST_BYTES_PER_TOKEN: f64 = 3.0;
+/// Compaction goes this far below its trigger, so that the prompt cache then lasts for some steps.
+const TARGET_SHARE: f64 = 0.7;
+/// Above this share of the budget, even the steps that are to be kept give way.
+const CEILING_SHARE: f64 = 0.9;
+/// With less beside the task, the conversation is not what a backend cannot hold.
+const MIN_SHRINKABLE_BYTES: usize = 2048;
+const SHORTENED_BYTES: usize = 200;
+/// Of each result in the transcript that is summed up.
+const TRANSCRIBED_BYTES: usize = 1000;
+const SUMMARY_SHARE: f64 = 0.125;
+
+/// Estimates tokens from bytes, at the rate of the backend's latest count.
+pub(super) struct Gauge {
+    budget: Option<usize>,
+    bytes_per_token: f64,
+    /// The system prompt and the tools.
+    pub(super) fixed_bytes: usize,
+    /// The highest share that the model has been warned of, and still is above.
+    warned_at: f64,
+}
+
+impl Gauge {
+    pub(super) fn new(budget: Option<usize>) -> Self {
+        Self { budget, bytes_per_token: FIRST_BYTES_PER_TOKEN, fixed_bytes: 0, warned_at: 0.0 }
+    }
+
+    pub(super) fn bytes(&self, tokens: usize) -> usize {
+        (tokens as f64 * self.bytes_per_token) as usize
+    }
+
+    pub(super) fn tokens(&self, conversation: &Conversation) -> usize {
+        ((self.fixed_bytes + conversation.bytes()) as f64 / self.bytes_per_token) as usize
+    }
+
+    pub(super) fn spare_bytes(&self, conversation: &Conversation) -> usize {
+        self.room(1.0).saturating_sub(conversation.bytes())
+    }
+
+    /// Some backends leave cached tokens out of their count, so a rate that no tokenizer has is capped.
+    pub(super) fn calibrate(&mut self, conversation: &Conversation, tokens: u64) {
+        self.bytes_per_token = ((self.fixed_bytes + conversation.bytes()) as f64
+            / tokens.max(1) as f64)
+            .clamp(1.0, 5.0);
+    }
+
+    /// The backend could not hold this much.
+    pub(super) fn learn_limit(&mut self, conversation: &Conversation) {
+        self.budget = Some(self.tokens(conversation).min(self.budget.unwrap_or(usize::MAX)));
+    }
+
+    /// The bytes that the conversation may have within this share of the budget.
+    fn room(&self, share: f64) -> usize {
+        self.budget.map_or(usize::MAX, |budget| {
+            self.bytes((budget as f64 * share) as usize).saturating_sub(self.fixed_bytes)
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pressure {
+    /// The conversation may have passed its threshold.
+    Growth,
+    /// It has proved too long.
+    Overflow,
+}
+
+impl Driver<'_> {
+    pub(super) fn can_shrink(&self) -> bool {
+        let bytes = self.state.conversation.bytes().saturating_sub(self.state.task.len());
+        self.workflow.context.compaction != Compaction::None && bytes >= MIN_SHRINKABLE_BYTES
+    }
+
+    /// Says whether the conversation has become shorter.
+    pub(super) async fn make_room(&mut self, pressure: Pressure) -> Result<bool, Error> {
+        let (context, bytes_before) = (&self.workflow.context, self.state.conversation.bytes());
+        let tokens_before = self.gauge.tokens(&self.state.conversation);
+        let (target, ceiling) = match pressure {
+            Pressure::Growth if bytes_before < self.gauge.room(context.threshold) => {
+                return Ok(false);
+            }
+            Pressure::Growth => (
+                self.gauge.room(context.threshold * TARGET_SHARE),
+                self.gauge.room(CEILING_SHARE.max(context.threshold)),
+            ),
+            Pressure::Overflow => (bytes_before / 2, bytes_before / 2),
+        };
+        let middle = self.state.conversation.middle(context.keep_first, context.keep_recent);
+        match context.compaction {
+            Compaction::None => {}
+            Compaction::Sliding => self.remove(middle).await,
+            Compaction::Summary if self.sum_up(middle.clone()).await => {}
+            Compaction::Summary | Compaction::Tiered => self.thin_out(middle, target).await,
+        }
+        if context.compaction != Compaction::None {
+            self.squeeze(ceiling).await;
+        }
+        let conversation = &self.state.conversation;
+        let (tokens_after, is_shorter) =
+            (self.gauge.tokens(conversation), conversation.bytes() < bytes_before);
+        if is_shorter {
+            (self.observer)(&Event::Compacted { tokens_before, tokens_after });
+            self.store(&Record::Compacted { conversation: conversation.clone() }).await?;
+        }
+        match context.budget_tokens.filter(|&budget| tokens_after > budget) {
+            Some(budget) => Err(Error::new(
+                ErrorKind::ContextFull,
+                format_args!(
+                    "the conversation needs about {tokens_after} tokens, and its budget is {budget}"
+                ),
+            )),
+            None => Ok(is_shorter),
+        }
+    }
+
+    async fn thin_out(&mut self, middle: Range<usize>, target: usize) {
+        let tiers: [fn(&mut Conversation, Range<usize>); 3] = [
+            |conversation, part| conversation.clip_results(part, SHORTENED_BYTES),
+            |conversation, part| conversation.clip_results(part, 0),
+            |conversation, part| conversation.clip_words(part, 0),
+        ];
+        let conversation = &mut self.state.conversation;
+        for tier in tiers {
+            tier(conversation, middle.clone());
+            if conversation.bytes() <= target {
+                return;
+            }
+        }
+        let oldest = conversation.start_holding(middle, conversation.bytes() - target);
+        self.remove(oldest).await;
+    }
+
+    /// The last resort, for when what was to be kept is itself too long. The latest step goes last.
+    async fn squeeze(&mut self, ceiling: usize) {
+        if self.state.conversation.bytes() > ceiling {
+            self.thin_out(self.state.conversation.middle(0, 1), ceiling).await;
+        }
+        let (conversation, mut bytes) = (&mut self.state.conversation, ceiling);
+        while conversation.bytes() > ceiling && bytes > SHORTENED_BYTES {
+            bytes = bytes * 4 / 5;
+            conversation.clip_results(conversation.all(), bytes);
+            conversation.clip_words(conversation.all(), bytes);
+            conversation.clip_tasks(bytes);
+        }
+        // Only the arguments of the latest step can be left to take the room.
+        let steps = conversation.middle(0, 0);
+        if conversation.bytes_in(steps.clone())
+            > ceiling.max(self.gauge.room(CEILING_SHARE)).max(MIN_SHRINKABLE_BYTES)
+        {
+            self.remove(steps).await;
+        }
+    }
+
+    async fn remove(&mut self, part: Range<usize>) {
+        if let Some(count) = self.state.conversation.steps_in(part.clone()) {
+            let text = self.notice(json!({"code": "steps-removed", "count": count, "tools": self.state.ledger.tools().join(", ")})).await;
+            self.state.conversation.replace(part, count, text);
+        }
+    }
+
+    /// False if the summary model has failed.
+    async fn sum_up(&mut self, part: Range<usize>) -> bool {
+        let Some(count) = self.state.conversation.steps_in(part.clone()) else { return true };
+        let transcript = self.state.conversation.transcript(part.clone(), TRANSCRIBED_BYTES);
+        let question = self.notice(json!({"code": "summary-request", "task": self.state.task, "transcript": transcript})).await;
+        let max_tokens = (self.gauge.budget.unwrap_or_default() as f64 * SUMMARY_SHARE) as usize;
+        let Some(mut summary) = self.ask_for_summary(question, max_tokens).await else {
+            tracing::warn!("the summary model gave no summary, so old steps are shortened instead");
+            return false;
+        };
+        clip(&mut summary, self.gauge.bytes(max_tokens));
+        let text = self.notice(json!({"code": "summary", "summary": summary})).await;
+        self.state.conversation.replace(part, count, text);
+        true
+    }
+
+    async fn ask_for_summary(&self, question: String, max_tokens: usize) -> Option<String> {
+        let (messages, sampling) = (
+            [Message::User(question)],
+            Meta::from_iter([("max_tokens".to_owned(), max_tokens.into())]),
+        );
+        let request = Request::compose(Composition {
+            system: "",
+            messages: &messages,
+            tools: &[],
+            sampling: &sampling,
+            prompted: false,
+        });
+        let mut exchange =
+            Exchange::new(Arc::clone(&self.backends.summary), request, Credentials::default())
+                .await
+                .ok()?;
+        let start = Instant::now();
+        let reply = self.line().try_once(&mut exchange, Ask::default()).await.ok()?;
+        if let Some(audit) = &self.runner.toolbox.audit {
+            let report = Report { attempts: 1, ..Report::default() };
+            audit.reply(
+                &self.ids,
+                &report,
+                start.elapsed(),
+                exchange.usage(),
+                None,
+                || json!({"summary": reply.content}),
+            );
+        }
+        Some(reply.content.trim().to_owned()).filter(|summary| !summary.is_empty())
+    }
+
+    /// Words for this one request, if the conversation has passed another share of its budget.
+    pub(super) async fn context_warning(&mut self) -> Option<String> {
+        let (tokens, budget) = (self.gauge.tokens(&self.state.conversation), self.gauge.budget?);
+        let share = tokens as f64 / budget as f64;
+        let passed = self
+            .workflow
+            .context
+            .warn_at
+            .iter()
+            .copied()
+            .filter(|&at| share >= at)
+            .fold(0.0, f64::max);
+        if passed <= std::mem::replace(&mut self.gauge.warned_at, passed) {
+            return None;
+        }
+        (self.observer)(&Event::ContextWarning { tokens, budget });
+        Some(self.notice(json!({"code": "context-warning", "percent": (share * 100.0) as u32, "tokens": tokens, "budget": budget})).await)
+    }
+}

@@ -1,0 +1,220 @@
+//! The loop: ask, execute, conclude.
+
+use std::sync::Arc;
+
+use forgeguard_core::{Call, Facts, Output, Turn};
+use serde_json::{Value, json};
+
+use super::compacting::Gauge;
+use crate::audit::random_id;
+use crate::conversation::clip;
+use crate::event::Observer;
+use crate::inference::Line;
+use crate::journal::{Record, Stage, State};
+use crate::offer::Offer;
+use crate::sessions::Session;
+use crate::slot::Ticket;
+use crate::workflow::Plan;
+use crate::{Backends, Error, ErrorKind, Event, Ids, Runner, Workflow, no_backend};
+
+/// These say that the call was sound, so only `max_iterations` bounds them.
+const BLAMELESS_ERRORS: [&str; 2] = ["not-found", "denied"];
+const QUOTED_ERROR_BYTES: usize = 400;
+
+pub(super) struct Driver<'a> {
+    pub(super) runner: &'a Runner,
+    pub(super) backends: &'a Backends,
+    pub(super) workflow: &'a Workflow,
+    pub(super) plan: Plan,
+    pub(super) observer: &'a Observer<'a>,
+    pub(super) state: State,
+    pub(super) offer: Offer,
+    pub(super) gauge: Gauge,
+    /// Of the step at hand.
+    pub(super) ids: Ids,
+    pub(super) iterations: u32,
+    session: Option<Session>,
+    ticket: Option<Ticket<'a>>,
+    failing_steps: u32,
+    rollbacks: u32,
+}
+
+impl<'a> Driver<'a> {
+    pub(super) async fn new(
+        runner: &'a Runner,
+        workflow: &'a Workflow,
+        plan: Plan,
+        session: Option<String>,
+        priority: Option<i32>,
+        observer: &'a Observer<'a>,
+    ) -> Result<Self, Error> {
+        let backends = runner.backends.as_ref().ok_or_else(no_backend)?;
+        let ticket = priority.map(|priority| runner.slot.join(priority));
+        let ids = Ids::fresh(Some(&session.clone().unwrap_or_else(random_id)));
+        let (session, state) = match (session, runner.sessions.clone()) {
+            (None, _) => (None, State::default()),
+            (Some(name), Some(path)) => {
+                Session::open(path, name).await.map(|(session, state)| (Some(session), state))?
+            }
+            (Some(_), None) => {
+                return Err(Error::config("there is no safe place for sessions")
+                    .help("name a file outside the write grants with --sessions"));
+            }
+        };
+        let (context, rules) = (&workflow.context, &plan.rules);
+        let is_pinned = |tool: &str| {
+            [&context.keep_warm, &rules.required_steps, &rules.terminal_tools]
+                .iter()
+                .any(|list| list.iter().any(|name| name == tool))
+        };
+        let gauge = Gauge::new(context.budget_tokens);
+        let specs = plan.tools.iter().map(|(spec, _)| spec.clone()).collect();
+        let offer = Offer::new(
+            specs,
+            context.tool_budget_tokens.map(|tokens| gauge.bytes(tokens)),
+            is_pinned,
+        );
+        Ok(Self {
+            runner,
+            backends,
+            workflow,
+            plan,
+            observer,
+            state,
+            offer,
+            gauge,
+            ids,
+            iterations: 0,
+            session,
+            ticket,
+            failing_steps: 0,
+            rollbacks: 0,
+        })
+    }
+
+    pub(super) async fn drive(mut self, task: Option<String>) -> Result<Output, Error> {
+        let is_unfinished = !matches!(self.state.stage, Stage::Idle | Stage::Finished(_));
+        match task.filter(|task| !is_unfinished || *task != self.state.task) {
+            Some(text) => {
+                self.abandon_calls().await?;
+                self.record(Record::Task { text }).await?;
+            }
+            None => self.review_calls().await?,
+        }
+        loop {
+            let advanced = match &mut self.state.stage {
+                Stage::Idle => {
+                    return Err(Error::config(
+                        "there is no task, and no session with one to resume",
+                    ));
+                }
+                Stage::Finished(output) => return Ok(std::mem::take(output)),
+                Stage::Asking => self.ask().await,
+                Stage::Executing(_) => self.execute_calls().await,
+                Stage::Concluding(results) => {
+                    let results = std::mem::take(results);
+                    self.conclude(&results).await
+                }
+            };
+            if let Err(error) = advanced {
+                // If this fails too, the first error says more.
+                let _ = self.record(Record::Failed { message: error.to_string() }).await;
+                return Err(error);
+            }
+        }
+    }
+
+    async fn conclude(&mut self, results: &[(Call, Output)]) -> Result<(), Error> {
+        let ends_run = |(call, output): &&(Call, Output)| {
+            !output.is_error && self.plan.rules.terminal_tools.contains(&call.name)
+        };
+        if let Some((_, output)) = results.iter().rfind(ends_run) {
+            return self.record(Record::Finished { output: output.clone() }).await;
+        }
+        let is_failure = |(_, output): &&(Call, Output)| {
+            output.error_class().is_some_and(|class| !BLAMELESS_ERRORS.contains(&class))
+        };
+        let failures: Vec<_> = results.iter().filter(is_failure).collect();
+        self.failing_steps = if failures.is_empty() { 0 } else { self.failing_steps + 1 };
+        let fatal = failures.iter().find(|(_, output)| output.error_class() == Some("fatal"));
+        let Some((call, output)) = fatal
+            .or(failures.first().filter(|_| self.failing_steps > self.workflow.max_tool_errors))
+        else {
+            self.state.stage = Stage::Asking;
+            return Ok(());
+        };
+        let mut cause = output.content.clone();
+        clip(&mut cause, QUOTED_ERROR_BYTES);
+        let recovery = &self.workflow.recovery;
+        if !recovery.rollback_step || self.rollbacks >= recovery.max_rollbacks {
+            let how = if fatal.is_some() {
+                "fatally".to_owned()
+            } else {
+                format!("in the last of {} failing steps in a row", self.failing_steps)
+            };
+            return Err(Error::new(
+                ErrorKind::ToolFailed,
+                format_args!("`{}` failed {how}: {cause}", call.name),
+            ));
+        }
+        (self.rollbacks, self.failing_steps) = (self.rollbacks + 1, 0);
+        let tools: Vec<_> = results
+            .iter()
+            .filter(|(_, output)| output.is_error)
+            .map(|(call, _)| call.name.clone())
+            .collect();
+        let text = self
+            .notice(json!({"code": "rolled-back", "tools": tools.join(", "), "error": cause}))
+            .await;
+        (self.observer)(&Event::RolledBack { tools });
+        self.record(Record::RolledBack { text }).await
+    }
+
+    pub(super) async fn record(&mut self, record: Record) -> Result<(), Error> {
+        self.store(&record).await?;
+        self.state.apply(record);
+        Ok(())
+    }
+
+    /// Writes to the session alone.
+    pub(super) async fn store(&self, record: &Record) -> Result<(), Error> {
+        match &self.session {
+            Some(session) => session.append(record.clone()).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn turn(&self) -> Turn {
+        let facts = Facts {
+            attempt: 1,
+            parallel_calls: self
+                .workflow
+                .sampling
+                .get("parallel_tool_calls")
+                .is_none_or(|allowed| *allowed != false),
+            after_user: self.state.after_user,
+            prompted: self.backends.prompted,
+            workflow: Some(self.plan.rules.clone()),
+            ..Facts::default()
+        };
+        Turn {
+            tools: Arc::clone(&self.offer.callable),
+            history: Arc::clone(&self.state.ledger) as _,
+            facts,
+        }
+    }
+
+    pub(super) fn line(&self) -> Line<'_> {
+        Line {
+            breaker: &self.runner.breaker,
+            ticket: self.ticket.as_ref(),
+            recovery: &self.workflow.recovery,
+            observer: self.observer,
+            can_shrink: self.can_shrink(),
+        }
+    }
+
+    pub(super) async fn notice(&self, data: Value) -> String {
+        self.runner.guard.notice(&data, &Arc::new(self.turn())).await
+    }
+}

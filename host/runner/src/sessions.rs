@@ -1,0 +1,295 @@
+//! Sessions in SQLite. Each is the list of its records, and a record is on disk before the run goes on.
+
+use std::fmt::Display;
+use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rusqlite::{Connection, TransactionBehavior};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::journal::{Record, State};
+use crate::{Error, ErrorKind};
+
+/// "FGRD", which tells this database from any other.
+const APPLICATION_ID: i32 = 0x4647_5244;
+/// The schema's version is the number of these that have been applied. A released one never changes.
+const MIGRATIONS: [&str; 1] = ["
+    CREATE TABLE records (
+        id INTEGER PRIMARY KEY,
+        session TEXT NOT NULL,
+        time TEXT NOT NULL,
+        is_snapshot INTEGER NOT NULL,
+        record TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX records_by_session ON records (session, id);
+"];
+const EXPORT_VERSION: u32 = 1;
+const MAX_NAME_BYTES: usize = 64;
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A session in a list.
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    /// Its name.
+    pub name: String,
+    /// The time of its last record.
+    pub updated: String,
+    /// Whether its last task has a result.
+    pub finished: bool,
+    /// That task.
+    pub task: String,
+}
+
+/// A line of text in a session.
+#[derive(Debug, Serialize)]
+pub struct Found {
+    /// The session's name.
+    pub session: String,
+    /// The time of the record.
+    pub time: String,
+    /// The line.
+    pub line: String,
+}
+
+/// The database.
+pub struct Sessions {
+    path: PathBuf,
+    connection: Connection,
+}
+
+fn failed(path: &Path, cause: impl Display) -> Error {
+    Error::new(
+        ErrorKind::Session,
+        format_args!("cannot use the sessions in {}: {cause}", path.display()),
+    )
+}
+
+/// Opens a file, and creates it and its folder for their owner alone if need be.
+fn open_private(path: &Path) -> std::io::Result<File> {
+    let (mut folder, mut file) = (DirBuilder::new(), OpenOptions::new());
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
+        std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
+    }
+    path.parent().map_or(Ok(()), |parent| folder.recursive(true).create(parent))?;
+    file.append(true).create(true).open(path)
+}
+
+impl Sessions {
+    /// Creates the database if need be, and brings it up to date.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let open = || -> Result<_, Box<dyn std::error::Error>> {
+            // Closing a descriptor would release the locks that this process's connections hold.
+            if !path.exists() {
+                open_private(path)?;
+            }
+            let mut connection = Connection::open(path)?;
+            connection.busy_timeout(BUSY_TIMEOUT)?;
+            migrate(&mut connection)?;
+            Ok(connection)
+        };
+        Ok(Self { connection: open().map_err(|cause| failed(path, cause))?, path: path.to_owned() })
+    }
+
+    /// The most recently used first.
+    pub fn list(&self) -> Result<Vec<Summary>, Error> {
+        let query = "
+            SELECT session, time, record -> 'finished' IS NOT NULL,
+                (SELECT record ->> '$.task.text' FROM records WHERE session = last.session
+                    AND record -> 'task' IS NOT NULL ORDER BY id DESC LIMIT 1)
+            FROM records AS last WHERE id IN (SELECT max(id) FROM records GROUP BY session) ORDER BY id DESC";
+        let summary = |row: &rusqlite::Row<'_>| {
+            Ok(Summary {
+                name: row.get(0)?,
+                updated: row.get(1)?,
+                finished: row.get(2)?,
+                task: row.get(3)?,
+            })
+        };
+        let listed = self
+            .connection
+            .prepare(query)
+            .and_then(|mut query| query.query_map([], summary)?.collect());
+        listed.map_err(|cause| failed(&self.path, cause))
+    }
+
+    /// The lines of all sessions that hold `text`, in any case.
+    pub fn search(&self, text: &str) -> Result<Vec<Found>, Error> {
+        let (wanted, mut found) = (text.to_lowercase(), Vec::new());
+        self.visit(None, |session, time, record| {
+            let texts = match record {
+                Record::Task { text } | Record::Said { text } => vec![text],
+                Record::Step { text, calls } => calls
+                    .iter()
+                    .map(|call| format!("{} {}", call.name, call.arguments))
+                    .chain([text])
+                    .collect(),
+                Record::Result { output, .. } => vec![output.content],
+                _ => Vec::new(),
+            };
+            let lines = texts
+                .iter()
+                .flat_map(|text| text.lines())
+                .filter(|line| line.to_lowercase().contains(&wanted));
+            found.extend(lines.map(|line| Found {
+                session: session.to_owned(),
+                time: time.to_owned(),
+                line: line.to_owned(),
+            }));
+        })?;
+        Ok(found)
+    }
+
+    /// All that has happened in a session, with nothing compacted.
+    pub fn export(&self, name: &str) -> Result<Value, Error> {
+        let mut records = Vec::new();
+        self.visit(Some(name), |_, time, record| {
+            if !matches!(record, Record::Compacted { .. }) {
+                let mut record = json!(record);
+                record["time"] = time.into();
+                records.push(record);
+            }
+        })?;
+        if records.is_empty() {
+            return Err(self.unknown(name));
+        }
+        Ok(json!({"version": EXPORT_VERSION, "name": name, "records": records}))
+    }
+
+    /// Removes a session that is not in use.
+    pub fn delete(&self, name: &str) -> Result<(), Error> {
+        let _lock = self.lock(name)?;
+        match self.connection.execute("DELETE FROM records WHERE session = ?", [name]) {
+            Ok(0) => Err(self.unknown(name)),
+            deleted => deleted.map(drop).map_err(|cause| failed(&self.path, cause)),
+        }
+    }
+
+    fn unknown(&self, name: &str) -> Error {
+        let known = self.list().unwrap_or_default();
+        crate::suggest(
+            Error::config(format_args!("there is no session named {name:?}")),
+            name,
+            known.iter().map(|session| session.name.as_str()),
+        )
+    }
+
+    /// The system releases it however the process ends.
+    fn lock(&self, name: &str) -> Result<File, Error> {
+        let is_allowed = |character: char| character.is_alphanumeric() || "_-.".contains(character);
+        if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.chars().all(is_allowed) {
+            return Err(Error::config(format_args!(
+                "a session's name must be 1 to {MAX_NAME_BYTES} bytes of letters, digits, `_`, `-` and `.`"
+            )));
+        }
+        let file =
+            open_private(&self.path.with_added_extension("locks").join(format!("{name}.lock")));
+        let file = file.map_err(|cause| failed(&self.path, cause))?;
+        match file.try_lock() {
+            Ok(()) => Ok(file),
+            Err(TryLockError::WouldBlock) => Err(Error::new(
+                ErrorKind::Session,
+                format_args!("session `{name}` is in use by another run"),
+            )),
+            Err(cause) => Err(failed(&self.path, cause)),
+        }
+    }
+
+    fn visit(
+        &self,
+        name: Option<&str>,
+        mut visit: impl FnMut(&str, &str, Record),
+    ) -> Result<(), Error> {
+        let mut read = || -> Result<(), Box<dyn std::error::Error>> {
+            let filter = if name.is_some() { "session = ?" } else { "? IS NULL" };
+            let mut query = self.connection.prepare(&format!(
+                "SELECT session, time, record FROM records WHERE {filter} ORDER BY id"
+            ))?;
+            let mut rows = query.query([name])?;
+            while let Some(row) = rows.next()? {
+                let (session, time, record): (String, String, String) = row.try_into()?;
+                visit(&session, &time, serde_json::from_str(&record)?);
+            }
+            Ok(())
+        };
+        read().map_err(|cause| failed(&self.path, cause))
+    }
+
+    fn append(&mut self, name: &str, record: &Record) -> rusqlite::Result<()> {
+        let is_snapshot = matches!(record, Record::Compacted { .. });
+        let change = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        if is_snapshot {
+            change.execute("DELETE FROM records WHERE session = ? AND is_snapshot", [name])?;
+        }
+        let row = (
+            name,
+            format!("{:.3}", jiff::Timestamp::now()),
+            is_snapshot,
+            json!(record).to_string(),
+        );
+        change.execute(
+            "INSERT INTO records (session, time, is_snapshot, record) VALUES (?, ?, ?, ?)",
+            row,
+        )?;
+        change.commit()
+    }
+}
+
+fn migrate(connection: &mut Connection) -> Result<(), Box<dyn std::error::Error>> {
+    let change = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
+    let (id, version, tables): (i32, u32, u32) =
+        change.query_row(query, [], |row| row.try_into())?;
+    if id != APPLICATION_ID && tables > 0 {
+        return Err("it is another program's database".into());
+    }
+    let due = MIGRATIONS.get(version as usize..).ok_or("a newer forgeguard has written it")?;
+    for (reached, migration) in (version + 1..).zip(due) {
+        change.execute_batch(migration)?;
+        change.pragma_update(None, "application_id", APPLICATION_ID)?;
+        change.pragma_update(None, "user_version", reached)?;
+    }
+    Ok(change.commit()?)
+}
+
+/// One session, which no other run can open meanwhile.
+pub(crate) struct Session(Arc<Held>);
+
+struct Held {
+    name: String,
+    sessions: Mutex<Sessions>,
+    _lock: File,
+}
+
+impl Session {
+    pub(crate) async fn open(path: PathBuf, name: String) -> Result<(Self, State), Error> {
+        off_thread(move || {
+            let (sessions, mut state) = (Sessions::open(&path)?, State::default());
+            let lock = sessions.lock(&name)?;
+            sessions.visit(Some(&name), |_, _, record| state.apply(record))?;
+            Ok((Self(Arc::new(Held { name, sessions: sessions.into(), _lock: lock })), state))
+        })
+        .await
+    }
+
+    pub(crate) async fn append(&self, record: Record) -> Result<(), Error> {
+        let held = Arc::clone(&self.0);
+        off_thread(move || {
+            let mut sessions = held.sessions.lock().unwrap_or_else(PoisonError::into_inner);
+            sessions.append(&held.name, &record).map_err(|cause| failed(&sessions.path, cause))
+        })
+        .await
+    }
+}
+
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|cause| Error::new(ErrorKind::Session, cause))?
+}

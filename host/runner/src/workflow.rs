@@ -1,0 +1,159 @@
+//! A kind of task: the prompt, the tools, the rules and the budgets.
+
+mod check;
+mod settings;
+mod template;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use forgeguard_core::{Meta, Prerequisite, WorkflowRules};
+use serde::Deserialize;
+use serde_json::Value;
+
+pub(crate) use self::check::{Plan, check_rules};
+pub use self::settings::{Compaction, Context, Recovery};
+use crate::{Error, Source, Tool};
+
+/// A kind of task. `docs/workflows.md` explains each setting, under the same name.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Workflow {
+    system: String,
+    tools: Vec<String>,
+    native_tools: Vec<Tool>,
+    rules: WorkflowRules,
+    vars: BTreeMap<String, String>,
+    pub(crate) max_iterations: u32,
+    pub(crate) max_tool_errors: u32,
+    pub(crate) sampling: Meta,
+    pub(crate) context: Context,
+    pub(crate) recovery: Recovery,
+    source: Source,
+}
+
+/// The file.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Written {
+    system: String,
+    tools: Vec<String>,
+    required_steps: Vec<String>,
+    terminal_tool: Option<Names>,
+    prerequisites: BTreeMap<String, Vec<Prerequisite>>,
+    vars: BTreeMap<String, String>,
+    max_iterations: Option<u32>,
+    max_tool_errors: Option<u32>,
+    sampling: toml::Table,
+    context: Context,
+    recovery: Recovery,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a tool's name or a list of them")]
+enum Names {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl Workflow {
+    /// One with this system prompt, in which `{name}` is a variable, and no tools yet.
+    pub fn new(system: impl Into<String>) -> Self {
+        Self::of(Written { system: system.into(), ..Written::default() }, Source::default())
+    }
+
+    /// Reads a workflow file. Its tools are checked when it runs, so native ones can be added first.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let source = Source::read(path.as_ref())?;
+        Ok(Self::of(source.parse()?, source))
+    }
+
+    fn of(written: Written, source: Source) -> Self {
+        let Written {
+            system, tools, required_steps, prerequisites, vars, context, recovery, ..
+        } = written;
+        let terminal_tools = match written.terminal_tool {
+            Some(Names::Several(names)) => names,
+            Some(Names::One(name)) => vec![name],
+            None => Vec::new(),
+        };
+        Self {
+            system,
+            tools,
+            native_tools: Vec::new(),
+            rules: WorkflowRules { required_steps, terminal_tools, prerequisites },
+            vars,
+            max_iterations: written.max_iterations.unwrap_or(30),
+            max_tool_errors: written.max_tool_errors.unwrap_or(2),
+            sampling: written
+                .sampling
+                .into_iter()
+                .map(|(key, value)| (key, serde_json::json!(value)))
+                .collect(),
+            context,
+            recovery,
+            source,
+        }
+    }
+
+    /// Offers a plugin's tool.
+    pub fn tool(mut self, name: &str) -> Self {
+        if !self.tools.iter().any(|offered| offered == name) {
+            self.tools.push(name.to_owned());
+        }
+        self
+    }
+
+    /// Offers a tool of your own, in place of any other with its name.
+    pub fn native_tool(mut self, tool: Tool) -> Self {
+        self = self.tool(&tool.spec.name);
+        self.native_tools.insert(0, tool);
+        self
+    }
+
+    /// Holds the terminal tools back until this one has succeeded.
+    pub fn required_step(mut self, tool: &str) -> Self {
+        self.rules.required_steps.push(tool.to_owned());
+        self
+    }
+
+    /// The run ends with this tool's first success, and so not with text.
+    pub fn terminal_tool(mut self, tool: &str) -> Self {
+        self.rules.terminal_tools.push(tool.to_owned());
+        self
+    }
+
+    /// Holds `tool` back until `needed` has succeeded, with the same value for `match_arg` if given.
+    pub fn prerequisite(mut self, tool: &str, needed: &str, match_arg: Option<&str>) -> Self {
+        self.rules.add_prerequisite(tool, needed, match_arg);
+        self
+    }
+
+    /// How often a run may ask the model, retries included. The default is 30.
+    pub fn max_iterations(self, max_iterations: u32) -> Self {
+        Self { max_iterations, ..self }
+    }
+
+    /// How many steps in a row may have a failed call. The default is 2.
+    pub fn max_tool_errors(self, max_tool_errors: u32) -> Self {
+        Self { max_tool_errors, ..self }
+    }
+
+    /// Adds a member, such as `temperature`, to each request.
+    pub fn sampling(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.sampling.insert(key.to_owned(), value.into());
+        self
+    }
+
+    /// Changes how the conversation is kept within its budget.
+    pub fn context(mut self, change: impl FnOnce(&mut Context)) -> Self {
+        change(&mut self.context);
+        self
+    }
+
+    /// Changes what is done about failures.
+    pub fn recovery(mut self, change: impl FnOnce(&mut Recovery)) -> Self {
+        change(&mut self.recovery);
+        self
+    }
+}

@@ -1,0 +1,74 @@
+//! What one call may reach, and what it was denied.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use forgeguard_core::Need;
+
+use crate::guest_log::one_line;
+use crate::{Grants, Secrets};
+
+const MAX_DENIALS: usize = 8;
+const MAX_RESOURCE_BYTES: usize = 512;
+
+/// Fixed when the plugin loads.
+#[derive(Default)]
+pub(crate) struct Authority {
+    pub(crate) plugin: String,
+    /// The kinds of general grant that would reach it.
+    pub(crate) needs: Vec<Need>,
+    pub(crate) grants: Grants,
+    pub(crate) secrets: Arc<Secrets>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Access {
+    pub(crate) authority: Arc<Authority>,
+    /// `None` where no result could carry them, and they are logged.
+    denials: Option<Arc<Mutex<Vec<String>>>>,
+}
+
+impl Access {
+    pub(crate) fn logged(authority: &Arc<Authority>) -> Self {
+        Self { authority: Arc::clone(authority), denials: None }
+    }
+
+    pub(crate) fn recorded(authority: &Arc<Authority>) -> Self {
+        Self { authority: Arc::clone(authority), denials: Some(Arc::default()) }
+    }
+
+    pub(crate) fn take_denials(&self) -> Vec<String> {
+        let take = |denials: &Arc<Mutex<_>>| {
+            std::mem::take(&mut *denials.lock().unwrap_or_else(PoisonError::into_inner))
+        };
+        self.denials.as_ref().map(take).unwrap_or_default()
+    }
+
+    /// Records and returns the message for a `resource` that `grant` would allow.
+    pub(crate) fn deny(&self, need: Need, resource: &str, grant: &str) -> String {
+        let Authority { plugin, needs, .. } = &*self.authority;
+        let (verb, kind) = match need {
+            Need::Read => ("read", "read"),
+            Need::Write => ("write", "write"),
+            Need::Net => ("reach", "net"),
+        };
+        let [resource, grant] = [resource, grant].map(|text| one_line(text, MAX_RESOURCE_BYTES));
+        let takes_flag =
+            needs.contains(&need) || need == Need::Read && needs.contains(&Need::Write);
+        let flag =
+            if takes_flag { format!("pass --allow-{kind} {grant:?}, or ") } else { String::new() };
+        let message = format!(
+            "plugin `{plugin}` may not {verb} {resource}. To allow it, the user must {flag}\
+             add `allow_{kind} = [{grant:?}]` under [plugins.{plugin}]."
+        );
+        match &self.denials {
+            None => tracing::warn!("{message}"),
+            Some(denials) => {
+                let mut denials = denials.lock().unwrap_or_else(PoisonError::into_inner);
+                if denials.len() < MAX_DENIALS && !denials.contains(&message) {
+                    denials.push(message.clone());
+                }
+            }
+        }
+        message
+    }
+}

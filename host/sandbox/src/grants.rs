@@ -1,0 +1,160 @@
+//! The folders and origins that the operator has opened to plugins.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cap_std::fs::Dir;
+use forgeguard_core::Need;
+use wasmtime_wasi::{FsPerms, WasiCtxBuilder};
+
+use crate::WebOrigin;
+use crate::files::real_path;
+
+/// A granted folder. It is opened once, so nothing that later takes its place inherits the grant.
+#[derive(Debug, Clone)]
+pub(crate) struct Folder {
+    pub(crate) path: PathBuf,
+    pub(crate) dir: Arc<Dir>,
+    is_writable: bool,
+}
+
+impl Folder {
+    /// wasmtime preopens by path alone.
+    fn handle(&self) -> PathBuf {
+        #[cfg(target_os = "linux")]
+        return format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&*self.dir)).into();
+        #[cfg(not(target_os = "linux"))]
+        self.path.clone()
+    }
+
+    fn covers(&self, other: &Self) -> bool {
+        other.path.starts_with(&self.path) && (self.is_writable || !other.is_writable)
+    }
+}
+
+/// What a plugin may reach. The default is nothing.
+#[derive(Debug, Clone, Default)]
+pub struct Grants {
+    /// Where relative paths start, if not in the working directory.
+    pub(crate) workspace: Option<PathBuf>,
+    /// None covers another, so the innermost one around a path allows the most.
+    folders: Vec<Folder>,
+    pub(crate) origins: Vec<WebOrigin>,
+}
+
+impl Grants {
+    /// Grants reading `path`, and makes relative paths start there.
+    pub fn set_workspace(&mut self, path: &Path) -> io::Result<()> {
+        self.workspace = Some(path.canonicalize()?);
+        self.add_folder(path, false)
+    }
+
+    /// Grants a folder and all below it.
+    pub fn add_folder(&mut self, path: &Path, is_writable: bool) -> io::Result<()> {
+        let path = path.canonicalize()?;
+        if path.starts_with("/proc") || path.parent().is_none() {
+            return Err(io::Error::other(
+                "through /proc it would expose this program's memory and keys",
+            ));
+        }
+        let dir = Arc::new(Dir::open_ambient_dir(&path, cap_std::ambient_authority())?);
+        self.insert(Folder { path, dir, is_writable });
+        Ok(())
+    }
+
+    /// Grants HTTP requests.
+    pub fn add_origin(&mut self, origin: WebOrigin) {
+        self.origins.push(origin);
+    }
+
+    /// Whether a plugin could change or create `path`, or something in it.
+    pub fn lets_change(&self, path: &Path) -> bool {
+        let Ok(written) = std::path::absolute(path) else { return false };
+        // A link on the way can be bent as well as its target can be changed.
+        let steps = written
+            .ancestors()
+            .filter_map(|step| Some(real_path(step.parent()?).ok()?.join(step.file_name()?)));
+        let real = real_path(&written).unwrap_or_else(|_| written.clone());
+        let steps: Vec<_> = steps.collect();
+        self.folders.iter().filter(|folder| folder.is_writable).any(
+            |Folder { path: granted, .. }| {
+                real.starts_with(granted)
+                    || granted.starts_with(&real)
+                    || steps.iter().any(|step| step.starts_with(granted) && step != granted)
+            },
+        )
+    }
+
+    /// Whether `path` is in the workspace.
+    pub fn is_in_workspace(&self, path: &Path) -> bool {
+        let real = [
+            path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new(".")),
+            path,
+        ]
+        .map(Path::canonicalize);
+        self.workspace
+            .iter()
+            .any(|workspace| real.iter().flatten().any(|path| path.starts_with(workspace)))
+    }
+
+    /// These and `more` together.
+    #[must_use]
+    pub fn and(mut self, more: &Self) -> Self {
+        more.folders.iter().for_each(|folder| self.insert(folder.clone()));
+        self.origins.extend_from_slice(&more.origins);
+        self
+    }
+
+    pub(crate) fn for_needs(&self, needs: &[Need]) -> Self {
+        let mut needed = Self { workspace: self.workspace.clone(), ..Self::default() };
+        let writes = needs.contains(&Need::Write);
+        for folder in self.folders.iter().filter(|_| writes || needs.contains(&Need::Read)) {
+            needed.insert(Folder { is_writable: folder.is_writable && writes, ..folder.clone() });
+        }
+        if needs.contains(&Need::Net) {
+            needed.origins.clone_from(&self.origins);
+        }
+        needed
+    }
+
+    /// The flag for `need`, if nothing meets it.
+    pub(crate) fn missing(&self, need: Need) -> Option<&'static str> {
+        match need {
+            Need::Read => self.folders.is_empty().then_some("--workspace or --allow-read"),
+            Need::Write => {
+                (!self.folders.iter().any(|folder| folder.is_writable)).then_some("--allow-write")
+            }
+            Need::Net => self.origins.is_empty().then_some("--allow-net"),
+        }
+    }
+
+    /// The folder through which `path`, which is real, may be used so.
+    pub(crate) fn folder_of(&self, path: &Path, for_writing: bool) -> Option<&Folder> {
+        self.folders
+            .iter()
+            .find(|folder| path.starts_with(&folder.path) && (folder.is_writable || !for_writing))
+    }
+
+    pub(crate) fn preopen(&self, context: &mut WasiCtxBuilder) {
+        for folder in &self.folders {
+            let permissions =
+                if folder.is_writable { FsPerms::ReadWrite } else { FsPerms::ReadOnly };
+            if let Err(error) =
+                context.preopened_dir(folder.handle(), folder.path.to_string_lossy(), permissions)
+            {
+                tracing::warn!("cannot open the granted folder {}: {error}", folder.path.display());
+            }
+        }
+        if let Some(workspace) = self.workspace.as_ref().filter(|_| !self.folders.is_empty()) {
+            context.initial_cwd(workspace.to_string_lossy());
+        }
+    }
+
+    fn insert(&mut self, folder: Folder) {
+        if !self.folders.iter().any(|other| other.covers(&folder)) {
+            self.folders.retain(|other| !folder.covers(other));
+            self.folders.push(folder);
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Sends a guest's `wasi:http` requests. It follows no redirect, so each hop is checked like the first.
+
+use std::error::Error as _;
+use std::net::{IpAddr, SocketAddr};
+
+use bytes::Bytes;
+use forgeguard_core::Need;
+use http::header::{ACCEPT_ENCODING, RANGE};
+use http::{HeaderValue, Method, Request, Response};
+use http_body_util::{BodyExt, Full, Limited};
+use url::{Host, Url};
+use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
+
+use crate::access::Access;
+use crate::origin::may_connect;
+
+/// Of a request or a response.
+const MAX_BODY_BYTES: usize = 16 << 20;
+
+type Io = Box<dyn Future<Output = Result<(), Error>> + Send>;
+
+impl WasiHttpHooks for Access {
+    /// The client derives it from the URL that was checked.
+    fn set_host_header(&mut self) -> bool {
+        false
+    }
+
+    /// The call's own deadline bounds every wait, so the guest's timeouts are not needed.
+    fn send_request(
+        &mut self,
+        request: Request<WasiBody>,
+        _: Option<RequestOptions>,
+        _: Io,
+    ) -> Box<dyn Future<Output = Result<(Response<WasiBody>, Io), Error>> + Send> {
+        let access = self.clone();
+        Box::new(async move { Ok((access.send(request).await?, Box::new(async { Ok(()) }) as Io)) })
+    }
+}
+
+impl Access {
+    async fn send(&self, request: Request<WasiBody>) -> Result<Response<WasiBody>, Error> {
+        let (mut head, body) = request.into_parts();
+        let url =
+            Url::parse(&head.uri.to_string()).ok().filter(|url| !url.authority().contains('@'));
+        let url = url.ok_or(Error::HttpRequestUriInvalid)?;
+        if [Method::CONNECT, Method::TRACE].contains(&head.method) {
+            return Err(Error::HttpRequestMethodInvalid);
+        }
+        let client = client(&url, &self.addresses(&url).await?).map_err(failed)?;
+        let secrets = &self.authority.secrets;
+        let attached = secrets.headers(&self.authority.plugin, &url);
+        let has_secret = !attached.is_empty();
+        if has_secret {
+            // An echo of the secret can be masked only if it comes whole and plain.
+            head.headers.remove(RANGE);
+            head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            attached.into_iter().for_each(|(name, value)| drop(head.headers.insert(name, value)));
+        }
+        let body = collect(body).await.map_err(|_| Error::HttpRequestBodySize(None))?;
+        let sent = client.request(head.method, url).headers(head.headers).body(body).send();
+        let (mut head, body) =
+            Response::<reqwest::Body>::from(sent.await.map_err(failed)?).into_parts();
+        let body = Limited::new(body, MAX_BODY_BYTES)
+            .map_err(|_| Error::HttpResponseIncomplete)
+            .boxed_unsync();
+        if !has_secret {
+            return Ok(Response::from_parts(head, body));
+        }
+        for value in
+            head.headers.values_mut().filter(|value| !secrets.find(value.as_bytes()).is_empty())
+        {
+            *value = HeaderValue::from_static("***");
+        }
+        let mut bytes = Vec::from(collect(body).await?);
+        secrets.mask(&mut bytes);
+        Ok(Response::from_parts(
+            head,
+            Full::from(bytes).map_err(|never| match never {}).boxed_unsync(),
+        ))
+    }
+
+    /// Looks the host up once, and only if it is granted: a lookup alone can carry data out.
+    async fn addresses(&self, url: &Url) -> Result<Vec<SocketAddr>, Error> {
+        let (grants, origin) = (&self.authority.grants.origins, url.origin().ascii_serialization());
+        if !grants.iter().any(|grant| grant.matches(url)) {
+            self.deny(Need::Net, &origin, &origin);
+            return Err(Error::HttpRequestDenied);
+        }
+        let port = url.port_or_known_default().ok_or(Error::HttpRequestUriInvalid)?;
+        let found: Vec<SocketAddr> = match url.host().ok_or(Error::HttpRequestUriInvalid)? {
+            Host::Ipv4(address) => vec![(IpAddr::from(address), port).into()],
+            Host::Ipv6(address) => vec![(IpAddr::from(address), port).into()],
+            Host::Domain(name) => tokio::net::lookup_host((name, port))
+                .await
+                .map_err(|_| Error::DestinationNotFound)?
+                .collect(),
+        };
+        let (allowed, private): (Vec<_>, Vec<_>) =
+            found.into_iter().partition(|to| may_connect(grants, url, to.ip()));
+        match private.first() {
+            _ if !allowed.is_empty() => Ok(allowed),
+            Some(address) => {
+                self.deny(
+                    Need::Net,
+                    &format!("{origin}, whose address is not public"),
+                    &format!("{}://{address}", url.scheme()),
+                );
+                Err(Error::HttpRequestDenied)
+            }
+            None => Err(Error::DestinationNotFound),
+        }
+    }
+}
+
+/// One for each request, tied to the addresses that were checked. A proxy would look the name up again.
+fn client(url: &Url, addresses: &[SocketAddr]) -> reqwest::Result<reqwest::Client> {
+    let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+    let builder = builder.resolve_to_addrs(url.host_str().unwrap_or_default(), addresses);
+    if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder }.build()
+}
+
+async fn collect(body: WasiBody) -> Result<Bytes, Error> {
+    let collected = Limited::new(body, MAX_BODY_BYTES).collect().await;
+    Ok(collected.map_err(|_| Error::HttpResponseIncomplete)?.to_bytes())
+}
+
+fn failed(error: reqwest::Error) -> Error {
+    let root_cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+    Error::InternalError(Some(root_cause.unwrap_or(&error).to_string()))
+}

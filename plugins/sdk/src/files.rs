@@ -1,0 +1,32 @@
+//! Paths under the operator's grants. Once located, a path works with `std::fs`.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::Output;
+use crate::bindings::files;
+
+/// The real path for one that is to be read, and may be relative to the workspace.
+pub fn for_reading(path: &str) -> Result<PathBuf, Output> {
+    files::locate(path, false).map(PathBuf::from).map_err(Output::error)
+}
+
+/// The same for one that is to be written, and need not exist.
+pub fn for_writing(path: &str) -> Result<PathBuf, Output> {
+    files::locate(path, true).map(PathBuf::from).map_err(Output::error)
+}
+
+/// Makes `content` the whole file, all or nothing. Its mode and the links to it are kept.
+pub fn replace(path: &str, content: &[u8]) -> Result<(), Output> {
+    files::replace_file(path, content).map_err(Output::error)
+}
+
+/// Tells the model what went wrong with `path`.
+pub fn explain(path: &str, error: &io::Error) -> Output {
+    match error.kind() {
+        io::ErrorKind::NotFound => {
+            Output::error(format!("{path} does not exist.")).with("error", "not-found")
+        }
+        kind => Output::error(format!("Cannot use {path}: {kind}.")),
+    }
+}

@@ -1,0 +1,41 @@
+//! Keeps the start and the end of a long result, where a heading and an error usually stand.
+
+use forgeguard_plugin::{About, Call, Filter, Output, Plugin, Turn};
+use serde::Deserialize;
+
+const DEFAULT_MAX_BYTES: usize = 32 << 10;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    max_bytes: Option<usize>,
+}
+
+struct LimitOutput;
+
+impl Plugin for LimitOutput {
+    fn about() -> Result<About, String> {
+        forgeguard_plugin::settings::<Settings>()?;
+        Ok(forgeguard_plugin::about!().order(700))
+    }
+}
+
+impl Filter for LimitOutput {
+    fn apply(_: &Call, mut output: Output, _: &Turn) -> Output {
+        let settings = forgeguard_plugin::settings::<Settings>().ok();
+        let limit = settings.and_then(|settings| settings.max_bytes).unwrap_or(DEFAULT_MAX_BYTES);
+        let text = &mut output.content;
+        if text.len() > limit {
+            let cut = text.floor_char_boundary(limit - limit / 4)
+                ..text.ceil_char_boundary(text.len() - limit / 4);
+            let remark = format!("\n[{} bytes were left out here.]\n", cut.len());
+            forgeguard_plugin::note("shortened", remark.trim());
+            text.replace_range(cut, &remark);
+        }
+        // Half of a JSON value is of no use to a program.
+        output.structured.take_if(|json| json.len() > limit);
+        output
+    }
+}
+
+forgeguard_plugin::export!(LimitOutput: Filter);

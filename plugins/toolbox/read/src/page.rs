@@ -1,0 +1,99 @@
+//! Cuts a page out of a file of any size, without holding more than the page.
+
+use std::borrow::Cow;
+use std::io::{self, BufRead, Read};
+
+/// So that a page always holds a whole character.
+const MIN_PAGE_BYTES: usize = 4;
+
+/// Both count from 1, and the column in bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Position {
+    pub(crate) line: usize,
+    pub(crate) column: usize,
+}
+
+pub(crate) struct Page {
+    bytes: Vec<u8>,
+    /// Where to go on, if the page was full before the lines that were asked for had ended.
+    next: Option<Position>,
+}
+
+impl Page {
+    pub(crate) fn read(
+        reader: &mut impl BufRead,
+        from: Position,
+        limit: Option<usize>,
+        size: usize,
+    ) -> io::Result<Self> {
+        for _ in 1..from.line {
+            if reader.skip_until(b'\n')? == 0 {
+                break;
+            }
+        }
+        reader.by_ref().take(from.column as u64 - 1).skip_until(b'\n')?;
+        let mut size = size.max(MIN_PAGE_BYTES);
+        let (least, mut bytes) = ((size / 3).max(MIN_PAGE_BYTES), Vec::new());
+        for lines in 0..limit.unwrap_or(usize::MAX) {
+            let start = bytes.len();
+            if reader.by_ref().take((size + 1 - start) as u64).read_until(b'\n', &mut bytes)? == 0 {
+                break;
+            }
+            // Each byte that is not UTF-8 is shown as three.
+            let foreign: usize =
+                bytes[start..].utf8_chunks().map(|chunk| chunk.invalid().len()).sum();
+            size = size.saturating_sub(2 * foreign).max(start).max(least);
+            if bytes.len() > size {
+                let is_char_start = |at: &usize| bytes[*at] & 0xc0 != 0x80;
+                let end = if start > 0 {
+                    start
+                } else {
+                    (1..=size).rev().take(4).find(is_char_start).unwrap_or(size)
+                };
+                bytes.truncate(end);
+                let column = if start > 0 { 1 } else { from.column + end };
+                return Ok(Self {
+                    bytes,
+                    next: Some(Position { line: from.line + lines, column }),
+                });
+            }
+        }
+        Ok(Self { bytes, next: None })
+    }
+
+    pub(crate) fn show(&self) -> String {
+        let text = String::from_utf8_lossy(&self.bytes);
+        let mut remarks = Vec::new();
+        if matches!(text, Cow::Owned(_)) {
+            remarks.push("Bytes that are not UTF-8 are shown as \u{fffd}.".to_owned());
+        }
+        remarks.extend(self.next.map(|Position { line, column }| match column {
+            1 => format!("More follows: read on with offset={line}."),
+            _ => format!("This line is cut: read on with offset={line} and column={column}."),
+        }));
+        if remarks.is_empty() {
+            text.into_owned()
+        } else {
+            format!("{text}\n[{}]", remarks.join(" "))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_of_any_size_add_up_to_the_file_and_split_no_character() {
+        let file = "one\r\n\nä€🚀 a long line\nend";
+        for size in 1..30 {
+            let (mut next, mut joined) = (Some(Position { line: 1, column: 1 }), String::new());
+            while let Some(from) = next {
+                let page = Page::read(&mut file.as_bytes(), from, None, size).unwrap();
+                joined += str::from_utf8(&page.bytes).unwrap();
+                next = page.next;
+            }
+            assert_eq!(joined, file, "{size}");
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Takes secrets out of a tool's result, before the model or a log sees it.
+
+mod known;
+
+use forgeguard_plugin::{About, Call, Filter, Output, Plugin, Turn};
+use regex_lite::Regex;
+use serde::Deserialize;
+use serde_json::Value;
+
+const MASK: &str = "[redacted]";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    #[serde(default)]
+    patterns: Vec<String>,
+}
+
+struct Redact {
+    patterns: Vec<Regex>,
+}
+
+impl Redact {
+    fn configured() -> Result<Self, String> {
+        let Settings { patterns } = forgeguard_plugin::settings()?;
+        let compile = |pattern: &String| {
+            Regex::new(pattern)
+                .map_err(|error| format!("`{pattern}` is not a valid pattern: {error}"))
+        };
+        Ok(Self { patterns: patterns.iter().map(compile).collect::<Result<_, _>>()? })
+    }
+
+    fn text(&self, text: &mut String) {
+        let mut secrets = forgeguard_plugin::find_secrets(text);
+        secrets.extend(known::find(text));
+        secrets.extend(
+            self.patterns
+                .iter()
+                .flat_map(|pattern| pattern.find_iter(text))
+                .map(|found| found.range()),
+        );
+        secrets.retain(|secret| !secret.is_empty());
+        if secrets.is_empty() {
+            return;
+        }
+        forgeguard_plugin::note("redacted", &format!("{} secrets", secrets.len()));
+        secrets.sort_by_key(|secret| secret.start);
+        let (mut kept, mut end) = (String::new(), 0);
+        for secret in secrets {
+            if secret.start >= end {
+                kept.extend([&text[end..secret.start], MASK]);
+            }
+            end = end.max(secret.end);
+        }
+        *text = kept + &text[end..];
+    }
+
+    fn json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => self.text(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),
+            Value::Object(members) => {
+                for (mut key, mut value) in std::mem::take(members) {
+                    self.text(&mut key);
+                    self.json(&mut value);
+                    members.insert(key, value);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Plugin for Redact {
+    fn about() -> Result<About, String> {
+        Self::configured()?;
+        // Ahead of any filter that could cut a secret in two.
+        Ok(forgeguard_plugin::about!().order(600))
+    }
+}
+
+impl Filter for Redact {
+    #[expect(
+        clippy::expect_used,
+        reason = "both were checked by the host, and a trap fails closed"
+    )]
+    fn apply(_: &Call, mut output: Output, _: &Turn) -> Output {
+        let redact = Self::configured().expect("the settings are valid");
+        redact.text(&mut output.content);
+        if let Some(json) = &mut output.structured {
+            let mut value = serde_json::from_str(json).expect("it is JSON");
+            redact.json(&mut value);
+            *json = value.to_string();
+        }
+        output
+    }
+}
+
+forgeguard_plugin::export!(Redact: Filter);

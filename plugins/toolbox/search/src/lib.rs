@@ -1,0 +1,144 @@
+//! `Glob` and `Grep`.
+
+mod folder;
+mod listing;
+mod walk;
+
+use std::path::Path;
+
+use forgeguard_plugin::{About, Call, Need, Output, Plugin, Tool, ToolSpec, Turn};
+use globset::{GlobBuilder, GlobMatcher};
+use grep_regex::RegexMatcherBuilder;
+use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use self::listing::Listing;
+use self::walk::Walk;
+
+const MAX_PATHS: usize = 500;
+const MAX_LINES: usize = 200;
+const MAX_LINE_BYTES: usize = 500;
+const MAX_PATTERN_BYTES: usize = 1000;
+/// A file with a longer line is counted as unreadable.
+const MAX_BUFFER_BYTES: usize = 16 << 20;
+
+#[derive(Deserialize)]
+struct Arguments {
+    pattern: String,
+    #[serde(default)]
+    path: String,
+    glob: Option<String>,
+    #[serde(default)]
+    include_ignored: bool,
+}
+
+struct Search;
+
+impl Plugin for Search {
+    fn about() -> Result<About, String> {
+        Ok(forgeguard_plugin::about!().order(530).needs(Need::Read))
+    }
+}
+
+impl Tool for Search {
+    fn specs() -> Vec<ToolSpec> {
+        let text = |description| json!({"type": "string", "description": description});
+        let spec = |name, description, mut properties: Value| {
+            properties["path"] = text("Where to search; the workspace by default");
+            properties["include_ignored"] = json!({"type": "boolean"});
+            let parameters = json!({"type": "object", "properties": properties, "required": ["pattern"], "additionalProperties": false});
+            ToolSpec::new(name, description, parameters)
+                .with("idempotent", true)
+                .with("parallel-safe", true)
+        };
+        let (regex, glob) =
+            (text("A regular expression"), text("Only files with such a name, as *.rs"));
+        vec![
+            spec(
+                "Glob",
+                "List files and folders by name.",
+                json!({"pattern": text("Such as * or **/*.txt")}),
+            ),
+            spec("Grep", "Find lines in files.", json!({"pattern": regex, "glob": glob})),
+        ]
+    }
+
+    fn run(call: &Call, _: &Turn) -> Output {
+        let search = if call.name == "Glob" { glob } else { grep };
+        let result = call.decode().and_then(|arguments: Arguments| match arguments.pattern.len() {
+            ..=MAX_PATTERN_BYTES => search(&arguments),
+            _ => Err(Output::error(format!("`pattern` is longer than {MAX_PATTERN_BYTES} bytes."))),
+        });
+        result.map_or_else(|error| error, Output::text)
+    }
+}
+
+fn compile(glob: &str) -> Result<GlobMatcher, Output> {
+    if glob.starts_with('/') || glob.split('/').any(|part| part == "..") {
+        return Err(Output::error(
+            "A glob must be relative, with no `..`. Put the folder in `path`.",
+        ));
+    }
+    let built = GlobBuilder::new(glob.trim_start_matches("./").trim_end_matches('/'))
+        .literal_separator(true)
+        .build();
+    Ok(built.map_err(|error| Output::error(error.to_string()))?.compile_matcher())
+}
+
+fn glob(arguments: &Arguments) -> Result<String, Output> {
+    let (pattern, mut listing) = (compile(&arguments.pattern)?, Listing::new(MAX_PATHS));
+    let mut walk = Walk::new(&arguments.path, arguments.include_ignored)?;
+    if !arguments.pattern.contains("**") {
+        walk.max_depth = arguments.pattern.split('/').count();
+    }
+    let passed_over = walk.run(&mut |entry| {
+        if pattern.is_match(entry.relative) {
+            listing.add(|| entry.shown());
+        }
+    });
+    Ok(listing.finish(passed_over))
+}
+
+fn grep(arguments: &Arguments) -> Result<String, Output> {
+    let matcher = RegexMatcherBuilder::new()
+        .multi_line(true)
+        .crlf(true)
+        .line_terminator(Some(b'\n'))
+        .build(&arguments.pattern);
+    let matcher = matcher.map_err(|error| Output::error(format!("`pattern` is wrong: {error}")))?;
+    let glob = arguments.glob.as_deref().filter(|glob| !glob.is_empty());
+    let (names, has_folders) =
+        (glob.map(compile).transpose()?, glob.is_some_and(|glob| glob.contains('/')));
+    let mut searcher = SearcherBuilder::new()
+        .binary_detection(BinaryDetection::quit(0))
+        .heap_limit(Some(MAX_BUFFER_BYTES))
+        .build();
+    let (mut listing, mut unreadable) = (Listing::new(MAX_LINES), 0);
+    let mut passed_over =
+        Walk::new(&arguments.path, arguments.include_ignored)?.run(&mut |entry| {
+            let name =
+                entry.path.file_name().filter(|_| !has_folders).map_or(entry.relative, Path::new);
+            if !entry.is_file || names.as_ref().is_some_and(|names| !names.is_match(name)) {
+                return;
+            }
+            let sink = sinks::Lossy(|number, line| {
+                let line = line.trim_end_matches(['\r', '\n']);
+                let end = line.floor_char_boundary(MAX_LINE_BYTES);
+                listing.add(|| {
+                    format!(
+                        "{}:{number}:{}{}",
+                        entry.shown(),
+                        &line[..end],
+                        if end < line.len() { "…" } else { "" }
+                    )
+                });
+                Ok(true)
+            });
+            unreadable += usize::from(searcher.search_path(&matcher, entry.path, sink).is_err());
+        });
+    passed_over.unreadable += unreadable;
+    Ok(listing.finish(passed_over))
+}
+
+forgeguard_plugin::export!(Search: Tool);
