@@ -31,6 +31,7 @@ async fn read_gives_the_exact_text_a_page_at_a_time() {
             "two\r\n".into(),
         ),
         (json!({"file_path": "long", "offset": 9}), String::new()),
+        (json!({"file_path": "my notes é.txt", "limit": 1, "column": 2}), "one\r\n".into()),
         (
             json!({"file_path": "long"}),
             "é".repeat(10) + "\n[This line is cut: read on with offset=1 and column=21.]",

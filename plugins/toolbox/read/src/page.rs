@@ -31,9 +31,16 @@ impl Page {
                 break;
             }
         }
-        reader.by_ref().take(from.column as u64 - 1).skip_until(b'\n')?;
+
         let mut size = size.max(MIN_PAGE_BYTES);
         let (least, mut bytes) = ((size / 3).max(MIN_PAGE_BYTES), Vec::new());
+        // Small models fill in every argument, and no line is ever cut this early.
+        let from = if from.column + MIN_PAGE_BYTES <= least {
+            Position { column: 1, ..from }
+        } else {
+            from
+        };
+        reader.by_ref().take(from.column as u64 - 1).skip_until(b'\n')?;
         for lines in 0..limit.unwrap_or(usize::MAX) {
             let start = bytes.len();
             if reader.by_ref().take((size + 1 - start) as u64).read_until(b'\n', &mut bytes)? == 0 {
