@@ -133,6 +133,10 @@ async fn a_wrong_workflow_is_refused_before_any_inference_with_its_line() {
         &error,
         "f.toml:3: no plugin offers a tool named \"Grepp\"\n  help: did you mean `Grep`?",
     );
+    assert_has(
+        &setup.file("f.toml", "\n").run("run f.toml go").await.2,
+        "f.toml: a workflow needs",
+    );
     let bench = Bench::with(Setup::new(), "plugins.policy.enabled = false").await;
     let workflow = Workflow::new("").tool("Read").tool("respond").required_step("Read");
     assert_has(

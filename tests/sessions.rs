@@ -177,7 +177,7 @@ async fn a_database_that_is_not_ours_or_is_newer_is_left_alone() {
         assert_eq!(std::fs::read(setup.path("s.db")).unwrap(), before);
     }
     let setup = Setup::new()
-        .file("w/f.toml", "")
+        .file("w/f.toml", "system = 'Hi.'")
         .flags("--allow-write w --sessions w/s.db --backend-url http://127.0.0.1:1");
     assert_has(&setup.run("run w/f.toml go --session s").await.2, "outside the write grants");
 }

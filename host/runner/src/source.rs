@@ -81,7 +81,7 @@ impl Source {
         }
         match place {
             Some(place) => self.error_in(place, message),
-            None if self.text.is_empty() => Error::config(message),
+            None if self.path.as_os_str().is_empty() => Error::config(message),
             None => Error::config(format_args!("{}: {message}", self.path.display())),
         }
     }

@@ -65,7 +65,12 @@ impl Workflow {
     /// Reads a workflow file. Its tools are checked when it runs, so native ones can be added first.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let source = Source::read(path.as_ref())?;
-        Ok(Self::of(source.parse()?, source))
+        let written: Written = source.parse()?;
+        if written.system.trim().is_empty() && written.tools.is_empty() {
+            return Err(source
+                .error_at(&[], "a workflow needs `system` or `tools`, and this file has neither"));
+        }
+        Ok(Self::of(written, source))
     }
 
     fn of(written: Written, source: Source) -> Self {
