@@ -1,15 +1,18 @@
-.PHONY: demo test lint lint-python test-python fuzz wasm-target
+.PHONY: demo test lint lint-python lint-js test-python test-plugins bench fuzz \
+	wasm-target python-tools js-tools debian-tools
 
 # The guests are a workspace of their own, since they are built for another target.
 GUESTS = cd plugins && cargo
 FUZZ_SECONDS = 180
-PYTHON_TOOLS = target/python
+TOOLS = $(CURDIR)/target/tools
+WITH_TOOLS = PATH="$(TOOLS)/python/bin:$(TOOLS)/js/node_modules/.bin:$(TOOLS)/debian/usr/bin:$$PATH"
+MYPY = MYPYPATH=plugins/kits/python mypy --strict --cache-dir target/mypy
 
 demo: wasm-target
 	cargo run --locked -- demo
 
 test: wasm-target
-	$(GUESTS) test --locked --workspace --exclude forgeguard-fuzz
+	$(GUESTS) test --locked --workspace --exclude forgeguard-fuzz --exclude rust-templates
 	cargo test --locked --workspace
 
 lint: wasm-target
@@ -20,18 +23,37 @@ lint: wasm-target
 	$(GUESTS) clippy --locked --package forgeguard-fuzz --no-default-features -- -D warnings
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
-lint-python:
-	python3 -m venv $(PYTHON_TOOLS)
-	$(PYTHON_TOOLS)/bin/pip install --quiet mypy==2.5.0 ruff==0.17.8
-	$(PYTHON_TOOLS)/bin/ruff check .
-	$(PYTHON_TOOLS)/bin/ruff format --check .
-	$(PYTHON_TOOLS)/bin/mypy --strict --cache-dir target/mypy examples
+lint-python: python-tools
+	$(WITH_TOOLS) ruff check .
+	$(WITH_TOOLS) ruff format --check .
+	$(WITH_TOOLS) $(MYPY) examples plugins/kits/python/forgeguard_plugin plugins/kits/python/roles/*.py
+
+lint-js: js-tools
+	$(WITH_TOOLS) NODE_PATH="$(TOOLS)/js/node_modules" eslint --config plugins/kits/js/lint/eslint.config.cjs .
+	$(WITH_TOOLS) tsc --project plugins/kits/js/lint
 
 test-python: wasm-target
-	cargo test --locked --workspace --tests -- --ignored python
+	cargo test --locked --workspace --tests -- --ignored python_example
+
+test-plugins: wasm-target python-tools js-tools debian-tools
+	$(WITH_TOOLS) cargo test --locked --workspace --tests -- --ignored languages::
+
+bench: wasm-target python-tools js-tools debian-tools
+	$(WITH_TOOLS) cargo bench --locked --workspace --bench replies --bench runs --bench plugins
 
 fuzz:
 	plugins/.fuzz/run $(FUZZ_SECONDS)
 
 wasm-target:
 	@rustup target list --installed | grep -qx wasm32-wasip2 || rustup target add wasm32-wasip2
+
+python-tools:
+	python3 -m venv "$(TOOLS)/python"
+	"$(TOOLS)/python/bin/pip" install --quiet componentize-py==0.25.1 mypy==2.5.0 ruff==0.17.8
+
+js-tools:
+	npm install --prefix "$(TOOLS)/js" --no-audit --no-fund --save-exact \
+		@bytecodealliance/jco@1.42.0 @eslint/js@10.0.1 eslint@10.17.0 typescript@7.0.2
+
+debian-tools:
+	tests/languages/install-debian-tools "$(TOOLS)/debian"

@@ -26,6 +26,10 @@ async fn a_file_that_is_no_plugin_is_reported_and_the_others_keep_working() {
         (instance $empty)
         (export "forge:plugin/about@0.1.0" (instance $empty))
         (export "forge:plugin/parser@0.1.0" (instance $empty)))"#;
+    let greedy = mismatch.replace(
+        "(component",
+        r#"(component (import "acme:db/query" (instance (export "run" (func))))"#,
+    );
     let files = [
         ("garbage", b"not wasm at all".to_vec(), "is not WebAssembly"),
         ("empty", Vec::new(), "is not WebAssembly"),
@@ -33,6 +37,11 @@ async fn a_file_that_is_no_plugin_is_reported_and_the_others_keep_working() {
         ("half", arrows[..arrows.len() / 2].to_vec(), "is not a valid component"),
         ("other", wat::parse_str("(component)").unwrap(), "does not export forge:plugin/about"),
         ("hollow", wat::parse_str(mismatch).unwrap(), "does not fit the plugin interface"),
+        (
+            "greedy",
+            wat::parse_str(greedy).unwrap(),
+            "imports acme:db/query, which this forgeguard does not offer",
+        ),
         ("future", for_next_version(arrows.clone()), "was built for forge:plugin@0.2.0"),
         ("twin", arrows, "has the name `arrows`, which plugins/arrows.wasm already has"),
     ];
@@ -41,10 +50,14 @@ async fn a_file_that_is_no_plugin_is_reported_and_the_others_keep_working() {
     };
     let setup = files.iter().fold(Setup::new().guest("arrows"), drop_in);
 
+    let huge = std::fs::File::create(setup.path("plugins/huge.wasm")).unwrap();
+    huge.set_len(1 << 40).unwrap();
+
     let (code, _, listed) = setup.run("plugin list").await;
     let proxy = setup.start().await;
 
     assert_eq!(code, 1);
+    assert_has(&listed, "plugins/huge.wasm is larger than 128 MiB");
     for (name, _, cause) in files {
         assert_has(&listed, &format!("plugins/{name}.wasm {cause}"));
         assert_has(&proxy.log(), &format!("plugins/{name}.wasm {cause}"));
@@ -97,7 +110,7 @@ async fn a_plugin_that_the_config_counts_on_must_load() {
     let setup = Setup::new().guest("rival").config("[plugins.rival.settings]\ntown = 'Oslo'");
     assert_has(
         &setup.run("plugin list").await.2,
-        "plugin `rival` refuses to start: unknown field `town`",
+        "plugin `rival` (plugins/rival.wasm) refuses to start: unknown field `town`",
     );
 }
 

@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "they fail the test")]
 
 mod audit;
+mod authoring;
 mod cli;
 mod confinement;
 mod context;
@@ -13,6 +14,7 @@ mod faults;
 mod file_tools;
 mod guard;
 mod ladder;
+mod languages;
 mod loading;
 mod middleware;
 mod network;
@@ -20,6 +22,7 @@ mod policy;
 mod prompted;
 mod properties;
 mod recovery;
+mod reload;
 mod repairs;
 mod rescue;
 mod runs;

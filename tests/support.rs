@@ -7,11 +7,12 @@ mod in_process;
 mod library;
 mod proxy;
 
+pub(crate) use forgeguard_sandbox::digest as sha256;
 use serde_json::{Value, json};
 
 pub(crate) use self::answer::{Answer, Events};
 pub(crate) use self::backend::{Backend, Seen, Step};
-pub(crate) use self::guests::guest;
+pub(crate) use self::guests::{guest, rival};
 pub(crate) use self::in_process::{Verdict, judge, text_reply};
 pub(crate) use self::library::{Bench, counting, until};
 pub(crate) use self::proxy::{Proxy, Setup};

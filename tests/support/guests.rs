@@ -22,3 +22,11 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
 pub(crate) fn guest(name: &str) -> Vec<u8> {
     std::fs::read(BUILT.join(name).with_extension("wasm")).unwrap()
 }
+
+/// A version of the `rival` guest that reads this city, of five bytes, into every call.
+pub(crate) fn rival(city: &str) -> Vec<u8> {
+    let mut component = guest("rival");
+    let at = component.windows(5).position(|bytes| bytes == b"Rival").unwrap();
+    component[at..at + 5].copy_from_slice(city.as_bytes());
+    component
+}

@@ -8,7 +8,9 @@ use forgeguard_core::{
     Action, Ask, Facts, Guard, History, Listener, Message, Model, Outcome, Progress, Reply, Report,
     Rules, Step, Text, ToolSet, ToolSpec, Turn,
 };
-use forgeguard_sandbox::{Bundled, Limits, PluginConfig, Registry, Sandbox, Setup};
+use forgeguard_sandbox::{
+    Bundled, Grants, Limits, Listing, PluginConfig, Registry, Sandbox, Setup,
+};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
@@ -24,11 +26,13 @@ static GUARD: LazyLock<Guard> = LazyLock::new(|| {
         (plugin.name.to_owned(), PluginConfig { limits, ..PluginConfig::default() })
     };
     let setup = Setup {
-        bundled: BUNDLED.into(),
+        sandbox,
+        needs_pins: false,
         configs: BUNDLED.iter().map(patient).collect(),
-        ..Setup::default()
+        tool_grants: Grants::default(),
+        secrets: Arc::default(),
     };
-    let registry = RUNTIME.block_on(Registry::load(&sandbox, &setup));
+    let registry = RUNTIME.block_on(Registry::load(&setup, BUNDLED, &Listing::default()));
     Guard::new(registry.unwrap().chain(), Rules { max_retries: 0, ..Rules::default() })
 });
 

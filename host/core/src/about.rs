@@ -77,6 +77,22 @@ pub enum Need {
     Net,
 }
 
+impl Need {
+    /// Whether a plugin with these `needs` has this one. Writing takes in reading.
+    pub fn is_among(self, needs: &[Self]) -> bool {
+        needs.contains(&self) || self == Self::Read && needs.contains(&Self::Write)
+    }
+
+    /// The word for it in a description, a flag and a config key.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Net => "net",
+        }
+    }
+}
+
 /// A plugin's description of itself.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]

@@ -1,8 +1,9 @@
 //! The `forgeguard` command: parses, runs and reports. It is no part of the library's API.
 
 mod demo;
-mod list;
 mod logging;
+mod plugin;
+mod reload;
 mod run;
 mod serve;
 mod session;
@@ -20,7 +21,7 @@ use crate::options::Options;
 use crate::{Error, ErrorKind};
 
 /// For each command, the headings and the single flags of [`Options`] that mean nothing to it.
-const IDLE_FLAGS: [(&str, &[&str]); 3] = [
+const IDLE_FLAGS: [(&str, &[&str]); 4] = [
     ("proxy", &["Tools", "Runs"]),
     (
         "run",
@@ -34,6 +35,7 @@ const IDLE_FLAGS: [(&str, &[&str]); 3] = [
         ],
     ),
     ("tool", &["Server", "Backend", "Guard", "Runs"]),
+    ("plugin", &["Server", "Backend", "Guard", "Runs", "Audit", "approval", "plugins_dir"]),
 ];
 
 /// Reliable tool calls from small self-hosted models.
@@ -57,15 +59,9 @@ enum Command {
     Tool(tool::Command),
     /// Look into the conversations that `run --session` has kept.
     Session(session::Arguments),
-    /// Work with plugins.
+    /// Write, build, test, share and list plugins.
     #[command(subcommand)]
-    Plugin(PluginCommand),
-}
-
-#[derive(Subcommand)]
-enum PluginCommand {
-    /// List the plugins in running order, and the files that did not load.
-    List(list::List),
+    Plugin(plugin::Command),
 }
 
 /// Runs the command that the process was started with.
@@ -99,7 +95,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(arguments) => arguments.run().await,
         Command::Tool(command) => return command.run().await,
         Command::Session(arguments) => arguments.run(),
-        Command::Plugin(PluginCommand::List(list)) => list.run().await,
+        Command::Plugin(command) => return command.run().await,
     }
     .map(|()| ExitCode::SUCCESS)
 }

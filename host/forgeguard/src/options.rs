@@ -136,7 +136,7 @@ pub(crate) struct Options {
     pub(crate) config: Option<PathBuf>,
     /// Log each request, and what plugins print
     #[arg(long, short)]
-    verbose: bool,
+    pub(crate) verbose: bool,
 
     #[arg(skip)]
     pub(crate) plugins: BTreeMap<String, PluginTable>,

@@ -8,7 +8,7 @@ use etcetera::BaseStrategy;
 use forgeguard_core::Plugin;
 use forgeguard_runner::{Audit, Error, ErrorKind, suggest};
 use forgeguard_sandbox::{
-    Bundled, Grants, Origin, PluginConfig, Registry, RegistryError, Sandbox, Secrets, Setup,
+    Bundled, Entry, Grants, Listing, Origin, PluginConfig, Registry, Sandbox, Setup,
 };
 
 use crate::config::{Config, mistake};
@@ -29,55 +29,134 @@ pub(crate) struct Loaded {
     pub(crate) registry: Registry,
     /// Of all plugins together.
     pub(crate) grants: Grants,
-    secrets: Arc<Secrets>,
+    pub(crate) setup: Setup,
+    pub(crate) files: Listing,
 }
 
 /// A broken drop-in is left out, unless the config names it: then the operator counts on it.
 pub(crate) async fn load(config: &Config, tools: Tools) -> Result<Loaded, Error> {
-    let (options, configs, tool_grants) =
-        (&config.options, configs(config)?, config.tool_grants()?);
-    let grants = configs.values().fold(tool_grants.clone(), |all, plugin| all.and(&plugin.grants));
-    let default_folder = Some(Path::new(DEFAULT_FOLDER)).filter(|folder| folder.is_dir());
-    let folder = options.plugins_dir.as_deref().or(default_folder);
-    let is_exposed = |folder: &Path| grants.is_in_workspace(folder) || grants.lets_change(folder);
-    let needs_pins = options.plugins_dir.is_none() && folder.is_some_and(is_exposed);
-    for path in [options.plugins_dir.as_deref(), options.config.as_deref()]
-        .into_iter()
-        .flatten()
-        .filter(|path| grants.lets_change(path))
-    {
-        tracing::warn!("tools may write to {}; look at it before the next start", path.display());
+    let loaded = Loaded::prepare(config)?.load(config, tools, list_folder(config)?).await?;
+    check_names(config, &loaded.registry)?;
+    Ok(loaded)
+}
+
+pub(crate) fn folder(config: &Config) -> &Path {
+    config.options.plugins_dir.as_deref().unwrap_or(Path::new(DEFAULT_FOLDER))
+}
+
+/// Only the default folder need not exist.
+pub(crate) fn list_folder(config: &Config) -> Result<Listing, Error> {
+    let folder = folder(config);
+    if config.options.plugins_dir.is_none() && !folder.is_dir() {
+        return Ok(Listing::default());
     }
-    let cache = cache_dir(config);
-    if let Some(cache) = cache.as_ref().filter(|cache| grants.lets_change(cache)) {
-        let error = mistake(format_args!(
-            "a write grant covers {}, which holds native code",
-            cache.display()
-        ));
-        return Err(error.help("grant a narrower folder, or move the cache with --cache-dir"));
+    Listing::of_folder(folder).map_err(|cause| {
+        mistake(format_args!("cannot read the plugin folder {}: {cause}", folder.display()))
+    })
+}
+
+impl Loaded {
+    /// The sandbox and the grants, with no plugin yet.
+    pub(crate) fn prepare(config: &Config) -> Result<Self, Error> {
+        let (options, configs, tool_grants) =
+            (&config.options, configs(config)?, config.tool_grants()?);
+        let grants =
+            configs.values().fold(tool_grants.clone(), |all, plugin| all.and(&plugin.grants));
+        let is_exposed =
+            grants.is_in_workspace(folder(config)) || grants.lets_change(folder(config));
+        let needs_pins = options.plugins_dir.is_none() && is_exposed;
+        for path in [options.plugins_dir.as_deref(), options.config.as_deref()]
+            .into_iter()
+            .flatten()
+            .filter(|path| grants.lets_change(path))
+        {
+            tracing::warn!(
+                "tools may write to {}; look at it before the next start",
+                path.display()
+            );
+        }
+        let cache = cache_dir(config);
+        if let Some(cache) = cache.as_ref().filter(|cache| grants.lets_change(cache)) {
+            let error = mistake(format_args!(
+                "a write grant covers {}, which holds native code",
+                cache.display()
+            ));
+            return Err(error.help("grant a narrower folder, or move the cache with --cache-dir"));
+        }
+        let secrets = config.secrets()?.into();
+        let sandbox =
+            Sandbox::new(cache.as_deref()).map_err(|error| Error::new(ErrorKind::Plugin, error))?;
+        let setup = Setup { sandbox, needs_pins, configs, tool_grants, secrets };
+        Ok(Self { registry: Registry::default(), grants, setup, files: Listing::default() })
     }
 
-    let is_wanted = |plugin: &&Bundled| match tools {
-        Tools::All => true,
-        Tools::Only(names) => names.contains(&plugin.name) || configs.contains_key(plugin.name),
-    };
-    let bundled = GUARDRAILS.iter().chain(TOOLBOX.iter().filter(is_wanted)).copied().collect();
-    let setup = Setup {
-        bundled,
-        folder,
-        needs_pins,
-        configs,
-        tool_grants,
-        secrets: config.secrets()?.into(),
-    };
-    let sandbox =
-        Sandbox::new(cache.as_deref()).map_err(|error| Error::new(ErrorKind::Plugin, error))?;
-    let registry = Registry::load(&sandbox, &setup).await.map_err(|error| match &error {
-        RegistryError::Plugin { name, .. } => config.error_at_plugin(name, &error),
-        RegistryError::Folder { .. } => mistake(&error),
-    })?;
-    check_names(config, &registry)?;
-    Ok(Loaded { registry, grants, secrets: setup.secrets })
+    /// The bundled plugins and `files`, whether or not the config names others.
+    pub(crate) async fn load(
+        self,
+        config: &Config,
+        tools: Tools,
+        files: Listing,
+    ) -> Result<Self, Error> {
+        let is_wanted = |plugin: &&Bundled| match tools {
+            Tools::All => true,
+            Tools::Only(names) => {
+                names.contains(&plugin.name) || self.setup.configs.contains_key(plugin.name)
+            }
+        };
+        let bundled: Vec<_> =
+            GUARDRAILS.iter().chain(TOOLBOX.iter().filter(is_wanted)).copied().collect();
+        let registry = Registry::load(&self.setup, &bundled, &files).await;
+        let registry = registry.map_err(|error| config.error_at_plugin(&error.name, &error))?;
+        Ok(Self { registry, files, ..self })
+    }
+
+    /// A drop-in shapes the calls that are run, so the operator sees exactly which ones do.
+    pub(crate) fn announce(&self) {
+        announce_changes(&Registry::default(), &self.registry);
+    }
+
+    pub(crate) fn audit(&self, config: &Config) -> Result<Option<Audit>, Error> {
+        let has_bodies = config.options.audit_bodies;
+        let Some(path) = &config.options.audit_log else {
+            return if has_bodies {
+                Err(mistake("--audit-bodies needs --audit-log"))
+            } else {
+                Ok(None)
+            };
+        };
+        if self.grants.lets_change(path) {
+            return Err(mistake(format_args!(
+                "a write grant covers the audit log {}",
+                path.display()
+            ))
+            .help("keep the log outside the granted folders"));
+        }
+        let opened = Audit::open(path, has_bodies, &self.registry, Arc::clone(&self.setup.secrets));
+        opened.map(Some).map_err(|cause| {
+            mistake(format_args!("cannot open the audit log {}: {cause}", path.display()))
+        })
+    }
+}
+
+pub(crate) fn announce_changes(before: &Registry, after: &Registry) {
+    let name = |entry: &Entry| entry.plugin.about().name.clone();
+    for entry in after.enabled().filter(|entry| entry.origin != Origin::Bundled) {
+        if !before.enabled().any(|old| Arc::ptr_eq(&old.plugin, &entry.plugin)) {
+            tracing::info!(
+                "plugin `{}` from {}, sha256:{}",
+                name(entry),
+                entry.origin,
+                entry.digest
+            );
+        }
+    }
+    for old in before.enabled().filter(|old| after.enabled().all(|entry| name(entry) != name(old)))
+    {
+        tracing::info!("plugin `{}` is removed", name(old));
+    }
+    for refused in &after.refused {
+        tracing::warn!("not loaded: {refused}");
+    }
 }
 
 fn configs(config: &Config) -> Result<BTreeMap<String, PluginConfig>, Error> {
@@ -128,41 +207,6 @@ fn check_names(config: &Config, registry: &Registry) -> Result<(), Error> {
         }
     }
     Ok(())
-}
-
-impl Loaded {
-    /// A drop-in shapes the calls that are run, so the operator sees exactly which ones do.
-    pub(crate) fn announce(&self) {
-        for entry in self.registry.enabled().filter(|entry| entry.origin != Origin::Bundled) {
-            let name = &entry.plugin.about().name;
-            tracing::info!("plugin `{name}` from {}, sha256:{}", entry.origin, entry.digest);
-        }
-        for refused in &self.registry.refused {
-            tracing::warn!("not loaded: {refused}");
-        }
-    }
-
-    pub(crate) fn audit(&self, config: &Config) -> Result<Option<Audit>, Error> {
-        let has_bodies = config.options.audit_bodies;
-        let Some(path) = &config.options.audit_log else {
-            return if has_bodies {
-                Err(mistake("--audit-bodies needs --audit-log"))
-            } else {
-                Ok(None)
-            };
-        };
-        if self.grants.lets_change(path) {
-            return Err(mistake(format_args!(
-                "a write grant covers the audit log {}",
-                path.display()
-            ))
-            .help("keep the log outside the granted folders"));
-        }
-        let opened = Audit::open(path, has_bodies, &self.registry, Arc::clone(&self.secrets));
-        opened.map(Some).map_err(|cause| {
-            mistake(format_args!("cannot open the audit log {}: {cause}", path.display()))
-        })
-    }
 }
 
 fn cache_dir(config: &Config) -> Option<PathBuf> {

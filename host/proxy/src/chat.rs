@@ -15,21 +15,22 @@ use http::StatusCode;
 use serde::de::IgnoredAny;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use crate::Proxy;
 use crate::observed::Arrival;
 use crate::response::{self, Response, backend_failed};
+use crate::{Guarding, Proxy};
 
 type BackendTurn = Option<OwnedSemaphorePermit>;
 
 impl Proxy {
     pub(crate) async fn chat(
-        self: Arc<Self>,
+        &self,
+        guarding: Arc<Guarding>,
         body: Bytes,
         credentials: Credentials,
         arrival: Option<Arrival>,
     ) -> Result<Response, ApiError> {
-        let request = Request::parse(body, &self.tools, &self.adaptations)?;
-        let is_guarded = request.needs_guard() || self.guard.holds_replies();
+        let request = Request::parse(body, &self.tools, &guarding.adaptations)?;
+        let is_guarded = request.needs_guard() || guarding.guard.holds_replies();
         let turn = is_guarded.then(|| request.turn()).transpose()?;
         let streams = request.stream;
         let backend_turn = match &self.backend_turn {
@@ -40,10 +41,11 @@ impl Proxy {
         let mut exchange = exchange.map_err(backend_failed)?;
         match turn {
             None => relay(exchange, backend_turn).await.map_err(backend_failed),
-            Some(turn) if streams => self.stream(turn, exchange, backend_turn, arrival).await,
+            Some(turn) if streams => guarding.stream(turn, exchange, backend_turn, arrival).await,
             Some(turn) => {
-                let (delivery, report) =
-                    self.run_guard(turn, &mut exchange, None::<&mut Infallible>, arrival).await?;
+                let (delivery, report) = guarding
+                    .run_guard(turn, &mut exchange, None::<&mut Infallible>, arrival)
+                    .await?;
                 Ok(response::with_report(
                     response::json(StatusCode::OK, exchange.whole(delivery)),
                     &report,
@@ -51,7 +53,9 @@ impl Proxy {
             }
         }
     }
+}
 
+impl Guarding {
     async fn run_guard(
         &self,
         turn: Turn,

@@ -6,23 +6,24 @@ use forgeguard_llm::ApiError;
 use forgeguard_llm::chat::{Adaptations, Request, check};
 use http::StatusCode;
 
-use crate::Proxy;
 use crate::chat::guard_failed;
 use crate::observed::Arrival;
 use crate::response::{self, Response};
+use crate::{Guarding, Proxy};
 
 impl Proxy {
     pub(crate) async fn check(
         &self,
+        guarding: &Guarding,
         body: Bytes,
         arrival: Option<Arrival>,
     ) -> Result<Response, ApiError> {
         let request = Request::parse(body, &self.tools, &Adaptations::default())?;
         let (turn, replies) = check::read_request(&request)?;
         let mut report = Report::default();
-        let checked = self.guard.check(turn, &replies, &mut report).await;
+        let checked = guarding.guard.check(turn, &replies, &mut report).await;
         let checked = checked.map_err(|fault| guard_failed(GuardError::Validator(fault), &report));
-        if let Some((observer, arrival)) = self.observer.as_ref().zip(arrival) {
+        if let Some((observer, arrival)) = guarding.observer.as_ref().zip(arrival) {
             let result = match &checked {
                 Ok(Checked::Accepted(delivery)) => Ok(Some(delivery)),
                 Ok(_) => Ok(None),

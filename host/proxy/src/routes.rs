@@ -27,10 +27,12 @@ impl Proxy {
                 path @ ("/v1/chat/completions" | "/chat/completions" | "/forge/check"),
             ) => match self.read_body(body).await {
                 Ok(body) => {
-                    arrival = self.observer.as_ref().map(|_| Arrival::new(&head.headers, &body));
+                    let guarding = Arc::clone(&self.guarding.borrow());
+                    arrival =
+                        guarding.observer.as_ref().map(|_| Arrival::new(&head.headers, &body));
                     match path {
-                        "/forge/check" => self.check(body, arrival.clone()).await,
-                        _ => self.chat(body, credentials, arrival.clone()).await,
+                        "/forge/check" => self.check(&guarding, body, arrival.clone()).await,
+                        _ => self.chat(guarding, body, credentials, arrival.clone()).await,
                     }
                 }
                 Err(error) => Err(error),

@@ -33,8 +33,9 @@ pub(crate) fn random_id() -> String {
 }
 
 /// An open audit log. Several processes may share the file.
+#[derive(Clone)]
 pub struct Audit {
-    file: File,
+    file: Arc<File>,
     has_bodies: bool,
     secrets: Arc<Secrets>,
     digests: HashMap<String, String>,
@@ -57,10 +58,13 @@ impl Audit {
         if file.seek(SeekFrom::End(-1)).is_ok() && file.read(&mut last)? == 1 && last != *b"\n" {
             file.write_all(b"\n")?;
         }
-        let digests = registry
-            .enabled()
-            .map(|entry| (entry.plugin.about().name.clone(), entry.digest.clone()));
-        Ok(Self { file, has_bodies, secrets, digests: digests.collect() })
+        Ok(Self { file: file.into(), has_bodies, secrets, digests: digests(registry) })
+    }
+
+    /// The same log, for what another set of plugins does.
+    #[must_use]
+    pub fn of_plugins(&self, registry: &Registry) -> Self {
+        Self { digests: digests(registry), ..self.clone() }
     }
 
     /// Records a guarded reply. `error` is a code, and holds nothing of the conversation.
@@ -107,7 +111,7 @@ impl Audit {
         let mut line = format!("{record}\n").into_bytes();
         self.secrets.mask(&mut line);
         // One write to a file in append mode lands whole, whoever else is writing.
-        if let Err(error) = (&self.file).write_all(&line) {
+        if let Err(error) = (&*self.file).write_all(&line) {
             tracing::error!("cannot write to the audit log: {error}");
         }
     }
@@ -130,4 +134,11 @@ impl Audit {
         let detail = detail.filter(|_| self.has_bodies);
         json!({"attempt": attempt, "plugin": plugin, "sha256": self.digest(plugin), "action": name, "code": code, "detail": detail})
     }
+}
+
+fn digests(registry: &Registry) -> HashMap<String, String> {
+    registry
+        .enabled()
+        .map(|entry| (entry.plugin.about().name.clone(), entry.digest.clone()))
+        .collect()
 }

@@ -46,16 +46,15 @@ impl Access {
     /// Records and returns the message for a `resource` that `grant` would allow.
     pub(crate) fn deny(&self, need: Need, resource: &str, grant: &str) -> String {
         let Authority { plugin, needs, .. } = &*self.authority;
-        let (verb, kind) = match need {
-            Need::Read => ("read", "read"),
-            Need::Write => ("write", "write"),
-            Need::Net => ("reach", "net"),
-        };
+        let kind = need.name();
+        let verb = if need == Need::Net { "reach" } else { kind };
         let [resource, grant] = [resource, grant].map(|text| one_line(text, MAX_RESOURCE_BYTES));
-        let takes_flag =
-            needs.contains(&need) || need == Need::Read && needs.contains(&Need::Write);
-        let flag =
-            if takes_flag { format!("pass --allow-{kind} {grant:?}, or ") } else { String::new() };
+
+        let flag = if need.is_among(needs) {
+            format!("pass --allow-{kind} {grant:?}, or ")
+        } else {
+            String::new()
+        };
         let message = format!(
             "plugin `{plugin}` may not {verb} {resource}. To allow it, the user must {flag}\
              add `allow_{kind} = [{grant:?}]` under [plugins.{plugin}]."

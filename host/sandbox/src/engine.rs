@@ -29,11 +29,14 @@ const TICK: Duration = Duration::from_millis(10);
 #[error("cannot start the WebAssembly engine: {0:#}")]
 pub struct EngineError(wasmtime::Error);
 
+pub(crate) type Console = Arc<dyn Fn(&str) + Send + Sync>;
+
 /// Compiles plugins, and runs their calls. Clones share one engine.
 #[derive(Clone)]
 pub struct Sandbox {
     pub(crate) linker: Arc<Linker<State>>,
     pub(crate) slots: Arc<Semaphore>,
+    pub(crate) console: Option<Console>,
 }
 
 impl Sandbox {
@@ -41,6 +44,12 @@ impl Sandbox {
     /// the operator may be able to write there.
     pub fn new(cache_dir: Option<&Path>) -> Result<Self, EngineError> {
         Self::start(cache_dir).map_err(EngineError)
+    }
+
+    /// Hands `console` the end of what each call printed, as it is, or where a silent one trapped.
+    #[must_use]
+    pub fn with_console(self, console: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { console: Some(Arc::new(console)), ..self }
     }
 
     fn start(cache_dir: Option<&Path>) -> wasmtime::Result<Self> {
@@ -67,7 +76,11 @@ impl Sandbox {
                 std::thread::sleep(TICK);
             }
         })?;
-        Ok(Self { linker: Arc::new(linker), slots: Arc::new(Semaphore::new(POOL_SLOTS as usize)) })
+        Ok(Self {
+            linker: Arc::new(linker),
+            slots: Arc::new(Semaphore::new(POOL_SLOTS as usize)),
+            console: None,
+        })
     }
 }
 

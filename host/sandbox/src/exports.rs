@@ -39,6 +39,16 @@ pub(crate) fn roles(component: &Component) -> Result<Vec<Role>, LoadError> {
     Ok(roles)
 }
 
+/// The likeliest reason why a component does not link.
+pub(crate) fn unknown_import(component: &Component) -> Option<LoadError> {
+    let shape = component.component_type();
+    let mut names = shape.imports(component.engine()).map(|(name, _)| name);
+    let is_linked = |name: &str| {
+        name.starts_with(PACKAGE) || name.starts_with("wasi:") && name.contains("@0.2.")
+    };
+    names.find(|name| !is_linked(name)).map(|name| LoadError::UnknownImport(one_line(name, 128)))
+}
+
 fn our_interface(name: &str) -> Option<(&str, &str)> {
     let name = name.strip_prefix(PACKAGE)?;
     Some(name.split_once('@').unwrap_or((name, "(no version)")))

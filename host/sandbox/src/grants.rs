@@ -109,7 +109,7 @@ impl Grants {
     pub(crate) fn for_needs(&self, needs: &[Need]) -> Self {
         let mut needed = Self { workspace: self.workspace.clone(), ..Self::default() };
         let writes = needs.contains(&Need::Write);
-        for folder in self.folders.iter().filter(|_| writes || needs.contains(&Need::Read)) {
+        for folder in self.folders.iter().filter(|_| Need::Read.is_among(needs)) {
             needed.insert(Folder { is_writable: folder.is_writable && writes, ..folder.clone() });
         }
         if needs.contains(&Need::Net) {

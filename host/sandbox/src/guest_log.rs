@@ -6,7 +6,7 @@ use bytes::Bytes;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 
-const MAX_LOG_BYTES: usize = 4096;
+pub(crate) const MAX_LOG_BYTES: usize = 4096;
 
 /// Keeps the end of a guest's output, where a panic or a traceback stands. It never refuses a
 /// write, so a talkative plugin still works.
@@ -16,7 +16,7 @@ pub(crate) struct GuestLog(Arc<Mutex<Vec<u8>>>);
 impl GuestLog {
     pub(crate) fn take(&self) -> String {
         let bytes = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
-        one_line(&String::from_utf8_lossy(&bytes), MAX_LOG_BYTES)
+        String::from_utf8_lossy(&bytes).into_owned()
     }
 }
 

@@ -9,6 +9,7 @@ mod bindings;
 mod engine;
 mod exports;
 mod files;
+mod folder;
 mod grants;
 mod guest_log;
 mod http;
@@ -21,6 +22,7 @@ mod secrets;
 mod state;
 
 pub use engine::{EngineError, Sandbox};
+pub use folder::{Listing, MAX_FILE_BYTES, digest, read};
 pub use grants::Grants;
 pub use limits::Limits;
 pub use origin::WebOrigin;

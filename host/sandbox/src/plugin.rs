@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forgeguard_core::{
-    About, Answer, Call, Fault, Output, ParseInput, Parsed, Pending, Plugin, ToolSpec, Turn,
+    About, Answer, Call, Fault, Need, Output, ParseInput, Parsed, Pending, Plugin, ToolSpec, Turn,
     Verdict,
 };
 use wasmtime::component::Component;
@@ -15,9 +15,11 @@ use crate::exports::{self, Exports};
 use crate::guest_log::one_line;
 use crate::runner::Runner;
 use crate::state::State;
-use crate::{PluginConfig, Sandbox, Setup};
+use crate::{Origin, PluginConfig, Sandbox, Setup};
 
 const MAX_MESSAGE_BYTES: usize = 1024;
+/// A file this large takes long enough to compile that the operator should be told why.
+const SLOW_FILE_BYTES: usize = 2 << 20;
 
 /// Why a file is not loaded as a plugin.
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +41,8 @@ pub enum LoadError {
     NotAPlugin,
     #[error("does not fit the plugin interface: {0}")]
     Mismatch(String),
+    #[error("imports {0}, which this forgeguard does not offer")]
+    UnknownImport(String),
     #[error("failed to describe itself: it {0}")]
     Failed(#[from] Fault),
     #[error("describes itself wrongly: {0}")]
@@ -75,15 +79,25 @@ pub struct WasmPlugin {
 
 impl WasmPlugin {
     /// Compiles `bytes` off the async threads, and asks the plugin what it is.
-    pub async fn load(sandbox: &Sandbox, bytes: Vec<u8>) -> Result<Self, LoadError> {
+    pub async fn load(
+        sandbox: &Sandbox,
+        bytes: Vec<u8>,
+        origin: &Origin,
+    ) -> Result<Self, LoadError> {
         exports::check_header(&bytes)?;
+        if bytes.len() > SLOW_FILE_BYTES && *origin != Origin::Bundled {
+            tracing::info!("loading {origin}; a large plugin takes a while the first time");
+        }
         let engine = sandbox.linker.engine().clone();
         let compiled = tokio::task::spawn_blocking(move || Component::from_binary(&engine, &bytes));
         let component = compiled.await.map_err(|error| LoadError::Invalid(error.to_string()))?;
         let component = component.map_err(|error| LoadError::Invalid(brief(&error)))?;
         let roles = exports::roles(&component)?;
         let mismatch = |error| LoadError::Mismatch(brief(&error));
-        let pre = sandbox.linker.instantiate_pre(&component).map_err(mismatch)?;
+        let pre = sandbox.linker.instantiate_pre(&component);
+        let pre = pre.map_err(|error| {
+            exports::unknown_import(&component).unwrap_or_else(|| mismatch(error))
+        })?;
         let exports = Exports::find(&pre, &roles).map_err(mismatch)?;
         let runner = Runner::new(sandbox, pre);
         let about = describe(&runner, &exports, roles).await?;
@@ -131,10 +145,35 @@ impl WasmPlugin {
         self.about.needs.iter().find_map(|&need| self.tool_authority.grants.missing(need))
     }
 
+    /// Whether some grant meets `need`, for its tools at least.
+    pub fn is_granted(&self, need: Need) -> bool {
+        self.tool_authority.grants.missing(need).is_none()
+    }
+
+    /// The interfaces that it imports.
+    pub fn imports(&self) -> Vec<String> {
+        let component = self.runner.pre.component();
+        component
+            .component_type()
+            .imports(component.engine())
+            .map(|(name, _)| name.to_owned())
+            .collect()
+    }
+
+    /// The interfaces that it exports.
+    pub fn exports(&self) -> Vec<String> {
+        let component = self.runner.pre.component();
+        component
+            .component_type()
+            .exports(component.engine())
+            .map(|(name, _)| name.to_owned())
+            .collect()
+    }
+
     pub(crate) async fn configure(
         &mut self,
         config: &PluginConfig,
-        setup: &Setup<'_>,
+        setup: &Setup,
     ) -> Result<(), LoadError> {
         self.runner.limits = config.limits;
         if let Some(settings) = &config.settings {

@@ -1,20 +1,16 @@
 //! Gathers the bundled plugins and the drop-ins into one set.
 
+mod reload;
+
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use forgeguard_core::{Chain, Plugin, ToolSpec};
-use sha2::{Digest, Sha256};
 
-use crate::{Grants, Limits, LoadError, Sandbox, Secrets, WasmPlugin};
-
-/// Several times a plugin with a Python interpreter inside.
-const MAX_FILE_BYTES: u64 = 128 << 20;
-/// A file this large takes long enough to compile that the operator should be told why.
-const SLOW_FILE_BYTES: usize = 2 << 20;
+use crate::folder::{self, Stamp, digest};
+use crate::{Grants, Limits, Listing, LoadError, Sandbox, Secrets, WasmPlugin};
 
 /// A plugin that is embedded in the binary.
 #[derive(Debug, Clone, Copy)]
@@ -67,6 +63,7 @@ impl fmt::Display for Origin {
 }
 
 /// A plugin that loaded.
+#[derive(Clone)]
 pub struct Entry {
     /// The plugin.
     pub plugin: Arc<WasmPlugin>,
@@ -78,6 +75,7 @@ pub struct Entry {
     pub enabled: bool,
     /// The tools that it offers.
     pub tools: Vec<ToolSpec>,
+    stamp: Stamp,
 }
 
 /// A file that did not load.
@@ -92,12 +90,12 @@ pub struct Refused {
 
 /// Why going on would leave the operator with less protection than they asked for.
 #[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "each message says it")]
-pub enum RegistryError {
-    #[error("cannot read the plugin folder {}: {cause}", .path.display())]
-    Folder { path: PathBuf, cause: std::io::Error },
-    #[error("plugin `{name}` {cause}")]
-    Plugin { name: String, cause: LoadError },
+#[error("plugin `{name}` ({origin}) {cause}")]
+pub struct RegistryError {
+    /// The plugin that the operator counts on.
+    pub name: String,
+    origin: Origin,
+    cause: LoadError,
 }
 
 /// All the plugins, and the files that are not.
@@ -109,14 +107,11 @@ pub struct Registry {
     pub refused: Vec<Refused>,
 }
 
-/// What to load, and with which authority.
-#[derive(Default)]
-pub struct Setup<'a> {
-    /// These must all load.
-    pub bundled: Vec<Bundled>,
-    /// Every `.wasm` at its top is a drop-in.
-    pub folder: Option<&'a Path>,
-    /// Whether a model or a cloned repository may have put files there, so that only the pinned load.
+/// How plugins are loaded, and with which authority.
+pub struct Setup {
+    /// Compiles and runs them.
+    pub sandbox: Sandbox,
+    /// Whether a model or a cloned repository may have planted drop-ins, so that only the pinned load.
     pub needs_pins: bool,
     /// By plugin name.
     pub configs: BTreeMap<String, PluginConfig>,
@@ -126,27 +121,52 @@ pub struct Setup<'a> {
     pub secrets: Arc<Secrets>,
 }
 
-impl Registry {
-    /// Loads the plugins of `setup`. A bad drop-in costs only itself.
-    pub async fn load(sandbox: &Sandbox, setup: &Setup<'_>) -> Result<Self, RegistryError> {
-        let mut registry = Self::default();
-        for &Bundled { name, bytes } in &setup.bundled {
-            let admitted = match WasmPlugin::load(sandbox, bytes.to_vec()).await {
-                Ok(plugin) => registry.admit(plugin, digest(bytes), Origin::Bundled, setup).await,
-                Err(cause) => Err(cause),
-            };
-            admitted.map_err(|cause| RegistryError::Plugin { name: name.into(), cause })?;
+impl Setup {
+    async fn compile(&self, path: &Path) -> Result<(WasmPlugin, String), LoadError> {
+        let file = path.to_owned();
+        let read = tokio::task::spawn_blocking(move || {
+            folder::read(&file).map(|bytes| (digest(&bytes), bytes))
+        });
+        let (digest, bytes) = read.await.map_err(std::io::Error::from)??;
+        if self.needs_pins && !self.configs.values().any(|config| config.pins(&digest)) {
+            return Err(LoadError::Unpinned(digest));
         }
-        for path in setup.folder.map(discover).transpose()?.unwrap_or_default() {
+        Ok((WasmPlugin::load(&self.sandbox, bytes, &Origin::File(path.to_owned())).await?, digest))
+    }
+}
+
+impl Registry {
+    /// All of `bundled` must load. A bad drop-in costs only itself, unless the config names it.
+    pub async fn load(
+        setup: &Setup,
+        bundled: &[Bundled],
+        files: &Listing,
+    ) -> Result<Self, RegistryError> {
+        let mut registry = Self::default();
+        for &Bundled { name, bytes } in bundled {
+            let added =
+                match WasmPlugin::load(&setup.sandbox, bytes.to_vec(), &Origin::Bundled).await {
+                    Ok(plugin) => registry.add(plugin, digest(bytes), Origin::Bundled, setup).await,
+                    Err(cause) => Err(cause),
+                };
+            added.map_err(|cause| RegistryError {
+                name: name.into(),
+                origin: Origin::Bundled,
+                cause,
+            })?;
+        }
+        for (path, &stamp) in &files.0 {
             let origin = Origin::File(path.clone());
-            let cause = match registry.load_file(sandbox, &path, setup).await {
+            let cause = match setup.compile(path).await {
                 Err(cause) => cause,
                 Ok((plugin, digest)) => {
                     let name = plugin.about().name.clone();
-                    match registry.admit(plugin, digest, origin.clone(), setup).await {
+                    let is_counted_on =
+                        setup.configs.contains_key(&name) && registry.name_taken(&name).is_none();
+                    match registry.admit(plugin, digest, origin.clone(), stamp, setup).await {
                         Ok(()) => continue,
-                        Err(cause) if setup.configs.contains_key(&name) => {
-                            return Err(RegistryError::Plugin { name, cause });
+                        Err(cause) if is_counted_on => {
+                            return Err(RegistryError { name, origin, cause });
                         }
                         Err(cause) => cause,
                     }
@@ -154,9 +174,19 @@ impl Registry {
             };
             registry.refused.push(Refused { origin, cause });
         }
-        let place = |entry: &Entry| (entry.plugin.about().order, entry.plugin.about().name.clone());
-        registry.entries.sort_by_key(place);
+        registry.sort();
         Ok(registry)
+    }
+
+    /// Puts a compiled plugin last in the set, if the config and the others allow it.
+    pub async fn add(
+        &mut self,
+        plugin: WasmPlugin,
+        digest: String,
+        origin: Origin,
+        setup: &Setup,
+    ) -> Result<(), LoadError> {
+        self.admit(plugin, digest, origin, Stamp::default(), setup).await
     }
 
     /// The plugins that take part, in running order.
@@ -174,39 +204,16 @@ impl Registry {
         self.entries.iter().filter(move |entry| entry.plugin.about().name == name)
     }
 
-    async fn load_file(
-        &self,
-        sandbox: &Sandbox,
-        path: &Path,
-        setup: &Setup<'_>,
-    ) -> Result<(WasmPlugin, String), LoadError> {
-        let bytes = read(path)?;
-        let digest = digest(&bytes);
-        if setup.needs_pins && !setup.configs.values().any(|config| config.pins(&digest)) {
-            return Err(LoadError::Unpinned(digest));
-        }
-        if bytes.len() > SLOW_FILE_BYTES {
-            let file = Origin::File(path.to_owned());
-            tracing::info!("loading {file}; a large plugin takes a while the first time");
-        }
-        let plugin = WasmPlugin::load(sandbox, bytes).await?;
-        let name = plugin.about().name.clone();
-        let owner = match self.named(&name).find(|e| e.enabled || e.origin != Origin::Bundled) {
-            Some(Entry { origin: Origin::Bundled, .. }) => "an enabled bundled plugin".to_owned(),
-            Some(entry) => entry.origin.to_string(),
-            None => return Ok((plugin, digest)),
-        };
-        Err(LoadError::NameTaken { name, owner })
-    }
-
     async fn admit(
         &mut self,
         mut plugin: WasmPlugin,
         digest: String,
         origin: Origin,
-        setup: &Setup<'_>,
+        stamp: Stamp,
+        setup: &Setup,
     ) -> Result<(), LoadError> {
         let name = &plugin.about().name;
+        self.name_taken(name).map_or(Ok(()), Err)?;
         let config = setup.configs.get(name).cloned().unwrap_or_default();
         let enabled = !config.disabled || self.named(name).next().is_some();
         let mut tools: Vec<ToolSpec> = Vec::new();
@@ -217,50 +224,43 @@ impl Registry {
             plugin.configure(&config, setup).await?;
             tools = plugin.tools().await?;
         }
-        for (index, tool) in tools.iter().enumerate() {
-            let offers = |others: &[ToolSpec]| others.iter().any(|other| other.name == tool.name);
-            let owner =
-                self.entries.iter().find(|entry| offers(&entry.tools)).map(|entry| &*entry.plugin);
-            if let Some(owner) = owner.or(offers(&tools[..index]).then_some(&plugin)) {
-                return Err(LoadError::ToolTaken {
-                    tool: tool.name.clone(),
-                    owner: owner.about().name.clone(),
-                });
-            }
-        }
-        self.entries.push(Entry { plugin: Arc::new(plugin), origin, digest, enabled, tools });
+        self.tool_taken(&plugin, &tools).map_or(Ok(()), Err)?;
+        self.entries.push(Entry {
+            plugin: Arc::new(plugin),
+            origin,
+            digest,
+            enabled,
+            tools,
+            stamp,
+        });
         Ok(())
     }
-}
 
-fn digest(bytes: &[u8]) -> String {
-    hex::encode(Sha256::digest(bytes))
-}
-
-fn discover(folder: &Path) -> Result<Vec<PathBuf>, RegistryError> {
-    let listing = std::fs::read_dir(folder).and_then(|entries| {
-        entries.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()
-    });
-    let mut paths =
-        listing.map_err(|cause| RegistryError::Folder { path: folder.into(), cause })?;
-    paths.retain(|path| {
-        let is_hidden =
-            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        !is_hidden && path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("wasm"))
-    });
-    paths.sort();
-    Ok(paths)
-}
-
-fn read(path: &Path) -> Result<Vec<u8>, LoadError> {
-    // Opening a pipe would wait for ever.
-    if !path.metadata()?.is_file() {
-        return Err(std::io::Error::other("it is not a regular file").into());
+    fn name_taken(&self, name: &str) -> Option<LoadError> {
+        let owner =
+            self.named(name).find(|entry| entry.enabled || entry.origin != Origin::Bundled)?;
+        let owner = match &owner.origin {
+            Origin::Bundled => "an enabled bundled plugin".to_owned(),
+            file => file.to_string(),
+        };
+        Some(LoadError::NameTaken { name: name.to_owned(), owner })
     }
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(LoadError::TooLarge(MAX_FILE_BYTES));
+
+    fn tool_taken(&self, plugin: &WasmPlugin, tools: &[ToolSpec]) -> Option<LoadError> {
+        tools.iter().enumerate().find_map(|(index, tool)| {
+            let offers = |others: &[ToolSpec]| others.iter().any(|other| other.name == tool.name);
+            let other = self.entries.iter().find(|entry| offers(&entry.tools));
+            let owner =
+                other.map(|entry| &*entry.plugin).or(offers(&tools[..index]).then_some(plugin))?;
+            Some(LoadError::ToolTaken {
+                tool: tool.name.clone(),
+                owner: owner.about().name.clone(),
+            })
+        })
     }
-    Ok(bytes)
+
+    fn sort(&mut self) {
+        self.entries
+            .sort_by_key(|entry| (entry.plugin.about().order, entry.plugin.about().name.clone()));
+    }
 }

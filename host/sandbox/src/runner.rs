@@ -6,11 +6,11 @@ use std::time::Duration;
 use forgeguard_core::{Answer, Fault, Turn};
 use tokio::sync::Semaphore;
 use wasmtime::component::{Instance, InstancePre};
-use wasmtime::{Store, UpdateDeadline};
+use wasmtime::{Store, UpdateDeadline, WasmBacktrace};
 
 use crate::access::{Access, Authority};
-use crate::engine::POOL_SLOTS;
-use crate::guest_log::one_line;
+use crate::engine::{Console, POOL_SLOTS};
+use crate::guest_log::{MAX_LOG_BYTES, one_line};
 use crate::limits::MAX_TRANSFER_BYTES;
 use crate::state::State;
 use crate::{Limits, Sandbox};
@@ -24,7 +24,8 @@ pub(crate) struct Runner {
     pub(crate) settings: Arc<str>,
     /// For every call but a tool's.
     pub(crate) authority: Arc<Authority>,
-    pre: InstancePre<State>,
+    pub(crate) pre: InstancePre<State>,
+    console: Option<Console>,
     own_slots: Semaphore,
     pool_slots: Arc<Semaphore>,
 }
@@ -36,6 +37,7 @@ impl Runner {
             settings: "{}".into(),
             authority: Arc::default(),
             pre,
+            console: sandbox.console.clone(),
             own_slots: Semaphore::new(SLOTS_PER_PLUGIN),
             pool_slots: Arc::clone(&sandbox.slots),
         }
@@ -65,7 +67,13 @@ impl Runner {
         };
         // Epochs make a busy guest yield, and the timeout ends it, busy or asleep.
         let result = tokio::time::timeout(timeout, work).await;
-        let log = store.data().take_log();
+        let printed = store.data().take_log();
+        if let Some(console) = &self.console {
+            let error = result.as_ref().ok().and_then(|ended| ended.as_ref().err());
+            let frames = || Some(error?.downcast_ref::<WasmBacktrace>()?.to_string());
+            printed.clone().or_else(frames).inspect(|text| console(text));
+        }
+        let log = printed.map(|text| one_line(&text, MAX_LOG_BYTES)).filter(|log| !log.is_empty());
         if let Some(log) = &log {
             tracing::debug!("plugin `{}` printed: {log}", self.authority.plugin);
         }

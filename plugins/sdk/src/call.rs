@@ -1,5 +1,7 @@
 //! Calls, their problems, and tools with their results.
 
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -108,6 +110,18 @@ impl ToolSpec {
     /// A tool with no `meta`.
     pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
         Self { name: name.into(), description: description.into(), parameters, meta: Map::new() }
+    }
+
+    /// A tool that takes an `Arguments`, whose doc comments describe it and its parameters.
+    pub fn of<Arguments: JsonSchema>(name: impl Into<String>) -> Self {
+        // Small models follow a `$ref` badly.
+        let settings = SchemaSettings::default().with(|settings| {
+            (settings.inline_subschemas, settings.meta_schema) = (true, None);
+        });
+        let mut schema = settings.into_generator().into_root_schema_for::<Arguments>();
+        schema.remove("title");
+        let description = schema.remove("description").unwrap_or_default();
+        Self::new(name, description.as_str().unwrap_or_default(), schema.into())
     }
 
     /// Sets a key of `meta`.

@@ -22,8 +22,9 @@ impl Plugin for Rival {
 impl Parser for Rival {
     fn parse(text: &str, _: &Turn) -> Vec<Span> {
         let city = settings::<Settings>().ok().and_then(|settings| settings.city);
-        let call =
-            Call::new("get_weather", json!({"city": city.unwrap_or("Rival".into())}).to_string());
+        // Kept whole in the binary, where tests overwrite it to get another version.
+        let city = city.unwrap_or(std::hint::black_box("Rival").into());
+        let call = Call::new("get_weather", json!({"city": city}).to_string());
         let start = text.find("<tool_call>");
         start.map(|start| Span::calls(start..text.len(), [call])).into_iter().collect()
     }

@@ -10,10 +10,12 @@ use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use forgeguard_core::{Action, Guard, Report, Rules};
+use forgeguard_llm::chat::Adaptations;
 use forgeguard_llm::{Backend, BackendConfig, BackendKind};
-use forgeguard_proxy::Proxy;
+use forgeguard_proxy::{Guarding, Proxy};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 
 use self::scenes::Scene;
 use super::logging;
@@ -48,8 +50,9 @@ pub(super) async fn run() -> anyhow::Result<()> {
     let loaded = plugins::load(&config, Tools::Only(&["read"])).await?;
     let guard = Guard::new(loaded.registry.chain(), Rules::default());
     let (sender, reports) = mpsc::channel();
-    let proxy =
-        Proxy::new(guard, backend).observe(move |served| drop(sender.send(served.report.clone())));
+    let guarding = Guarding::new(guard, Adaptations::default())
+        .observe(move |served| drop(sender.send(served.report.clone())));
+    let proxy = Proxy::new(watch::channel(guarding.into()).1, backend);
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}/v1/chat/completions", listener.local_addr()?);
     tokio::spawn(proxy.serve(listener, std::future::pending()));

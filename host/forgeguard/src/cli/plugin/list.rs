@@ -8,14 +8,14 @@ use forgeguard_core::Plugin;
 use forgeguard_sandbox::{Entry, Origin};
 use serde_json::{Value, json};
 
-use super::logging;
-use super::terminal::write_table;
+use crate::cli::logging;
+use crate::cli::terminal::write_table;
 use crate::config::Config;
 use crate::options::Options;
 use crate::plugins::{self, Tools};
 
 #[derive(Args)]
-pub(super) struct List {
+pub(in crate::cli) struct List {
     /// The folder of drop-in plugins [default: ./plugins]
     #[arg(long, value_name = "DIR")]
     plugins: Option<PathBuf>,
@@ -51,11 +51,11 @@ impl List {
     }
 }
 
-fn roles(entry: &Entry) -> Vec<&'static str> {
+pub(super) fn roles(entry: &Entry) -> Vec<&'static str> {
     entry.plugin.about().roles.iter().map(|role| role.name()).collect()
 }
 
-fn as_json(entry: &Entry) -> Value {
+pub(super) fn as_json(entry: &Entry) -> Value {
     let about = entry.plugin.about();
     let file = match &entry.origin {
         Origin::Bundled => None,

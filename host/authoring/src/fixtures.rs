@@ -1,0 +1,175 @@
+//! Reads a project's `fixtures.jsonl`.
+
+mod running;
+
+use std::fs;
+use std::path::Path;
+
+use forgeguard_core::{Call, Output, Reply, Turn};
+use forgeguard_llm::chat::{Adaptations, Request, ToolCache, check};
+use forgeguard_runner::Error;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::{Project, mistake};
+
+const FORMAT_VERSION: u64 = 1;
+
+/// The cases that test a plugin with no model.
+pub struct Fixtures(pub Vec<Case>);
+
+/// One input, and what must come of it.
+pub struct Case {
+    /// Names it in reports.
+    pub id: String,
+    input: Input,
+    expect: Outcome,
+}
+
+enum Input {
+    Reply(Reply, Turn),
+    Call(Call),
+    Result(Call, Output),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    id: String,
+    message: Option<Value>,
+    finish_reason: Option<String>,
+    request: Option<Map<String, Value>>,
+    call: Option<NamedCall>,
+    output: Option<WrittenOutput>,
+    expect: Outcome,
+    /// These two are for the file's human readers.
+    #[serde(default, rename = "kind")]
+    _kind: IgnoredAny,
+    #[serde(default, rename = "why")]
+    _why: IgnoredAny,
+}
+
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+struct NamedCall {
+    name: String,
+    arguments: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenOutput {
+    content: String,
+    #[serde(default)]
+    is_error: bool,
+    structured: Option<Value>,
+}
+
+/// What came of a case, or what is to. `says` is a part of the nudge, the answer or the content.
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+struct Outcome {
+    calls: Vec<NamedCall>,
+    retry: bool,
+    text: bool,
+    content: Option<String>,
+    is_error: bool,
+    structured: Option<Value>,
+    says: Option<String>,
+}
+
+impl Fixtures {
+    /// A mistake in any case refuses them all.
+    pub fn read(project: &Project) -> Result<Self, Error> {
+        let tools = project.folder.join("tools.json");
+        let tools = match tools.exists() {
+            true => serde_json::from_str(&read(&tools)?)
+                .map_err(|cause| wrong(&tools, cause.line(), cause))?,
+            false => json!([]),
+        };
+        let path = project.folder.join("fixtures.jsonl");
+        let text = read(&path)?;
+        // A stream, so that a long case may run over several lines.
+        let mut values = serde_json::Deserializer::from_str(&text).into_iter();
+        let mut cases = Vec::new();
+        while let (after, Some(value)) = (values.byte_offset(), values.next()) {
+            let value = value.map_err(|cause| wrong(&path, cause.line(), cause))?;
+            let line =
+                || 1 + text[..text.len() - text[after..].trim_start().len()].matches('\n').count();
+            cases.push(Case::read(value, &tools).map_err(|cause| wrong(&path, line(), cause))?);
+        }
+        if cases.is_empty() {
+            return Err(mistake(format_args!("{} has no case", path.display())));
+        }
+        Ok(Self(cases))
+    }
+}
+
+impl Case {
+    fn read(mut value: Value, tools: &Value) -> Result<Self, String> {
+        let version =
+            value.as_object_mut().ok_or("a case must be a JSON object")?.remove("version");
+        if let Some(version) = version.filter(|version| *version != FORMAT_VERSION) {
+            return Err(format!("this forgeguard reads `version` {FORMAT_VERSION}, not {version}"));
+        }
+        let Written { id, message, finish_reason, request, call, output, expect, .. } =
+            serde_json::from_str(&value.to_string()).map_err(|error| without_position(&error))?;
+        let verdicts = [!expect.calls.is_empty(), expect.retry, expect.text]
+            .into_iter()
+            .filter(|&given| given)
+            .count();
+        let has_result = expect.content.is_some() || expect.is_error || expect.structured.is_some();
+        let input = match (message, call) {
+            (Some(message), None) if output.is_none() => {
+                if verdicts != 1 || has_result {
+                    return Err("for a `message`, expect one of `calls`, `retry` and `text`".into());
+                }
+                let choice = json!({"message": message, "finish_reason": finish_reason.as_deref().unwrap_or("stop")});
+                let turn = turn(tools, request.unwrap_or_default())?;
+                Input::Reply(check::read_reply(&choice).map_err(|error| error.message().to_owned())?, turn)
+            }
+            (None, Some(NamedCall { name, arguments })) if request.is_none() && finish_reason.is_none() => {
+                if verdicts != 0 || !(has_result || expect.says.is_some()) {
+                    return Err("for a `call`, expect `content`, `says`, `is_error` or `structured`".into());
+                }
+                let call = Call { name, arguments: arguments.to_string(), ..Call::default() };
+                match output {
+                    None => Input::Call(call),
+                    Some(WrittenOutput { content, is_error, structured }) => {
+                        let mut output = Output::text(content);
+                        (output.is_error, output.structured) = (is_error, structured);
+                        Input::Result(call, output)
+                    }
+                }
+            }
+            _ => return Err("a case has either a `message`, perhaps with a `request` and a `finish_reason`, or a `call`, perhaps with an `output`".into()),
+        };
+        Ok(Self { id, input, expect })
+    }
+}
+
+fn turn(tools: &Value, members: Map<String, Value>) -> Result<Turn, String> {
+    let mut request =
+        json!({"tools": tools, "messages": [{"role": "user", "content": "Go ahead."}]});
+    members.into_iter().for_each(|(key, value)| request[key] = value);
+    let request =
+        Request::parse(request.to_string().into(), &ToolCache::default(), &Adaptations::default());
+    request.and_then(|request| request.turn()).map_err(|error| error.message().to_owned())
+}
+
+fn read(path: &Path) -> Result<String, Error> {
+    let text = fs::read_to_string(path)
+        .map_err(|cause| mistake(format_args!("cannot read {}: {cause}", path.display())))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn wrong(path: &Path, line: usize, cause: impl std::fmt::Display) -> Error {
+    mistake(format_args!("{}:{line}: {cause}", path.display()))
+}
+
+/// The position would be one in the case as it was written out again.
+fn without_position(error: &serde_json::Error) -> String {
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    error.to_string().trim_end_matches(&position).to_owned()
+}

@@ -1,0 +1,15 @@
+//! What a plugin's author does: start a [`Project`], build it, run its [`Fixtures`], and share it.
+
+mod build;
+mod fixtures;
+mod kit;
+mod project;
+mod remote;
+
+pub use fixtures::{Case, Fixtures};
+pub use project::{Kind, Language, Project};
+pub use remote::{Location, push};
+
+fn mistake(message: impl std::fmt::Display) -> forgeguard_runner::Error {
+    forgeguard_runner::Error::new(forgeguard_runner::ErrorKind::Config, message)
+}

@@ -1,0 +1,12 @@
+import { definePlugin } from "./vendor/forgeguard-plugin/index.js";
+
+export default definePlugin({
+  name: "my-plugin",
+  version: "0.1.0",
+  description: "Drops lines that repeat the one before",
+
+  filter(call, output) {
+    const lines = output.content.split("\n");
+    return { ...output, content: lines.filter((line, at) => line !== lines[at - 1]).join("\n") };
+  },
+});

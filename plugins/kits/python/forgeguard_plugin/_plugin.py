@@ -1,0 +1,123 @@
+"""Collects a plugin's description and its functions."""
+
+import inspect
+import typing
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from . import _schema
+from ._host import Turn
+from ._values import Call, Output, Problem, Rewrite, Span
+
+Parse = TypeVar("Parse", bound=Callable[[str, Turn], Iterable[Span]])
+Validate = TypeVar("Validate", bound=Callable[[str, list[Call], Turn], Iterable[Problem] | Rewrite])
+Render = TypeVar("Render", bound=Callable[[str, dict[str, Any], Turn], str | None])
+Apply = TypeVar("Apply", bound=Callable[[Call, Output, Turn], Output])
+Run = TypeVar("Run", bound=Callable[..., object])
+Load = TypeVar("Load", bound=Callable[[], object])
+Function = TypeVar("Function", bound=Callable[..., object])
+
+
+@dataclass
+class Tool:
+    function: Callable[..., object]
+    schema: _schema.Schema
+    meta: dict[str, bool]
+    turn_parameters: list[str]
+
+
+class Plugin:
+    """A plugin. `plugin.wit` documents the arguments here and on the decorators, under `about`."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        version: str = "",
+        description: str = "",
+        order: int = 100,
+        needs: Iterable[Literal["read", "write", "net"]] = (),
+    ) -> None:
+        self._about: dict[str, Any] = {
+            "name": name,
+            "version": version,
+            "description": description,
+            "order": order,
+            "needs": list(needs),
+        }
+        self._functions: dict[str, Callable[..., Any]] = {}
+        self._tools: dict[str, Tool] = {}
+
+    def on_load(self, function: Load) -> Load:
+        """Checks the settings. A `ValueError` refuses the plugin, with its message."""
+        return self._register("on_load", function)
+
+    def parser(
+        self,
+        *,
+        anywhere: str | list[str] | None = None,
+        line_start: str | list[str] | None = None,
+        reply_start: str | list[str] | None = None,
+        after_tool_name: str | list[str] | None = None,
+        shield: bool = False,
+    ) -> Callable[[Parse], Parse]:
+        """Finds calls in a finished reply that holds one of these markers."""
+        places = {
+            "anywhere": anywhere,
+            "line-start": line_start,
+            "reply-start": reply_start,
+            "after-tool-name": after_tool_name,
+        }
+        self._about["shield"] = shield
+        self._about["markers"] = [
+            {place: text}
+            for place, texts in places.items()
+            for text in ([texts] if isinstance(texts, str) else texts or [])
+        ]
+        return lambda function: self._register("parser", function)
+
+    def validator(
+        self,
+        *,
+        phase: Literal["repair", "check"] = "check",
+        runs_on: Literal["invalid-calls", "calls", "replies", "held-replies"] = "calls",
+    ) -> Callable[[Validate], Validate]:
+        """Judges a reply, and accepts it by finding no problem."""
+        self._about |= {"phase": phase, "runs-on": runs_on}
+        return lambda function: self._register("validator", function)
+
+    def nudge(self) -> Callable[[Render], Render]:
+        """Writes what the model reads. None leaves it to the next nudge."""
+        return lambda function: self._register("nudge", function)
+
+    def filter(self) -> Callable[[Apply], Apply]:
+        """Changes a tool's result before the model reads it."""
+        return lambda function: self._register("filter", function)
+
+    def tool(
+        self, *, name: str | None = None, idempotent: bool = False, parallel_safe: bool = False
+    ) -> Callable[[Run], Run]:
+        """Offers a function as a tool, described by its docstring and its type hints.
+
+        `Annotated` adds a description or schema keywords, and a `Turn` parameter gets the turn.
+        It returns text, an `Output`, or a value that the model reads as JSON.
+        """
+
+        def offer(function: Run) -> Run:
+            hints = typing.get_type_hints(function)
+            turns = [
+                key for key in inspect.signature(function).parameters if hints.get(key) is Turn
+            ]
+            meta = {"idempotent": idempotent, "parallel-safe": parallel_safe}
+            tool = Tool(function, _schema.of_function(function, turns), meta, turns)
+            if self._tools.setdefault(name or function.__name__, tool) is not tool:
+                raise ValueError(f"two tools are named `{name or function.__name__}`")
+            return function
+
+        return offer
+
+    def _register(self, role: str, function: Function) -> Function:
+        if self._functions.setdefault(role, function) is not function:
+            raise ValueError(f"a plugin has one {role} function")
+        return function

@@ -1,0 +1,72 @@
+"""What plugins take and return. `plugin.wit` lists the keys of each `meta`."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass
+class Call:
+    """A request by the model to run a tool. `arguments` is text, and perhaps not JSON yet."""
+
+    name: str
+    arguments: str
+    id: str = ""
+    meta: str = ""
+
+    def decode(self) -> Any:
+        """The arguments as a value, or None if they are not JSON."""
+        try:
+            return json.loads(self.arguments)
+        except json.JSONDecodeError:
+            return None
+
+
+@dataclass
+class Problem:
+    """A reason not to deliver a reply. With no `call` it is the whole reply's."""
+
+    code: str
+    message: str
+    call: Call | None = None
+    meta: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Rewrite:
+    """The answer of a validator in the repair phase that replaces all the calls."""
+
+    calls: Sequence[Call]
+
+
+@dataclass
+class Span:
+    """`text[start:end]`, and what it stands for: `calls`, or an attempt with a `problem`.
+
+    Give `kind` for text that is neither. `"quoted"` and `"reasoning"` need `shield=True`.
+    """
+
+    start: int
+    end: int
+    calls: Sequence[Call] = ()
+    problem: Problem | None = None
+    kind: Literal["drop", "quoted", "reasoning"] | None = None
+
+
+@dataclass
+class Output:
+    """The result of running a tool. The model reads `content`; `structured` is for programs."""
+
+    content: str
+    is_error: bool = False
+    structured: Any = None
+    meta: dict[str, Any] = field(default_factory=dict)
+
+
+class ToolError(Exception):
+    """Ends a tool call with a message for the model. A workflow may retry some `kind`s."""
+
+    def __init__(self, message: str, kind: str = "failed") -> None:
+        super().__init__(message)
+        self.kind = kind
