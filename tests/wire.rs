@@ -142,3 +142,16 @@ async fn backend_port_replaces_the_urls() {
         Setup::new().flags(&format!("--backend-port {}", other.address.port())).start().await;
     assert_eq!(proxy.chat(&request(json!({}))).await.calls, [weather("Oslo")]);
 }
+
+#[tokio::test]
+async fn a_connection_that_the_backend_has_just_closed_is_tried_once_more() {
+    let proxy = Proxy::start().await;
+    let answer = proxy
+        .play(json!({}), &[Step::call("tides", json!({})), Step::HangUp, Step::weather("Oslo")])
+        .await;
+    assert_eq!(answer.calls, [weather("Oslo")]);
+    assert_eq!(
+        proxy.play(json!({}), &[Step::HangUp, Step::HangUp, Step::weather("Oslo")]).await.status,
+        502
+    );
+}

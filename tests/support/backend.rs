@@ -29,6 +29,8 @@ pub(crate) enum Step {
         finish_reason: String,
     },
     Raw(Response<String>),
+    /// Closes the connection with no answer.
+    HangUp,
 }
 
 impl Step {
@@ -173,7 +175,7 @@ impl Backend {
         request["messages"].as_array().unwrap().last().unwrap()["content"].as_str().unwrap().into()
     }
 
-    async fn answer(self, request: Request<Incoming>) -> hyper::Result<Response<Body>> {
+    async fn answer(self, request: Request<Incoming>) -> anyhow::Result<Response<Body>> {
         let (head, body) = request.into_parts();
         let text = String::from_utf8(body.collect().await?.to_bytes().into()).unwrap();
         let json: Value = serde_json::from_str(&text).unwrap_or_default();
@@ -195,6 +197,7 @@ impl Backend {
                 Response::builder().status(500).body(whole("the script has ended".into())).unwrap()
             }
             Some(Planned::Step(Step::Raw(response))) => response.map(whole),
+            Some(Planned::Step(Step::HangUp)) => anyhow::bail!("hung up"),
             Some(Planned::Tapped(receiver)) => events(receiver),
             Some(Planned::Step(Step::Reply { message, finish_reason })) if streams => {
                 let (sender, receiver) = mpsc::unbounded_channel();

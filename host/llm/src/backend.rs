@@ -1,7 +1,7 @@
 //! HTTP to one OpenAI-compatible server.
 
 use std::error::Error as _;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
@@ -17,6 +17,9 @@ const MAX_BODY_BYTES: usize = 64 << 20;
 /// Below the 5 s after which llama-server and vLLM close an idle connection, so that a request
 /// never races that close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// A connection that fails sooner than this was closed before the request, and not by it.
+const STALE_WITHIN: Duration = Duration::from_millis(500);
 
 /// The server software, for the few ways in which requests must differ.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -157,7 +160,15 @@ impl Backend {
     ) -> Result<Response, BackendError> {
         let Credentials(headers) = self.own_credentials.as_ref().unwrap_or(credentials);
         let timeout = self.config.timeout;
-        let inner = within(timeout, request.headers(headers.clone()).send()).await?;
+        let (request, start) = (request.headers(headers.clone()), Instant::now());
+        let spare = request.try_clone();
+        // llama-server may close a kept connection just after an answer, as the retry is sent on it.
+        let inner = match (within(timeout, request.send()).await, spare) {
+            (Err(BackendError::Connection(_)), Some(spare)) if start.elapsed() < STALE_WITHIN => {
+                within(timeout, spare.send()).await
+            }
+            (sent, _) => sent,
+        }?;
         Ok(Response { inner, timeout })
     }
 
