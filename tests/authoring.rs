@@ -85,6 +85,13 @@ async fn a_fault_fails_its_case_and_shows_where_the_guest_stopped() {
     assert_eq!(code, 1);
     assert_has(&printed, "trapped");
     assert_has(&log, "wasm backtrace");
+
+    let misspelt =
+        r#"{"id": "a", "call": {"name": "raed", "arguments": {}}, "expect": {"is_error": true}}"#;
+    assert_has(
+        &project("arrows", misspelt).run("plugin test").await.1,
+        "no plugin offers a tool named `raed`",
+    );
 }
 
 #[tokio::test]
@@ -172,15 +179,16 @@ async fn add_writes_nothing_that_would_not_load_or_was_not_asked_for() {
     web.script([Step::raw(404, ""), Step::raw(200, "<html>")]);
     let setup = Setup::new()
         .file("plugins/rival.wasm", rival("Paris"))
-        .file("plugins/mine.wasm", guest("arrows"));
-    let setup = setup.file("next.wasm", rival("Tokyo")).file("arrows.wasm", guest("arrows"));
+        .file("plugins/censor.wasm", guest("arrows"));
+    let setup = setup.file("next.wasm", rival("Tokyo")).file("censor.wasm", guest("censor"));
     let setup =
         setup.file("pin.toml", format!("plugins.rival.sha256 = '{}'", sha256(&rival("Paris"))));
     for (arguments, cause) in [
         ("next.wasm".to_owned(), "--force replaces it"),
         (format!("next.wasm --force --sha256 {}", sha256(b"")), "it has the SHA-256"),
         ("next.wasm --force --config pin.toml".into(), "the config pins another"),
-        ("arrows.wasm".into(), "which plugins/mine.wasm already has"),
+        ("censor.wasm --force".into(), "plugins/censor.wasm holds the plugin `arrows`"),
+        ("plugins".into(), "it is a folder"),
         (format!("{}/a.wasm", web.url()), "404"),
         (format!("{}/a.wasm", web.url()), "is not WebAssembly"),
     ] {
@@ -188,12 +196,14 @@ async fn add_writes_nothing_that_would_not_load_or_was_not_asked_for() {
         assert_ne!(code, 0);
         assert_has(&error, cause);
     }
-    let installed = || std::fs::read(setup.path("plugins/rival.wasm")).unwrap();
+    let installed = |name| std::fs::read(setup.path(&format!("plugins/{name}.wasm"))).unwrap();
     assert!(
-        installed() == rival("Paris") && setup.path("plugins").read_dir().unwrap().count() == 2
+        installed("rival") == rival("Paris")
+            && setup.path("plugins").read_dir().unwrap().count() == 2
     );
 
+    std::fs::rename(setup.path("plugins/rival.wasm"), setup.path("plugins/mine.wasm")).unwrap();
     let pin = sha256(&rival("Tokyo")).to_uppercase();
     assert_eq!(setup.run(&format!("plugin add next.wasm --force --sha256 {pin}")).await.0, 0);
-    assert!(installed() == rival("Tokyo"));
+    assert!(installed("mine") == rival("Tokyo"));
 }

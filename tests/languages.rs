@@ -176,9 +176,12 @@ async fn a_failed_build_shows_why_and_keeps_the_last_good_one() {
     setup.run("plugin new p --kind parser --lang c").await;
     build_and_test(&setup, "p").await;
     let source = setup.read("p/plugin.c");
-    for (from, to, cause) in
-        [("strcspn(", "strcspn(,", "plugin.c:"), ("markers", "marks", "unknown field `marks`")]
-    {
+    for (from, to, cause) in [
+        ("strcspn(", "strcspn(,", "plugin.c:"),
+        ("markers", "marks", "unknown field `marks`"),
+        ("\\\"p\\\"", "\\\"q\\\"", "calls the plugin `q`"),
+        ("void fg_parse", "fg_output fg_run();\nvoid fg_parse", "to `roles` in plugin.toml"),
+    ] {
         std::fs::write(setup.path("p/plugin.c"), source.replace(from, to)).unwrap();
         let (code, _, error) = setup.run("plugin build p").await;
         assert_eq!(code, 1);

@@ -88,6 +88,11 @@ async fn a_newcomer_gets_a_name_only_once_its_owner_has_gone() {
     proxy.put("a.wasm", &rival("Tokyo"), "which plugins/rival.wasm already has").await;
     assert_eq!(proxy.city().await, "Paris");
 
+    proxy.put("rival.wasm", b"half", "stays as it was").await;
+    assert_eq!(proxy.city().await, "Paris");
+    proxy.put("rival.wasm", &rival("Quito"), "plugin `rival` from").await;
+    assert_eq!(proxy.city().await, "Quito");
+
     proxy.remove("rival.wasm", "plugin `rival` from plugins/a.wasm").await;
     assert_eq!(proxy.city().await, "Tokyo");
 }
@@ -98,6 +103,7 @@ async fn a_plugin_that_the_config_counts_on_outlasts_its_file_and_keeps_its_pin(
     let proxy = with_rival("Paris").config(&pin).start().await;
 
     proxy.put("rival.wasm", &rival("Tokyo"), "the config pins another").await;
+    proxy.put("rival.wasm", &guest("censor"), "no longer holds `rival`").await;
     proxy.remove("rival.wasm", "stays as it was, because the config names it").await;
     proxy.put("arrows.wasm", &guest("arrows"), "plugin `arrows` from").await;
 
@@ -160,4 +166,24 @@ async fn what_a_plugin_could_have_planted_is_not_loaded() {
         .await;
 
     assert_eq!([writable.city().await, in_workspace.city().await], ["Paris", "Oslo"]);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_link_into_a_write_grant_stops_the_reloading() {
+    let config = "plugins_dir = 'plugins'\nplugins.rival.allow_write = ['work']";
+    let proxy =
+        with_rival("Paris").file("work/a.wasm", guest("arrows")).config(config).start().await;
+    let link =
+        |setup: &Setup| std::os::unix::fs::symlink("../work/a.wasm", setup.path("plugins/a.wasm"));
+    proxy.change("a write grant covers plugins/a.wasm", link).await;
+    assert!(proxy.hears(ARROWS).await.calls.is_empty());
+}
+
+#[tokio::test]
+async fn the_plugins_outlast_a_named_folder_that_goes_missing() {
+    let proxy = with_rival("Paris").flags("--plugins plugins").start().await;
+    let away = |setup: &Setup| fs::rename(setup.path("plugins"), setup.path("away"));
+    proxy.change("the plugins stay as they are: cannot read", away).await;
+    assert_eq!(proxy.city().await, "Paris");
 }

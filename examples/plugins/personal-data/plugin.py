@@ -1,7 +1,7 @@
 """Keeps personal data out of the arguments of calls.
 
-It knows these by their form alone, so it misses names, addresses and anything disguised. To let a
-tool have some kinds:
+It knows these by their form alone, so it misses names, addresses, most phone numbers without a
+country code, and anything disguised. To let a tool have some kinds:
 
     [plugins.personal-data.settings]
     allow = { send_mail = ["email"] }
@@ -20,21 +20,36 @@ def passes_luhn(number: str) -> bool:
     return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
 
 
-def passes_mod_97(iban: str) -> bool:
-    compact = iban.replace(" ", "")
-    return int("".join(str(int(sign, 36)) for sign in compact[4:] + compact[:4])) % 97 == 1
+def passes_mod_97(found: str) -> bool:
+    """The word after an IBAN may look like more of it, so each length is tried."""
+    words = found.split()
+    ibans = ("".join(words[:count]) for count in range(1, len(words) + 1))
+    numbers = ("".join(str(int(sign, 36)) for sign in i[4:] + i[:4]) for i in ibans if len(i) >= 15)
+    return any(int(number) % 97 == 1 for number in numbers)
+
+
+def is_mailbox(domain: str) -> bool:
+    return domain.rpartition(".")[2].lower() not in {"gif", "jpeg", "jpg", "png", "svg", "webp"}
+
+
+def anywhere(form: str) -> re.Pattern[str]:
+    """Matches may overlap, so that a number before a card's does not hide it."""
+    return re.compile(rf"(?=({form}))", re.ASCII)
 
 
 # Each kind has a form, and a check on what has that form.
 KINDS: dict[str, tuple[re.Pattern[str], Callable[[str], bool]]] = {
-    "email": (re.compile(r"(?<=[\w.+-])@[\w-]{1,63}(\.[\w-]{1,63}){0,8}\.[^\W\d_]{2,}"), bool),
-    "phone": (re.compile(r"(?<![\w+])\+[1-9]([ ()-]{0,2}\d){8,14}\b"), bool),
+    "email": (anywhere(r"(?<=\S)(?<!\bgit)@(?:[\w-]{1,63}\.){1,8}[A-Za-z]{2,24}"), is_mailbox),
+    "phone": (
+        anywhere(r"(?<![\w+])\+[1-9](?:[ ().-]{0,2}\d){8,14}(?!\d)|\(\d{3}\) ?\d{3}-\d{4}"),
+        bool,
+    ),
     "card": (
-        re.compile(r"\b[2-6]\d{3}(\d{11,12}|([ -]\d{4}){3}|[ -]\d{6}[ -]\d{5})\b"),
+        anywhere(r"(?<!\d)[2-6]\d{3}(?:\d{11,12}|(?:[ -]\d{4}){3}|[ -]\d{6}[ -]\d{5})(?!\d)"),
         passes_luhn,
     ),
-    "iban": (re.compile(r"\b[A-Z]{2}\d\d( ?[A-Z\d]{4}){2,7}( ?[A-Z\d]{1,3})?\b"), passes_mod_97),
-    "ssn": (re.compile(r"\b(?!000|666|9)\d{3}-\d\d-\d{4}\b"), bool),
+    "iban": (anywhere(r"(?<![A-Z])[A-Z]{2}\d\d(?: ?[A-Z\d]){11,30}"), passes_mod_97),
+    "ssn": (anywhere(r"(?<![\d-])(?!000|666|9)\d{3}-\d\d-\d{4}(?![\d-])"), bool),
 }
 
 
@@ -69,7 +84,7 @@ def validate(text: str, calls: list[Call], turn: Turn) -> Iterator[Problem]:
         for path, value in texts(call.decode() or call.arguments):
             for kind, (form, check) in KINDS.items():
                 is_barred = kind not in allowed.get(call.name, [])
-                if is_barred and any(check(found[0]) for found in form.finditer(value)):
+                if is_barred and any(check(found[1]) for found in form.finditer(value)):
                     message = (
                         f"`{call.name}` may not be sent personal data ({kind} at {path or '/'})."
                     )

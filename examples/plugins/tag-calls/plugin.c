@@ -32,12 +32,18 @@ static char *tag_at(const char *at) {
   return length && at[length + 1] == '>' ? strndup(at + 1, length) : NULL;
 }
 
-// A closing tag ends a value only if the call's end or another of its parameters follows.
-static const char *value_end(const char *value, const char *closer, const char *call_closer,
-                             const char *properties) {
-  for (const char *end = value; (end = strstr(end, closer)); end++) {
-    const char *next = skip_blanks(end + strlen(closer)), *key = tag_at(next);
-    if (starts_with(next, call_closer) || (key && fg_json_member(properties, key))) return end;
+// A closing tag ends a value only if the call's end or another opening tag follows. A value never
+// runs past the call's end or a second opening, or it would swallow the next call.
+static const char *value_end(const char *value, const char *key, const char *tool) {
+  const char *closer = fg_format("</%s>", key), *call_closer = fg_format("</%s>", tool);
+  const char *call_opener = fg_format("<%s>", tool), *opener = fg_format("<%s>", key);
+  int depth = 0;
+  for (const char *end = value; (end = strchr(end, '<')); end++) {
+    if (starts_with(end, call_closer) || starts_with(end, call_opener)) return NULL;
+    depth += starts_with(end, opener);
+    if (!starts_with(end, closer) || (depth && depth--)) continue;
+    const char *next = skip_blanks(end + strlen(closer));
+    if (starts_with(next, call_closer) || tag_at(next)) return end;
   }
   return NULL;
 }
@@ -50,19 +56,18 @@ static char *quote_value(const char *start, const char *end) {
 }
 
 // Returns where the call ends, or null if it is not whole.
-static const char *read_call(const char *start, const char *tool, const char *schema) {
-  const char *properties = fg_json_member(schema, "properties"), *closer = fg_format("</%s>", tool);
+static const char *read_call(const char *start, const char *tool) {
+  const char *closer = fg_format("</%s>", tool);
   const char *at = skip_blanks(start + strlen(tool) + 2), *separator = "";
   char *members;
   size_t size;
   FILE *written = open_memstream(&members, &size);
   for (const char *key; !starts_with(at, closer); separator = ", ") {
     if (!(key = tag_at(at))) return NULL;
-    const char *value = at + strlen(key) + 2, *key_closer = fg_format("</%s>", key);
-    const char *end = value_end(value, key_closer, closer, properties);
+    const char *value = at + strlen(key) + 2, *end = value_end(value, key, tool);
     if (!end) return NULL;
     fprintf(written, "%s\"%s\": %s", separator, key, quote_value(value, end));
-    at = skip_blanks(end + strlen(key_closer));
+    at = skip_blanks(end + strlen(key) + 3);
   }
   fclose(written);
   fg_found(start, at + strlen(closer), tool, fg_format("{%s}", members));
@@ -71,10 +76,10 @@ static const char *read_call(const char *start, const char *tool, const char *sc
 
 void fg_parse(const char *text, fg_turn turn) {
   for (const char *at = text; (at = strchr(at, '<'));) {
-    const char *start = at++, *tool = tag_at(start), *schema = tool ? fg_schema(turn, tool) : NULL;
+    const char *start = at++, *tool = tag_at(start);
     // A tag that no other follows is only being talked about.
-    if (!schema || *skip_blanks(start + strlen(tool) + 2) != '<') continue;
-    if ((at = read_call(start, tool, schema))) continue;
+    if (!tool || !fg_schema(turn, tool) || *skip_blanks(start + strlen(tool) + 2) != '<') continue;
+    if ((at = read_call(start, tool))) continue;
     const char *advice = "Put each parameter in its own tags, and end the call with </%s>.";
     fg_attempt(start, start + strlen(start), "malformed-call", fg_format(advice, tool));
     return;

@@ -113,39 +113,50 @@ impl Case {
         if let Some(version) = version.filter(|version| *version != FORMAT_VERSION) {
             return Err(format!("this forgeguard reads `version` {FORMAT_VERSION}, not {version}"));
         }
-        let Written { id, message, finish_reason, request, call, output, expect, .. } =
+        let written: Written =
             serde_json::from_str(&value.to_string()).map_err(|error| without_position(&error))?;
-        let verdicts = [!expect.calls.is_empty(), expect.retry, expect.text]
-            .into_iter()
-            .filter(|&given| given)
-            .count();
-        let has_result = expect.content.is_some() || expect.is_error || expect.structured.is_some();
-        let input = match (message, call) {
-            (Some(message), None) if output.is_none() => {
-                if verdicts != 1 || has_result {
-                    return Err("for a `message`, expect one of `calls`, `retry` and `text`".into());
-                }
-                let choice = json!({"message": message, "finish_reason": finish_reason.as_deref().unwrap_or("stop")});
-                let turn = turn(tools, request.unwrap_or_default())?;
-                Input::Reply(check::read_reply(&choice).map_err(|error| error.message().to_owned())?, turn)
+        let expects = |keys: &[&str]| keys.iter().any(|key| value["expect"].get(key).is_some());
+        let Outcome { calls, retry, text, .. } = &written.expect;
+        let verdicts = [!calls.is_empty(), *retry, *text].map(u8::from).iter().sum::<u8>();
+        let has_result = expects(&["content", "is_error", "structured"]);
+        let input = match (&written.message, &written.call) {
+            (Some(_), None) if verdicts != 1 || has_result => {
+                Err("for a `message`, expect one of `calls`, `retry` and `text`".to_owned())
             }
-            (None, Some(NamedCall { name, arguments })) if request.is_none() && finish_reason.is_none() => {
-                if verdicts != 0 || !(has_result || expect.says.is_some()) {
-                    return Err("for a `call`, expect `content`, `says`, `is_error` or `structured`".into());
-                }
-                let call = Call { name, arguments: arguments.to_string(), ..Call::default() };
-                match output {
-                    None => Input::Call(call),
-                    Some(WrittenOutput { content, is_error, structured }) => {
-                        let mut output = Output::text(content);
-                        (output.is_error, output.structured) = (is_error, structured);
-                        Input::Result(call, output)
-                    }
-                }
+            (None, Some(_)) if verdicts != 0 || !(has_result || expects(&["says"])) => {
+                Err("for a `call`, expect `content`, `says`, `is_error` or `structured`".to_owned())
             }
-            _ => return Err("a case has either a `message`, perhaps with a `request` and a `finish_reason`, or a `call`, perhaps with an `output`".into()),
+            (Some(message), None) => written.reply(message, tools),
+            (None, Some(call)) => written.call(call),
+            _ => Err("a case has either a `message` or a `call`".to_owned()),
+        }?;
+        Ok(Self { id: written.id, input, expect: written.expect })
+    }
+}
+
+impl Written {
+    fn reply(&self, message: &Value, tools: &Value) -> Result<Input, String> {
+        if self.output.is_some() {
+            return Err("`output` goes with a `call`".into());
+        }
+        let finish_reason = self.finish_reason.as_deref().unwrap_or("stop");
+        let reply = check::read_reply(&json!({"message": message, "finish_reason": finish_reason}));
+        let reply = reply.map_err(|error| error.message().to_owned())?;
+        Ok(Input::Reply(reply, turn(tools, self.request.clone().unwrap_or_default())?))
+    }
+
+    fn call(&self, NamedCall { name, arguments }: &NamedCall) -> Result<Input, String> {
+        if self.request.is_some() || self.finish_reason.is_some() {
+            return Err("`request` and `finish_reason` go with a `message`".into());
+        }
+        let call = Call { name: name.clone(), arguments: arguments.to_string(), ..Call::default() };
+        let Some(written) = &self.output else {
+            return Ok(Input::Call(call));
         };
-        Ok(Self { id, input, expect })
+        let mut output = Output::text(&written.content);
+        output.is_error = written.is_error;
+        output.structured.clone_from(&written.structured);
+        Ok(Input::Result(call, output))
     }
 }
 

@@ -55,7 +55,8 @@ pub(crate) fn word(value: &impl ValueEnum) -> String {
 pub struct Project {
     #[serde(skip)]
     pub(crate) folder: PathBuf,
-    name: String,
+    /// The plugin's, and its file's.
+    pub name: String,
     pub(crate) language: Language,
     /// Empty for Rust, where `export!` names them.
     #[serde(default)]
@@ -109,8 +110,7 @@ impl Project {
     pub fn edited_source(&self) -> Option<PathBuf> {
         let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
         let built = modified(&self.component());
-        let mut sources = self.sources(&["rs", "py", "js", "ts", "c", "h"]);
-        sources.find(|path| modified(path) > built)
+        self.sources(&["rs", "py", "js", "ts", "c", "h"]).find(|path| modified(path) > built)
     }
 
     /// The files with these endings at the top and in `src`.

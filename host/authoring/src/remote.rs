@@ -54,6 +54,9 @@ impl Location {
     /// Refuses anything larger than a plugin can be.
     pub async fn fetch(&self) -> anyhow::Result<Vec<u8>> {
         match self {
+            Self::File(path) if path.is_dir() => {
+                anyhow::bail!("it is a folder; name the .wasm in it")
+            }
             Self::File(path) => forgeguard_sandbox::read(path).map_err(refusal),
             Self::Web(url) => download(url).await,
             Self::Registry(reference) => oci::pull(reference).await,

@@ -24,18 +24,22 @@ pub(crate) enum Tools {
     Only(&'static [&'static str]),
 }
 
-/// The plugins, and the authority that they were loaded with.
-pub(crate) struct Loaded {
-    pub(crate) registry: Registry,
+/// The sandbox, and the authority that plugins are loaded with.
+pub(crate) struct Loader {
+    pub(crate) setup: Setup,
     /// Of all plugins together.
     pub(crate) grants: Grants,
-    pub(crate) setup: Setup,
+}
+
+pub(crate) struct Loaded {
+    pub(crate) registry: Registry,
+    pub(crate) loader: Loader,
     pub(crate) files: Listing,
 }
 
 /// A broken drop-in is left out, unless the config names it: then the operator counts on it.
 pub(crate) async fn load(config: &Config, tools: Tools) -> Result<Loaded, Error> {
-    let loaded = Loaded::prepare(config)?.load(config, tools, list_folder(config)?).await?;
+    let loaded = Loader::new(config)?.load(config, tools, list_folder(config)?).await?;
     check_names(config, &loaded.registry)?;
     Ok(loaded)
 }
@@ -55,15 +59,18 @@ pub(crate) fn list_folder(config: &Config) -> Result<Listing, Error> {
     })
 }
 
-impl Loaded {
-    /// The sandbox and the grants, with no plugin yet.
-    pub(crate) fn prepare(config: &Config) -> Result<Self, Error> {
+impl Loader {
+    pub(crate) fn new(config: &Config) -> Result<Self, Error> {
         let (options, configs, tool_grants) =
             (&config.options, configs(config)?, config.tool_grants()?);
         let grants =
             configs.values().fold(tool_grants.clone(), |all, plugin| all.and(&plugin.grants));
-        let is_exposed =
-            grants.is_in_workspace(folder(config)) || grants.lets_change(folder(config));
+        // A file may be a link that leads out of the folder.
+        let files = list_folder(config).unwrap_or_default();
+        let is_exposed = files
+            .paths()
+            .chain([folder(config)])
+            .any(|path| grants.is_in_workspace(path) || grants.lets_change(path));
         let needs_pins = options.plugins_dir.is_none() && is_exposed;
         for path in [options.plugins_dir.as_deref(), options.config.as_deref()]
             .into_iter()
@@ -87,7 +94,7 @@ impl Loaded {
         let sandbox =
             Sandbox::new(cache.as_deref()).map_err(|error| Error::new(ErrorKind::Plugin, error))?;
         let setup = Setup { sandbox, needs_pins, configs, tool_grants, secrets };
-        Ok(Self { registry: Registry::default(), grants, setup, files: Listing::default() })
+        Ok(Self { setup, grants })
     }
 
     /// The bundled plugins and `files`, whether or not the config names others.
@@ -96,7 +103,7 @@ impl Loaded {
         config: &Config,
         tools: Tools,
         files: Listing,
-    ) -> Result<Self, Error> {
+    ) -> Result<Loaded, Error> {
         let is_wanted = |plugin: &&Bundled| match tools {
             Tools::All => true,
             Tools::Only(names) => {
@@ -107,9 +114,11 @@ impl Loaded {
             GUARDRAILS.iter().chain(TOOLBOX.iter().filter(is_wanted)).copied().collect();
         let registry = Registry::load(&self.setup, &bundled, &files).await;
         let registry = registry.map_err(|error| config.error_at_plugin(&error.name, &error))?;
-        Ok(Self { registry, files, ..self })
+        Ok(Loaded { registry, loader: self, files })
     }
+}
 
+impl Loaded {
     /// A drop-in shapes the calls that are run, so the operator sees exactly which ones do.
     pub(crate) fn announce(&self) {
         announce_changes(&Registry::default(), &self.registry);
@@ -124,14 +133,15 @@ impl Loaded {
                 Ok(None)
             };
         };
-        if self.grants.lets_change(path) {
+        if self.loader.grants.lets_change(path) {
             return Err(mistake(format_args!(
                 "a write grant covers the audit log {}",
                 path.display()
             ))
             .help("keep the log outside the granted folders"));
         }
-        let opened = Audit::open(path, has_bodies, &self.registry, Arc::clone(&self.setup.secrets));
+        let opened =
+            Audit::open(path, has_bodies, &self.registry, Arc::clone(&self.loader.setup.secrets));
         opened.map(Some).map_err(|cause| {
             mistake(format_args!("cannot open the audit log {}: {cause}", path.display()))
         })
@@ -152,7 +162,7 @@ pub(crate) fn announce_changes(before: &Registry, after: &Registry) {
     }
     for old in before.enabled().filter(|old| after.enabled().all(|entry| name(entry) != name(old)))
     {
-        tracing::info!("plugin `{}` is removed", name(old));
+        tracing::warn!("plugin `{}` is removed", name(old));
     }
     for refused in &after.refused {
         tracing::warn!("not loaded: {refused}");

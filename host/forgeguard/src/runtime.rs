@@ -69,7 +69,7 @@ impl Runtime {
             loaded.audit(config)?,
         );
         let has_policy = registry.named("policy").any(|entry| entry.enabled);
-        let sessions = options.sessions().filter(|path| !loaded.grants.lets_change(path));
+        let sessions = options.sessions().filter(|path| !loaded.loader.grants.lets_change(path));
         Ok(Self(Runner::new(
             guard,
             has_policy,

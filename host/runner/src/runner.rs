@@ -108,16 +108,19 @@ impl Runner {
         ids: &Ids,
     ) -> Result<Call, Output> {
         let (mut calls, mut report) = (vec![written.clone()], Default::default());
-        let cause = match self.guard.vet(&mut calls, turn, &mut report).await {
-            Ok(problems) if !problems.is_empty() => {
-                problems.iter().map(|problem| &*problem.message).collect::<Vec<_>>().join("\n")
-            }
+        let (class, cause) = match self.guard.vet(&mut calls, turn, &mut report).await {
+            Ok(problems) if !problems.is_empty() => (
+                "invalid",
+                problems.iter().map(|problem| &*problem.message).collect::<Vec<_>>().join("\n"),
+            ),
             Ok(_) if calls.len() == 1 => return Ok(calls.remove(0)),
-            Ok(_) => "The arguments are those of several calls.".to_owned(),
-            Err(fault) => format!("The call was not run: validator `{}` failed.", fault.plugin),
+            Ok(_) => ("invalid", "The arguments are those of several calls.".to_owned()),
+            Err(fault) => {
+                ("fault", format!("The call was not run: validator `{}` failed.", fault.plugin))
+            }
         };
         let mut entry = self.toolbox.open(written, None, ids);
         entry.report = report;
-        Err(entry.close(Output::error("invalid", cause)))
+        Err(entry.close(Output::error(class, cause)))
     }
 }

@@ -158,6 +158,7 @@ impl Toolbox {
                 ended.and_then(|output| output.ok_or_else(|| Fault::Trap("it panicked".to_owned())))
             }
         };
+        let has_answered = answer.is_ok();
         let mut output = answer.unwrap_or_else(|fault| {
             let class = if matches!(fault, Fault::Deadline(_)) { "timeout" } else { "fault" };
             Output::error(
@@ -166,7 +167,9 @@ impl Toolbox {
             )
         });
         for denial in entry.denials.iter().filter(|_| output.is_error) {
-            output.meta.insert("error".to_owned(), "denied".into());
+            if has_answered {
+                output.meta.insert("error".to_owned(), "denied".into());
+            }
             if !output.content.contains(denial) {
                 output.content += &format!("\n{denial}");
             }

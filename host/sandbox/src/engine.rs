@@ -46,7 +46,7 @@ impl Sandbox {
         Self::start(cache_dir).map_err(EngineError)
     }
 
-    /// Hands `console` the end of what each call printed, as it is, or where a silent one trapped.
+    /// Hands `console`, in place of the log, what each call printed or where a silent one trapped.
     #[must_use]
     pub fn with_console(self, console: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self { console: Some(Arc::new(console)), ..self }

@@ -63,6 +63,11 @@ impl Listing {
         Self([(path.to_owned(), Stamp::of(path))].into())
     }
 
+    /// The files, by name.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.0.keys().map(PathBuf::as_path)
+    }
+
     /// All but this one.
     #[must_use]
     pub fn without(mut self, path: &Path) -> Self {

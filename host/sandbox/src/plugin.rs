@@ -53,6 +53,8 @@ pub enum LoadError {
     NameTaken { name: String, owner: String },
     #[error("offers the tool `{tool}`, which plugin `{owner}` already offers")]
     ToolTaken { tool: String, owner: String },
+    #[error("no longer holds `{0}`, which the config names")]
+    Renamed(String),
     #[error("has the SHA-256 {0}, and the config pins another")]
     OtherDigest(String),
     #[error(
@@ -105,7 +107,7 @@ impl WasmPlugin {
     }
 
     /// The tools that it offers, which are none unless it has that role.
-    pub(crate) async fn tools(&self) -> Result<Vec<ToolSpec>, Fault> {
+    pub async fn tools(&self) -> Result<Vec<ToolSpec>, Fault> {
         let Some(role) = &self.exports.tool else {
             return Ok(Vec::new());
         };

@@ -90,12 +90,20 @@ pub struct Refused {
 
 /// Why going on would leave the operator with less protection than they asked for.
 #[derive(Debug, thiserror::Error)]
-#[error("plugin `{name}` ({origin}) {cause}")]
 pub struct RegistryError {
     /// The plugin that the operator counts on.
     pub name: String,
     origin: Origin,
     cause: LoadError,
+}
+
+impl fmt::Display for RegistryError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self { name, origin: Origin::Bundled, cause } => write!(f, "plugin `{name}` {cause}"),
+            Self { name, origin, cause } => write!(f, "plugin `{name}` ({origin}) {cause}"),
+        }
+    }
 }
 
 /// All the plugins, and the files that are not.
@@ -162,7 +170,7 @@ impl Registry {
                 Ok((plugin, digest)) => {
                     let name = plugin.about().name.clone();
                     let is_counted_on =
-                        setup.configs.contains_key(&name) && registry.name_taken(&name).is_none();
+                        setup.configs.contains_key(&name) && registry.check_name(&name).is_ok();
                     match registry.admit(plugin, digest, origin.clone(), stamp, setup).await {
                         Ok(()) => continue,
                         Err(cause) if is_counted_on => {
@@ -213,7 +221,7 @@ impl Registry {
         setup: &Setup,
     ) -> Result<(), LoadError> {
         let name = &plugin.about().name;
-        self.name_taken(name).map_or(Ok(()), Err)?;
+        self.check_name(name)?;
         let config = setup.configs.get(name).cloned().unwrap_or_default();
         let enabled = !config.disabled || self.named(name).next().is_some();
         let mut tools: Vec<ToolSpec> = Vec::new();
@@ -224,7 +232,7 @@ impl Registry {
             plugin.configure(&config, setup).await?;
             tools = plugin.tools().await?;
         }
-        self.tool_taken(&plugin, &tools).map_or(Ok(()), Err)?;
+        self.check_tools(&plugin, &tools)?;
         self.entries.push(Entry {
             plugin: Arc::new(plugin),
             origin,
@@ -236,27 +244,31 @@ impl Registry {
         Ok(())
     }
 
-    fn name_taken(&self, name: &str) -> Option<LoadError> {
-        let owner =
-            self.named(name).find(|entry| entry.enabled || entry.origin != Origin::Bundled)?;
-        let owner = match &owner.origin {
-            Origin::Bundled => "an enabled bundled plugin".to_owned(),
-            file => file.to_string(),
+    fn check_name(&self, name: &str) -> Result<(), LoadError> {
+        let owner = match self
+            .named(name)
+            .find(|entry| entry.enabled || entry.origin != Origin::Bundled)
+        {
+            None => return Ok(()),
+            Some(Entry { origin: Origin::Bundled, .. }) => "an enabled bundled plugin".to_owned(),
+            Some(entry) => entry.origin.to_string(),
         };
-        Some(LoadError::NameTaken { name: name.to_owned(), owner })
+        Err(LoadError::NameTaken { name: name.to_owned(), owner })
     }
 
-    fn tool_taken(&self, plugin: &WasmPlugin, tools: &[ToolSpec]) -> Option<LoadError> {
-        tools.iter().enumerate().find_map(|(index, tool)| {
+    fn check_tools(&self, plugin: &WasmPlugin, tools: &[ToolSpec]) -> Result<(), LoadError> {
+        for (index, tool) in tools.iter().enumerate() {
             let offers = |others: &[ToolSpec]| others.iter().any(|other| other.name == tool.name);
-            let other = self.entries.iter().find(|entry| offers(&entry.tools));
-            let owner =
-                other.map(|entry| &*entry.plugin).or(offers(&tools[..index]).then_some(plugin))?;
-            Some(LoadError::ToolTaken {
-                tool: tool.name.clone(),
-                owner: owner.about().name.clone(),
-            })
-        })
+            let other =
+                self.entries.iter().find(|entry| offers(&entry.tools)).map(|entry| &*entry.plugin);
+            if let Some(owner) = other.or(offers(&tools[..index]).then_some(plugin)) {
+                return Err(LoadError::ToolTaken {
+                    tool: tool.name.clone(),
+                    owner: owner.about().name.clone(),
+                });
+            }
+        }
+        Ok(())
     }
 
     fn sort(&mut self) {

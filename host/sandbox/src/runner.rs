@@ -67,11 +67,11 @@ impl Runner {
         };
         // Epochs make a busy guest yield, and the timeout ends it, busy or asleep.
         let result = tokio::time::timeout(timeout, work).await;
-        let printed = store.data().take_log();
+        let mut printed = store.data().take_log();
         if let Some(console) = &self.console {
             let error = result.as_ref().ok().and_then(|ended| ended.as_ref().err());
             let frames = || Some(error?.downcast_ref::<WasmBacktrace>()?.to_string());
-            printed.clone().or_else(frames).inspect(|text| console(text));
+            printed.take().or_else(frames).inspect(|text| console(text));
         }
         let log = printed.map(|text| one_line(&text, MAX_LOG_BYTES)).filter(|log| !log.is_empty());
         if let Some(log) = &log {

@@ -38,7 +38,7 @@ pub(super) fn build(project: &Project) -> anyhow::Result<()> {
         .filter_map(|path| Some(PathBuf::from(".").join(path.strip_prefix(&project.folder).ok()?)));
     let mut clang = find_clang(project)?;
     // A plain -O2 also runs any wasm-opt on the path, which takes the names out of backtraces.
-    clang.args(["-Xclang", "-O2", "-Wall", "-Ibuild", &format!("-I{SDK}"), LINKING]);
+    clang.args(["-Xclang", "-O2", "-Wall", "-DFG_BUILD", "-Ibuild", &format!("-I{SDK}"), LINKING]);
     clang.args(project.role_names().iter().map(|role| format!("-DFG_{}", role.to_uppercase())));
     clang.args(sources).args([
         "build/bindings.c",

@@ -90,8 +90,11 @@ fn credentials(reference: &Reference) -> RegistryAuth {
         Ok(DockerCredential::IdentityToken(_)) => {
             tracing::warn!("an identity token cannot be used; log in to {registry} with a password")
         }
-        // These are also how it says that there are none.
-        Err(ConfigNotFound | ConfigReadError | HelperFailure { .. } | NoCredentialConfigured) => {}
+        Err(ConfigNotFound | NoCredentialConfigured) => {}
+        // These are also how a missing file and a helper say that there are none.
+        Err(ConfigReadError | HelperFailure { .. }) => {
+            tracing::info!("no login to {registry} was found")
+        }
         Err(error) => tracing::warn!("cannot read the credentials for {registry}: {error}"),
     }
     RegistryAuth::Anonymous

@@ -10,16 +10,16 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use forgeguard_authoring::{Kind, Language, Location, Project};
 use forgeguard_core::Plugin;
-use forgeguard_sandbox::{Entry, Listing, Origin, Refused, Sandbox, WasmPlugin, digest};
+use forgeguard_sandbox::{Entry, Listing, Origin, Refused, Sandbox, Setup, WasmPlugin, digest};
 use tracing::Level;
 
 use super::{logging, terminal};
 use crate::config::{Config, mistake};
 use crate::options::Options;
-use crate::plugins::{Loaded, Tools};
+use crate::plugins::{Loaded, Loader, Tools};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -39,6 +39,8 @@ pub(super) enum Command {
         /// The project
         #[arg(default_value = ".")]
         dir: PathBuf,
+        #[command(flatten)]
+        cache: Cache,
     },
     /// Run a project's fixtures in the sandbox, with no model.
     Test {
@@ -66,20 +68,29 @@ pub(super) enum Command {
         file: PathBuf,
         /// As oci://REGISTRY/NAME:TAG
         to: Location,
+        #[command(flatten)]
+        cache: Cache,
     },
     /// List the plugins in running order, and the files that did not load.
     List(list::List),
+}
+
+#[derive(Args)]
+pub(super) struct Cache {
+    /// Where compiled plugins are kept [default: ~/.cache/forgeguard]
+    #[arg(long, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
 }
 
 impl Command {
     pub(super) async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::New { name, kind, lang } => new(&name, kind, lang),
-            Self::Build { dir } => build(&dir).await,
+            Self::Build { dir, cache } => build(&dir, cache).await,
             Self::Test { dir, options } => return test::run(&dir, *options).await,
             Self::Inspect { file, json, options } => inspect::run(&file, json, *options).await,
             Self::Add(add) => add.run().await,
-            Self::Push { file, to } => push(&file, &to).await,
+            Self::Push { file, to, cache } => push(&file, &to, cache).await,
             Self::List(list) => list.run().await,
         }
         .map(|()| ExitCode::SUCCESS)
@@ -99,10 +110,15 @@ fn new(name: &str, kind: Kind, language: Language) -> anyhow::Result<()> {
 }
 
 /// The last good build stays unless the new one loads, which also caches its native code.
-async fn build(folder: &Path) -> anyhow::Result<()> {
+async fn build(folder: &Path, cache: Cache) -> anyhow::Result<()> {
     logging::start(Level::INFO);
     let project = Project::open(folder)?;
-    let (_, bytes) = compile_file(&project.build()?).await?;
+    let (plugin, bytes) = compile_file(&project.build()?, cache).await?;
+    let (declared, name) = (&plugin.about().name, &project.name);
+    anyhow::ensure!(
+        declared == name,
+        "the source calls the plugin `{declared}`, and plugin.toml `{name}`"
+    );
     replace(&project.component(), &bytes)?;
     Ok(writeln!(
         io::stdout(),
@@ -112,7 +128,7 @@ async fn build(folder: &Path) -> anyhow::Result<()> {
     )?)
 }
 
-async fn push(file: &Path, to: &Location) -> anyhow::Result<()> {
+async fn push(file: &Path, to: &Location, cache: Cache) -> anyhow::Result<()> {
     logging::start(Level::INFO);
     let Location::Registry(reference) = to else {
         return Err(mistake(format_args!(
@@ -120,7 +136,7 @@ async fn push(file: &Path, to: &Location) -> anyhow::Result<()> {
         ))
         .into());
     };
-    let (plugin, bytes) = compile_file(file).await?;
+    let (plugin, bytes) = compile_file(file, cache).await?;
     let pin = digest(&bytes);
     let pushed =
         forgeguard_authoring::push(reference, bytes, &plugin.imports(), &plugin.exports()).await;
@@ -132,20 +148,33 @@ async fn push(file: &Path, to: &Location) -> anyhow::Result<()> {
     )?)
 }
 
-async fn compile_file(file: &Path) -> anyhow::Result<(WasmPlugin, Vec<u8>)> {
+/// Asks all that a load would ask of the plugin itself.
+async fn compile_file(
+    file: &Path,
+    Cache { cache_dir }: Cache,
+) -> anyhow::Result<(WasmPlugin, Vec<u8>)> {
+    let mut config = Config::default();
+    config.options.cache_dir = cache_dir;
+    let sandbox = printing(Loader::new(&config)?.setup.sandbox);
     let origin = Origin::File(file.to_owned());
-    let refused = |cause| Refused { origin: origin.clone(), cause };
-    let bytes = forgeguard_sandbox::read(file).map_err(refused)?;
-    let sandbox = printing(Loaded::prepare(&Config::default())?.setup.sandbox);
-    Ok((WasmPlugin::load(&sandbox, bytes.clone(), &origin).await.map_err(refused)?, bytes))
+    let compiled = async {
+        let bytes = forgeguard_sandbox::read(file)?;
+        let plugin = WasmPlugin::load(&sandbox, bytes.clone(), &origin).await?;
+        plugin.tools().await?;
+        Ok((plugin, bytes))
+    };
+    compiled.await.map_err(|cause| Refused { origin, cause }.into())
 }
 
 /// The bundled plugins and this file alone, as the config would have them. What it prints is shown.
 async fn load_alone(config: &Config, file: &Path) -> anyhow::Result<(Loaded, Entry)> {
-    let mut loaded = Loaded::prepare(config)?;
-    (loaded.setup.sandbox, loaded.setup.needs_pins) = (printing(loaded.setup.sandbox), false);
-    let mut loaded = loaded.load(config, Tools::All, Listing::of_file(file)).await?;
-    loaded.registry.refused.pop().map_or(Ok(()), Err)?;
+    let Loader { setup, grants } = Loader::new(config)?;
+    let setup = Setup { sandbox: printing(setup.sandbox), needs_pins: false, ..setup };
+    let mut loaded =
+        Loader { setup, grants }.load(config, Tools::All, Listing::of_file(file)).await?;
+    if let Some(refused) = loaded.registry.refused.pop() {
+        return Err(refused.into());
+    }
     let entry =
         loaded.registry.entries.iter().find(|entry| entry.origin != Origin::Bundled).cloned();
     Ok((loaded, entry.context("the plugin did not load")?))

@@ -1,14 +1,14 @@
 //! Keeps a running proxy's plugins in step with their folder.
 
 use std::convert::Infallible;
-use std::future::pending;
+use std::path::Path;
 use std::time::Duration;
 
 use forgeguard_sandbox::{Listing, Registry};
 
 use crate::Error;
 use crate::config::Config;
-use crate::plugins::{self, Loaded};
+use crate::plugins::{self, Loaded, Loader};
 
 /// A change is loaded once the folder has stood still for this long. Looking, unlike waiting for
 /// events, also works on network mounts, through links, and when the folder itself is replaced.
@@ -17,56 +17,53 @@ const PAUSE: Duration = Duration::from_millis(200);
 /// Hands each new set of plugins to `apply`, which may refuse it.
 pub(super) fn follow<'a>(
     config: &'a Config,
-    Loaded { mut registry, grants, setup, files: mut loaded }: Loaded,
+    loaded: Loaded,
     apply: impl Fn(&Registry) -> Result<(), Error> + 'a,
 ) -> impl Future<Output = Infallible> + 'a {
-    let folder = plugins::folder(config);
-    let exposed = std::iter::once(folder)
-        .chain(config.options.config.as_deref())
-        .find(|path| grants.lets_change(path));
-    if let Some(path) = exposed {
-        tracing::warn!("plugins are not reloaded, because a write grant covers {}", path.display());
-    }
+    let Loaded { mut registry, loader, mut files } = loaded;
+    let is_on = may_reload(config, &loader, &files);
     async move {
-        if exposed.is_some() {
-            return pending().await;
+        if !is_on {
+            return std::future::pending().await;
         }
-        let mut seen = Ok(loaded.clone());
+        let mut before = Ok(files.clone());
         loop {
             tokio::time::sleep(PAUSE).await;
-            let now = list(folder.to_owned()).await;
-            let stands_still = now == std::mem::replace(&mut seen, now.clone());
-            match now {
-                Err(cause) if !stands_still => {
-                    tracing::warn!(
-                        "the plugins stay as they are: cannot read {}: {cause}",
-                        folder.display()
-                    );
+            let now = tokio::task::block_in_place(|| plugins::list_folder(config))
+                .map_err(|error| error.to_string());
+            match &now {
+                Err(error) if now != before => {
+                    tracing::warn!("the plugins stay as they are: {error}")
                 }
-                Ok(files) if stands_still && files != loaded => {
-                    let next = registry.reloaded(&setup, &files).await.map_err(anyhow::Error::from);
-                    match next.and_then(|next| Ok(apply(&next).map(|()| next)?)) {
-                        Ok(next) => plugins::announce_changes(
-                            &std::mem::replace(&mut registry, next),
-                            &registry,
-                        ),
-                        Err(error) => tracing::warn!("the plugins stay as they are: {error}"),
+                Ok(listed) if now == before && *listed != files => {
+                    files = listed.clone();
+                    if may_reload(config, &loader, &files) {
+                        let next = registry.reloaded(&loader.setup, &files).await;
+                        match apply(&next) {
+                            Ok(()) => {
+                                plugins::announce_changes(&registry, &next);
+                                registry = next;
+                            }
+                            Err(error) => tracing::warn!("the plugins stay as they are: {error}"),
+                        }
                     }
-                    loaded = files;
                 }
                 _ => {}
             }
+            before = now;
         }
     }
 }
 
-/// A folder that is not there is empty.
-async fn list(folder: std::path::PathBuf) -> Result<Listing, std::io::ErrorKind> {
-    use std::io::ErrorKind::{NotADirectory, NotFound};
-
-    let listing = tokio::task::spawn_blocking(move || Listing::of_folder(&folder)).await;
-    match listing.unwrap_or_else(|error| Err(error.into())).map_err(|error| error.kind()) {
-        Err(NotFound | NotADirectory) => Ok(Listing::default()),
-        listing => listing,
+/// Says why not. Each file counts too, since it may be a link into a granted folder.
+fn may_reload(config: &Config, loader: &Loader, files: &Listing) -> bool {
+    let mut paths = [plugins::folder(config)]
+        .into_iter()
+        .chain(config.options.config.as_deref())
+        .chain(files.paths());
+    let exposed = paths.find(|path| loader.grants.lets_change(path)).map(Path::display);
+    if let Some(path) = &exposed {
+        tracing::warn!("plugins are not reloaded, because a write grant covers {path}");
     }
+    exposed.is_none()
 }

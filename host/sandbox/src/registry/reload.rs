@@ -1,59 +1,82 @@
 //! The set of plugins that follows a change to the folder.
 
+use std::path::Path;
+
 use forgeguard_core::Plugin;
 
-use super::{Entry, Origin, Refused, Registry, RegistryError, Setup};
-use crate::Listing;
+use super::{Entry, Origin, Refused, Registry, Setup};
+use crate::folder::Stamp;
+use crate::{Listing, LoadError};
 
 impl Registry {
-    /// Compiles only what has changed, and a plugin that has not keeps its name and its tools.
-    ///
-    /// A plugin whose file has turned bad stays as it was. So does one that the config names when
-    /// its file is gone, because the operator counts on it. After an error this set is to stay.
-    pub async fn reloaded(&self, setup: &Setup, files: &Listing) -> Result<Self, RegistryError> {
-        let is_current = |entry: &Entry| match &entry.origin {
-            Origin::Bundled => true,
-            Origin::File(path) => files.0.get(path) == Some(&entry.stamp),
-        };
-        let (entries, outdated): (Vec<_>, _) = self.entries.iter().cloned().partition(is_current);
-        let mut next = Self { entries, refused: Vec::new() };
-        for (path, &stamp) in &files.0 {
-            let origin = Origin::File(path.clone());
-            if next.entries.iter().any(|entry| entry.origin == origin) {
-                continue;
-            }
-            let added = match setup.compile(path).await {
-                Ok((plugin, digest)) => {
-                    next.admit(plugin, digest, origin.clone(), stamp, setup).await
+    /// Compiles only what has changed. A plugin keeps its name and its tools until its own file
+    /// holds a good successor or is gone. One that the config names outlasts its file too, because
+    /// the operator counts on it.
+    pub async fn reloaded(&self, setup: &Setup, files: &Listing) -> Self {
+        let mut next = Self { entries: self.entries.clone(), refused: Vec::new() };
+        next.entries.retain(|entry| !entry.is_gone(files) || entry.is_named_in(setup));
+        let mut changed: Vec<_> = files
+            .0
+            .iter()
+            .filter(|(path, stamp)| self.entry_of(path).is_none_or(|old| old.stamp != **stamp))
+            .collect();
+        // A new version may free a name or a tool that a new file wants.
+        changed.sort_by_key(|(path, _)| self.entry_of(path).is_none());
+        for (path, &stamp) in changed {
+            match next.with_file(path, stamp, setup, files).await {
+                Ok(entries) => next.entries = entries,
+                Err(cause) => {
+                    next.refused.push(Refused { origin: Origin::File(path.clone()), cause })
                 }
-                Err(cause) => Err(cause),
-            };
-            next.refused.extend(added.err().map(|cause| Refused { origin, cause }));
+            }
         }
-        for old in outdated {
-            let name = &old.plugin.about().name;
-            let is_counted_on = setup.configs.contains_key(name);
-            let has_turned_bad = next.refused.iter().any(|file| file.origin == old.origin);
-            if next.name_taken(name).is_some() || !(is_counted_on || has_turned_bad) {
-                continue;
-            }
-            match next.tool_taken(&old.plugin, &old.tools) {
-                None => {
-                    let cause = if has_turned_bad {
-                        "its file does not load"
-                    } else {
-                        "the config names it"
-                    };
-                    tracing::warn!("plugin `{name}` stays as it was, because {cause}");
-                    next.entries.push(old);
-                }
-                Some(cause) if is_counted_on => {
-                    return Err(RegistryError { name: name.clone(), origin: old.origin, cause });
-                }
-                Some(_) => {}
+        for entry in &next.entries {
+            let name = &entry.plugin.about().name;
+            if next.refused.iter().any(|file| file.origin == entry.origin) {
+                tracing::warn!("plugin `{name}` stays as it was, because its file does not load");
+            } else if entry.is_gone(files) {
+                tracing::warn!("plugin `{name}` stays as it was, because the config names it");
             }
         }
         next.sort();
-        Ok(next)
+        next
+    }
+
+    /// These entries, with the file's plugin in place of those that it succeeds.
+    async fn with_file(
+        &self,
+        path: &Path,
+        stamp: Stamp,
+        setup: &Setup,
+        files: &Listing,
+    ) -> Result<Vec<Entry>, LoadError> {
+        let (plugin, digest) = setup.compile(path).await?;
+        let origin = Origin::File(path.to_owned());
+        let is_namesake = |entry: &Entry| entry.plugin.about().name == plugin.about().name;
+        if let Some(old) =
+            self.entry_of(path).filter(|old| old.is_named_in(setup) && !is_namesake(old))
+        {
+            return Err(LoadError::Renamed(old.plugin.about().name.clone()));
+        }
+        let mut trial = Self { entries: self.entries.clone(), refused: Vec::new() };
+        trial.entries.retain(|entry| {
+            entry.origin != origin && !(entry.is_gone(files) && is_namesake(entry))
+        });
+        trial.admit(plugin, digest, origin, stamp, setup).await?;
+        Ok(trial.entries)
+    }
+
+    fn entry_of(&self, path: &Path) -> Option<&Entry> {
+        self.entries.iter().find(|entry| matches!(&entry.origin, Origin::File(own) if own == path))
+    }
+}
+
+impl Entry {
+    fn is_gone(&self, files: &Listing) -> bool {
+        matches!(&self.origin, Origin::File(path) if !files.0.contains_key(path))
+    }
+
+    fn is_named_in(&self, setup: &Setup) -> bool {
+        setup.configs.contains_key(&self.plugin.about().name)
     }
 }

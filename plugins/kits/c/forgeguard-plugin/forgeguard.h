@@ -48,7 +48,7 @@ const char *fg_render(const char *kind, const char *data, fg_turn turn);
 extern const fg_tool fg_tools[];
 fg_output fg_run(fg_call call, fg_turn turn);
 
-// Filter.
+// Filter. A change to the content takes away the result's `structured` copy.
 fg_output fg_filter(fg_call call, fg_output output, fg_turn turn);
 
 // The table `[plugins.NAME.settings]`, as JSON.
@@ -68,3 +68,21 @@ char *fg_json_text(const char *string);
 
 // `length` bytes of `text` as a JSON string.
 char *fg_json_quote(const char *text, size_t length);
+
+// Without this, the functions of a role that is not exported would be left out in silence.
+#define FG_UNLISTED _Pragma("GCC error \"add this function's role to `roles` in plugin.toml\"")
+#if defined(FG_BUILD) && !defined(FG_PARSER)
+#define fg_parse FG_UNLISTED fg_parse
+#endif
+#if defined(FG_BUILD) && !defined(FG_VALIDATOR)
+#define fg_validate FG_UNLISTED fg_validate
+#endif
+#if defined(FG_BUILD) && !defined(FG_NUDGE)
+#define fg_render FG_UNLISTED fg_render
+#endif
+#if defined(FG_BUILD) && !defined(FG_TOOL)
+#define fg_run FG_UNLISTED fg_run
+#endif
+#if defined(FG_BUILD) && !defined(FG_FILTER)
+#define fg_filter FG_UNLISTED fg_filter
+#endif

@@ -7,6 +7,8 @@ export default definePlugin({
 
   filter(call, output) {
     const lines = output.content.split("\n");
-    return { ...output, content: lines.filter((line, at) => line !== lines[at - 1]).join("\n") };
+    const content = lines.filter((line, at) => line !== lines[at - 1]).join("\n");
+    // The structured copy, which is for programs, would still hold what was dropped.
+    return { ...output, content, structured: undefined };
   },
 });

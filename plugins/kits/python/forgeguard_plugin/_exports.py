@@ -7,19 +7,32 @@ import linecache
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 from ._host import Turn, bindings, lower_call
 from ._plugin import Plugin
-from ._values import Call, Output, Problem, Rewrite, ToolError
+from ._values import Call, Output, Problem, Rewrite, Span, ToolError, require_text
+
+T = TypeVar("T")
 
 _module = import_module("plugin")
 _plugin: Plugin = _module.plugin
 _types = bindings("imports.types")
 _Err = import_module("componentize_py_types").Err
-# No module can be read once the component is built.
+# No module can be read once the component is built, and these are imported on first use.
+for _name in (
+    "_strptime",
+    "encodings.cp1252",
+    "encodings.idna",
+    "encodings.latin_1",
+    "encodings.utf_16",
+    "encodings.utf_8_sig",
+    "encodings.unicode_escape",
+    "encodings.ascii",
+):
+    import_module(_name)
 bindings("imports.host")
 bindings("imports.files")
 bindings("exports")
@@ -63,6 +76,17 @@ def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def _expect(role: str, answer: object, wanted: type[T]) -> T:
+    if not isinstance(answer, wanted):
+        raise TypeError(f"the {role} gave {answer!r:.80} where a {wanted.__name__} belongs")
+    return answer
+
+
+def _expect_all(role: str, answer: object, wanted: type[T]) -> list[T]:
+    items = answer if isinstance(answer, Iterable) else [] if answer is None else [answer]
+    return [_expect(role, item, wanted) for item in items]
+
+
 def _lift_call(call: Any) -> Call:
     return Call(call.name, call.arguments, call.id, call.meta)
 
@@ -73,6 +97,7 @@ def _lower_problem(problem: Problem) -> Any:
 
 
 def _lower_output(output: Output) -> Any:
+    require_text(output, "content")
     structured = None if output.structured is None else _json(output.structured)
     return _types.Output(output.content, output.is_error, structured, _json(output.meta))
 
@@ -102,7 +127,8 @@ class Parser:
     def parse(self, given: Any, turn: Any) -> Any:
         parser, spans = bindings("exports.parser"), []
         text = given.text.encode()[given.start :].decode()
-        found = list(_plugin._functions["parser"](text, Turn(turn))) if given.complete else []
+        answer = _plugin._functions["parser"](text, Turn(turn)) if given.complete else None
+        found = _expect_all("parser", answer, Span)
         offsets = _byte_offsets(text, {at for span in found for at in (span.start, span.end)})
         for span in found:
             start, end = given.start + offsets[span.start], given.start + offsets[span.end]
@@ -120,14 +146,15 @@ class Validator:
         answer = _plugin._functions["validator"](text, list(map(_lift_call, calls)), Turn(turn))
         if isinstance(answer, Rewrite):
             return validator.Verdict_Rewrite(list(map(lower_call, answer.calls)))
-        problems = list(map(_lower_problem, answer))
+        problems = list(map(_lower_problem, _expect_all("validator", answer, Problem)))
         return validator.Verdict_Reject(problems) if problems else validator.Verdict_Accept()
 
 
 class Nudge:
     @_export
     def render(self, kind: str, data: str, turn: Any) -> Any:
-        return _plugin._functions["nudge"](kind, json.loads(data), Turn(turn))
+        text = _plugin._functions["nudge"](kind, json.loads(data), Turn(turn))
+        return None if text is None else _expect("nudge", text, str)
 
 
 class Tool:
@@ -160,4 +187,5 @@ class Filter:
     def apply(self, call: Any, given: Any, turn: Any) -> Any:
         structured, meta = json.loads(given.structured or "null"), json.loads(given.meta or "{}")
         output = Output(given.content, given.is_error, structured, meta)
-        return _lower_output(_plugin._functions["filter"](_lift_call(call), output, Turn(turn)))
+        answer = _plugin._functions["filter"](_lift_call(call), output, Turn(turn))
+        return _lower_output(_expect("filter", answer, Output))

@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ._values import Call, Problem, ToolError
+from ._values import Call, Problem, ToolError, require_text
 
 
 def bindings(module: str) -> Any:
@@ -14,6 +14,7 @@ def bindings(module: str) -> Any:
 
 
 def lower_call(call: Call) -> Any:
+    require_text(call, "name", "arguments")
     return bindings("imports.types").Call(call.id, call.name, call.arguments, call.meta)
 
 

@@ -27,6 +27,11 @@ class Tool:
     turn_parameters: list[str]
 
 
+def _require_plain(function: Callable[..., object]) -> None:
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"`{function.__name__}` cannot be async: a plugin has no event loop")
+
+
 class Plugin:
     """A plugin. `plugin.wit` documents the arguments here and on the decorators, under `about`."""
 
@@ -105,6 +110,7 @@ class Plugin:
         """
 
         def offer(function: Run) -> Run:
+            _require_plain(function)
             hints = typing.get_type_hints(function)
             turns = [
                 key for key in inspect.signature(function).parameters if hints.get(key) is Turn
@@ -118,6 +124,7 @@ class Plugin:
         return offer
 
     def _register(self, role: str, function: Function) -> Function:
+        _require_plain(function)
         if self._functions.setdefault(role, function) is not function:
             raise ValueError(f"a plugin has one {role} function")
         return function

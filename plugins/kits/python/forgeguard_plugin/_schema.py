@@ -57,7 +57,13 @@ def of_hint(hint: Any) -> Schema:
         return {"type": "object", "additionalProperties": of_hint(arguments[1])}
     if typing.is_typeddict(hint):
         fields = typing.get_type_hints(hint, include_extras=True)
-        required = [name for name in fields if name in hint.__required_keys__]
+        # `__required_keys__` does not see the marks in annotations that are kept as text.
+        marks = {name: typing.get_origin(each) for name, each in fields.items()}
+        required = [
+            name
+            for name, mark in marks.items()
+            if mark is Required or (mark is not NotRequired and name in hint.__required_keys__)
+        ]
         return _object({name: of_hint(each) for name, each in fields.items()}, required)
     if hint in _NAMES:
         return {"type": _NAMES[hint]}

@@ -6,6 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 
+def require_text(value: object, *fields: str) -> None:
+    """Fails where the value is made, since the bindings would fail with no traceback."""
+    for name in fields:
+        if not isinstance(given := getattr(value, name), str):
+            owner, kind = type(value).__name__, type(given).__name__
+            raise TypeError(f"`{owner}.{name}` must be a str, not {kind}; `json.dumps` makes one")
+
+
 @dataclass
 class Call:
     """A request by the model to run a tool. `arguments` is text, and perhaps not JSON yet."""
@@ -14,6 +22,9 @@ class Call:
     arguments: str
     id: str = ""
     meta: str = ""
+
+    def __post_init__(self) -> None:
+        require_text(self, "name", "arguments")
 
     def decode(self) -> Any:
         """The arguments as a value, or None if they are not JSON."""
@@ -31,6 +42,9 @@ class Problem:
     message: str
     call: Call | None = None
     meta: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require_text(self, "code", "message")
 
 
 @dataclass
@@ -62,6 +76,9 @@ class Output:
     is_error: bool = False
     structured: Any = None
     meta: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require_text(self, "content")
 
 
 class ToolError(Exception):

@@ -15,6 +15,8 @@ impl Filter for Unique {
         let mut lines: Vec<_> = output.content.split('\n').collect();
         lines.dedup();
         output.content = lines.join("\n");
+        // This copy for programs would still hold what was dropped.
+        output.structured = None;
         output
     }
 }

@@ -7,13 +7,14 @@ use anyhow::Context;
 use clap::Args;
 use forgeguard_authoring::Location;
 use forgeguard_core::{About, Plugin, Role};
-use forgeguard_sandbox::{Listing, Origin, WasmPlugin, digest};
+use forgeguard_sandbox::{Entry, Listing, Origin, Registry, WasmPlugin, digest};
 
 use super::inspect::grant_line;
+use crate::Error;
 use crate::cli::logging;
 use crate::config::{Config, mistake};
 use crate::options::Options;
-use crate::plugins::{self, Loaded, Tools};
+use crate::plugins::{self, Loaded, Loader, Tools};
 
 #[derive(Args)]
 pub(in crate::cli) struct Add {
@@ -44,20 +45,17 @@ impl Add {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         logging::start(tracing::Level::INFO);
         let mut flags = Options::default();
-        (flags.config, flags.plugins_dir) = (self.config.clone(), self.plugins.clone());
+        flags.config.clone_from(&self.config);
+        flags.plugins_dir.clone_from(&self.plugins);
         let config = Config::load(flags)?;
-        let loaded = Loaded::prepare(&config)?;
-        let added = self.install(&config, loaded).await;
+        let added = self.install(&config).await;
         let (about, path, pin) = added.with_context(|| format!("cannot add {}", self.source))?;
-        Ok(report(&about, &path, &pin)?)
+        Ok(report(&about, &path, &pin, &config)?)
     }
 
     /// Nothing is written unless the plugin would load beside the others.
-    async fn install(
-        &self,
-        config: &Config,
-        loaded: Loaded,
-    ) -> anyhow::Result<(About, PathBuf, String)> {
+    async fn install(&self, config: &Config) -> anyhow::Result<(About, PathBuf, String)> {
+        let (mut loader, folder) = (Loader::new(config)?, plugins::folder(config));
         let bytes = self.source.fetch().await?;
         let pin = digest(&bytes);
         if let Some(wanted) = self.sha256.as_ref().filter(|wanted| **wanted != pin) {
@@ -65,53 +63,88 @@ impl Add {
         }
         let refused = |cause| anyhow::anyhow!("it {cause}");
         let shown = Origin::File(self.source.to_string().into());
-        let plugin = WasmPlugin::load(&loaded.setup.sandbox, bytes.clone(), &shown)
+        let plugin = WasmPlugin::load(&loader.setup.sandbox, bytes.clone(), &shown)
             .await
             .map_err(refused)?;
-        let (about, folder) = (plugin.about().clone(), plugins::folder(config));
-        let path = folder.join(format!("{}.wasm", about.name));
-        let is_same = || forgeguard_sandbox::read(&path).is_ok_and(|old| old == bytes);
-        if path.exists() && !self.force && !is_same() {
-            let error = mistake(format_args!("{} is another file", path.display()));
-            return Err(error
-                .help("--force replaces it, and gives its grants to the new one")
-                .into());
-        }
-        let others =
+        let about = plugin.about().clone();
+        let files =
             if folder.exists() { plugins::list_folder(config)? } else { Listing::default() };
-        let Loaded { mut registry, setup, .. } =
-            loaded.load(config, Tools::All, others.without(&path)).await?;
-        registry.add(plugin, pin.clone(), shown, &setup).await.map_err(refused)?;
+
+        // The config may already pin the new version, and would then hide the old one.
+        let configs = std::mem::take(&mut loader.setup.configs);
+        loader.setup.needs_pins = false;
+        let path = self.place(
+            &Registry::load(&loader.setup, &[], &files).await?,
+            folder,
+            &about.name,
+            &pin,
+        )?;
+        loader.setup.configs = configs;
+
+        let Loaded { mut registry, loader, .. } =
+            loader.load(config, Tools::All, files.without(&path)).await?;
+        registry.add(plugin, pin.clone(), shown, &loader.setup).await.map_err(refused)?;
         std::fs::create_dir_all(folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
         super::replace(&path, &bytes)?;
         Ok((about, path, pin))
     }
+
+    /// The file of the plugin with this name, or else a new one.
+    fn place(
+        &self,
+        present: &Registry,
+        folder: &Path,
+        name: &str,
+        pin: &str,
+    ) -> Result<PathBuf, Error> {
+        let old = present.named(name).next();
+        let path = match old {
+            Some(Entry { origin: Origin::File(path), .. }) => path.clone(),
+            _ => folder.join(format!("{name}.wasm")),
+        };
+        let is_there = |entry: &&Entry| entry.origin == Origin::File(path.clone());
+        if let Some(other) = present.entries.iter().find(is_there).filter(|_| old.is_none()) {
+            let (file, other) = (&other.origin, &other.plugin.about().name);
+            return Err(
+                mistake(format_args!("{file} holds the plugin `{other}`")).help("rename that file")
+            );
+        }
+        if path.exists() && !self.force && old.is_none_or(|old| old.digest != pin) {
+            let error = mistake(format_args!("{} is another version", path.display()));
+            return Err(error.help("--force replaces it, and gives its grants to the new one"));
+        }
+        Ok(path)
+    }
 }
 
-fn report(about: &About, path: &Path, pin: &str) -> io::Result<()> {
+fn report(about: &About, path: &Path, pin: &str, config: &Config) -> io::Result<()> {
     let (mut out, name) = (io::stdout(), &about.name);
     let roles: Vec<_> = about.roles.iter().map(|role| role.name()).collect();
-    writeln!(
-        out,
-        "Added `{name}` ({}) as {}. Nothing was granted.",
-        roles.join(", "),
-        path.display()
-    )?;
+    writeln!(out, "Added `{name}` ({}) as {}.", roles.join(", "), path.display())?;
     if about.roles.iter().any(|role| [Role::Parser, Role::Validator].contains(role)) {
-        writeln!(out, "Even so, it shapes the calls that your client runs.")?;
+        writeln!(out, "It needs no grant to shape the calls that your client runs.")?;
     }
-    if about.needs.is_empty() {
-        writeln!(out, "To pin it, put this in your config:")?;
-    } else {
+    if !about.needs.is_empty() {
         let needs: Vec<_> = about.needs.iter().map(|need| need.name()).collect();
         writeln!(
             out,
             "It needs: {}. The general grants of those kinds reach it.",
             needs.join(", ")
         )?;
-        writeln!(out, "To pin it and give it grants of its own, put this in your config:")?;
     }
-    writeln!(out, "\n[plugins.{name}]\nsha256 = \"{pin}\"")?;
+    if config.options.plugins.contains_key(name) {
+        writeln!(
+            out,
+            "It gets all that your config has under [plugins.{name}]. To pin it there:\n"
+        )?;
+    } else {
+        let purpose = if about.needs.is_empty() { "pin it" } else { "pin it and grant its needs" };
+        writeln!(
+            out,
+            "Adding grants nothing. To {purpose}, put this in your config:\n\n[plugins.{name}]"
+        )?;
+    }
+    writeln!(out, "sha256 = \"{pin}\"")?;
     about.needs.iter().try_for_each(|&need| writeln!(out, "{}", grant_line(need)))
 }

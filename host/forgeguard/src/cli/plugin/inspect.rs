@@ -21,8 +21,9 @@ pub(super) async fn run(file: &Path, wants_json: bool, flags: Options) -> anyhow
     let tools: Vec<_> = entry.tools.iter().map(|tool| tool.name.clone()).collect();
     if wants_json {
         let mut object = as_json(&entry);
-        (object["tools"], object["imports"], object["denied"]) =
-            (json!(tools), json!(imports), json!(denied));
+        object["tools"] = json!(tools);
+        object["imports"] = json!(imports);
+        object["denied"] = json!(denied);
         return Ok(writeln!(io::stdout(), "{object:#}")?);
     }
     let needs: Vec<_> = about.needs.iter().map(|need| need.name()).collect();

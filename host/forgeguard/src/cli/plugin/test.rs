@@ -20,7 +20,8 @@ const BAD: Style = AnsiColor::Red.on_default();
 pub(super) async fn run(folder: &Path, flags: Options) -> anyhow::Result<ExitCode> {
     let mut config = Config::load(flags)?;
     // A fixture's calls are no part of the record.
-    (config.options.audit_log, config.options.audit_bodies) = (None, false);
+    config.options.audit_log = None;
+    config.options.audit_bodies = false;
     // A fault is reported with its case, and need not be logged too.
     logging::start(if config.options.verbose {
         tracing::Level::DEBUG
@@ -52,7 +53,7 @@ pub(super) async fn run(folder: &Path, flags: Options) -> anyhow::Result<ExitCod
 
     let (mut out, mut failures) = (anstream::stdout(), 0);
     for case in &cases {
-        match case.run(&guard, &runner, &entry.plugin).await {
+        match case.run(&guard, &runner, &loaded.registry, &entry.plugin).await {
             Ok(()) => writeln!(out, "{GOOD}ok{GOOD:#}    {}", excerpt(&case.id))?,
             Err(difference) => {
                 failures += 1;
