@@ -1,4 +1,4 @@
-.PHONY: demo test lint lint-python lint-js test-python test-plugins bench fuzz \
+.PHONY: demo test lint lint-python lint-js test-python test-plugins test-real bench fuzz \
 	wasm-target python-tools js-tools debian-tools
 
 # The guests are a workspace of their own, since they are built for another target.
@@ -6,6 +6,7 @@ GUESTS = cd plugins && cargo
 FUZZ_SECONDS = 180
 TOOLS = $(CURDIR)/target/tools
 WITH_TOOLS = PATH="$(TOOLS)/python/bin:$(TOOLS)/js/node_modules/.bin:$(TOOLS)/debian/usr/bin:$$PATH"
+GGUF = $(TOOLS)/smollm2-135m.gguf
 MYPY = MYPYPATH=plugins/kits/python mypy --strict --cache-dir target/mypy
 
 demo: wasm-target
@@ -38,8 +39,19 @@ test-python: wasm-target
 test-plugins: wasm-target python-tools js-tools debian-tools
 	$(WITH_TOOLS) cargo test --locked --workspace --tests -- --ignored languages::
 
+test-real: wasm-target python-tools $(TOOLS)/llama/bin/llama-server $(GGUF)
+	"$(TOOLS)/python/bin/pip" install --quiet anthropic==2.25.0 openai==3.76.1
+	$(WITH_TOOLS):"$(TOOLS)/llama/bin" TEST_GGUF="$(GGUF)" cargo test --locked --workspace --tests -- --ignored real::
+
+$(TOOLS)/llama/bin/llama-server:
+	micromamba create --quiet --yes --prefix "$(TOOLS)/llama" --override-channels --channel conda-forge "llama.cpp=9222=cpu*"
+
+$(GGUF): | python-tools
+	"$(TOOLS)/python/bin/pip" install --quiet gguf huggingface_hub ml_dtypes safetensors
+	"$(TOOLS)/python/bin/python" tests/real/make_gguf.py "$@"
+
 bench: wasm-target python-tools js-tools debian-tools
-	$(WITH_TOOLS) cargo bench --locked --workspace --bench replies --bench runs --bench plugins
+	$(WITH_TOOLS) cargo bench --locked --workspace --bench replies --bench runs --bench plugins --bench protocols
 
 fuzz:
 	plugins/.fuzz/run $(FUZZ_SECONDS)

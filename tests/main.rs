@@ -4,8 +4,10 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "they fail the test")]
 
+mod access;
 mod audit;
 mod authoring;
+mod backends;
 mod cli;
 mod confinement;
 mod context;
@@ -16,11 +18,15 @@ mod guard;
 mod ladder;
 mod languages;
 mod loading;
+mod managed;
 mod middleware;
 mod network;
 mod policy;
+mod profiles;
 mod prompted;
 mod properties;
+mod protocols;
+mod real;
 mod recovery;
 mod reload;
 mod repairs;

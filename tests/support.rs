@@ -5,6 +5,7 @@ mod backend;
 mod guests;
 mod in_process;
 mod library;
+mod protocols;
 mod proxy;
 
 pub(crate) use forgeguard_sandbox::digest as sha256;
@@ -15,6 +16,7 @@ pub(crate) use self::backend::{Backend, Seen, Step};
 pub(crate) use self::guests::{guest, rival};
 pub(crate) use self::in_process::{Verdict, judge, text_reply};
 pub(crate) use self::library::{Bench, counting, until};
+pub(crate) use self::protocols::{MESSAGES, RESPONSES, calls_in, request_for};
 pub(crate) use self::proxy::{Proxy, Setup};
 
 /// A valid call as Hermes models write it.

@@ -124,7 +124,11 @@ type Body = UnsyncBoxBody<Bytes, Infallible>;
 
 impl Backend {
     pub(crate) async fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self::start_on(0).await
+    }
+
+    pub(crate) async fn start_on(port: u16) -> Self {
+        let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
         let backend = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
         let served = backend.clone();
         tokio::spawn(async move {
@@ -182,9 +186,14 @@ impl Backend {
         let streams = json["stream"] == true;
         let mut state = self.state.lock().unwrap();
         let seen = Seen { target: head.uri.to_string(), headers: head.headers, text, json };
+        // The proxy asks for this by itself, at a moment that no script can foresee.
+        let is_scripted = seen.target != "/props";
+        if !is_scripted && state.model.is_none() {
+            return Ok(Response::new(Full::from("{}").boxed_unsync()));
+        }
         let planned = state
             .script
-            .pop_front()
+            .pop_front_if(|_| is_scripted)
             .or_else(|| state.model.as_mut().map(|model| Planned::Step(model(&seen))));
         let tokens =
             if state.model.is_some() { seen.tokens() } else { 100 * (state.seen.len() + 1) };

@@ -63,6 +63,7 @@ impl Setup {
             .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))
             .env_remove("FORGE_BACKEND_API_KEY");
         command.env("XDG_DATA_HOME", self.path("data")).envs(self.variables.clone());
+        command.env("XDG_CONFIG_HOME", self.path("config"));
         command.stdin(Stdio::null()).kill_on_drop(true);
         command
     }
@@ -96,8 +97,13 @@ impl Setup {
 
     pub(crate) async fn start(self) -> Proxy {
         let backend = Backend::start().await;
-        let mut command =
-            self.command(&format!("proxy --port 0 --backend-url http://{}", backend.address));
+        let proxy = self.start_as(&format!("proxy --port 0 --backend-url {}", backend.url())).await;
+        Proxy { backend, ..proxy }
+    }
+
+    /// A proxy that is not told of its `backend`.
+    pub(crate) async fn start_as(self, arguments: &str) -> Proxy {
+        let (backend, mut command) = (Backend::start().await, self.command(arguments));
         let log = File::create(self.path("log")).unwrap();
         let mut child = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let url = BufReader::new(child.stdout.take().unwrap()).lines().next_line().await.unwrap();

@@ -6,6 +6,7 @@ use std::fs;
 use std::path::Path;
 
 use forgeguard_core::{Call, Output, Reply, Turn};
+use forgeguard_llm::Protocol;
 use forgeguard_llm::chat::{Adaptations, Request, ToolCache, check};
 use forgeguard_runner::Error;
 use serde::de::IgnoredAny;
@@ -164,8 +165,12 @@ fn turn(tools: &Value, members: Map<String, Value>) -> Result<Turn, String> {
     let mut request =
         json!({"tools": tools, "messages": [{"role": "user", "content": "Go ahead."}]});
     members.into_iter().for_each(|(key, value)| request[key] = value);
-    let request =
-        Request::parse(request.to_string().into(), &ToolCache::default(), &Adaptations::default());
+    let request = Request::parse(
+        Protocol::Chat,
+        &request.to_string().into(),
+        &ToolCache::default(),
+        &Adaptations::default(),
+    );
     request.and_then(|request| request.turn()).map_err(|error| error.message().to_owned())
 }
 

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::marker::Markers;
 use crate::{
     About, Action, Answer, Fault, Note, ParseInput, Parsed, Plugin, Report, Role, RunsOn, Turn,
+    meter,
 };
 
 const MAX_STATE_BYTES: usize = 4096;
@@ -22,6 +23,7 @@ impl Link {
     }
 
     pub(crate) fn record(&self, action: Action, report: &mut Report) {
+        meter::action(&self.about().name, &action);
         report.record(&self.about().name, action);
     }
 

@@ -1,7 +1,7 @@
 //! Turns a judged reply into what the client gets.
 
 use crate::reading::Reading;
-use crate::{Arguments, Call, Outcome, Problem, Reply, Text, Turn};
+use crate::{Arguments, Call, MALFORMED_CALL, Outcome, Problem, Reply, Text, Turn};
 
 /// For the client, when the model never produced anything worth showing.
 const NOTICE: &str = "The model did not produce a valid tool call.";
@@ -108,7 +108,7 @@ impl Judged {
         }
         let finish_reason = match self.reply.finish_reason.as_deref() {
             _ if !calls.is_empty() => "tool_calls",
-            Some(reason) if reason != "tool_calls" => reason,
+            Some(reason) if !["tool_calls", MALFORMED_CALL].contains(&reason) => reason,
             _ => "stop",
         };
         Delivery { text, calls, finish_reason: finish_reason.to_owned() }

@@ -11,7 +11,7 @@ use crate::reading::Reading;
 use crate::validate::{ValidatorFault, validate};
 use crate::{
     Action, Ask, Call, Chain, Delivery, Listener, Model, OnExhausted, Outcome, Problem, Progress,
-    Prompt, Reply, Report, Rules, Text, TextReplies, ToolChoice, Turn, Unworded,
+    Prompt, Reply, Report, Rules, Text, TextReplies, ToolChoice, Turn, Unworded, meter,
 };
 
 /// A nudge comes first: a model that is forced into a schema fills it with whatever fits.
@@ -59,6 +59,7 @@ impl Guard {
         listener: Option<&mut impl Listener>,
         report: &mut Report,
     ) -> Result<Delivery, GuardError<M::Error>> {
+        let _timer = meter::Step::start("reply");
         turn.facts.text_replies =
             if turn.ends_on_call() { TextReplies::Retry } else { self.rules.text_replies };
         // Prose is held while it may yet be refused, which is also so on every retry.
@@ -116,6 +117,7 @@ impl Guard {
                 prose = Some(self.words(&judged, &heard));
             }
             let Judged { reply, reading, problems, .. } = &judged;
+            meter::retry(problems, &turn);
             let refusal = Refusal { reply, calls: &reading.calls, problems };
             appended.extend(refusal.messages(&self.chain, &turn, report).await);
             (heard.content_bytes, heard.reasoning_bytes) = (0, 0);

@@ -2,6 +2,9 @@
 
 use crate::{Call, Event, Prompt};
 
+/// The `finish_reason` of a reply whose call the backend itself failed to parse.
+pub const MALFORMED_CALL: &str = "malformed_call";
+
 /// A model's reply, whole or so far.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Reply {

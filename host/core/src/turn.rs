@@ -19,6 +19,16 @@ pub enum ToolChoice {
     Required,
 }
 
+/// Whose key a request came with.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Caller {
+    /// The key's name in the config.
+    pub name: String,
+    /// `None` allows all.
+    pub allowed_tools: Option<Vec<String>>,
+}
+
 /// Small facts about the request and the reply at hand. `wit/plugin.wit` documents the JSON form.
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -43,6 +53,8 @@ pub struct Facts {
     pub prompted: bool,
     /// The rules of the workflow that is running, if one is.
     pub workflow: Option<WorkflowRules>,
+    /// Who asks, if the proxy has keys.
+    pub caller: Option<Caller>,
 }
 
 /// Everything that a plugin may ask about a request.

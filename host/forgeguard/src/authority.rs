@@ -42,12 +42,17 @@ impl Config {
             .map_err(|cause| self.error_at_plugin(name, cause))
     }
 
-    /// Those that the config names, and the backend's key.
+    /// Those that the config names, and the keys of the backend and the callers.
     pub(crate) fn secrets(&self) -> Result<Secrets, Error> {
         let mut secrets = Secrets::default();
         if let Some(key) = self.options.api_key() {
             // A short one is a placeholder, as many local servers take.
             let _ = secrets.add(&key, None);
+        }
+        for key in
+            self.options.callers.values().filter_map(|caller| std::env::var(&caller.key_env).ok())
+        {
+            let _ = secrets.add(key.trim(), None);
         }
         for (variable, table) in &self.options.secrets {
             let wrong = |cause: &str| {

@@ -1,7 +1,12 @@
 //! The `forgeguard` command: parses, runs and reports. It is no part of the library's API.
 
+mod backend;
+mod check;
 mod demo;
+mod files;
+mod init;
 mod logging;
+mod metrics;
 mod plugin;
 mod reload;
 mod run;
@@ -21,8 +26,23 @@ use crate::options::Options;
 use crate::{Error, ErrorKind};
 
 /// For each command, the headings and the single flags of [`Options`] that mean nothing to it.
-const IDLE_FLAGS: [(&str, &[&str]); 4] = [
+const IDLE_FLAGS: [(&str, &[&str]); 6] = [
     ("proxy", &["Tools", "Runs"]),
+    ("init", &["Tools", "Runs", "config", "backend_api_key"]),
+    (
+        "check",
+        &[
+            "Server",
+            "Tools",
+            "Runs",
+            "Audit",
+            "serialize",
+            "no_serialize",
+            "max_queue",
+            "verbose",
+            "log_format",
+        ],
+    ),
     (
         "run",
         &[
@@ -30,12 +50,26 @@ const IDLE_FLAGS: [(&str, &[&str]); 4] = [
             "reasoning_replay",
             "serialize",
             "no_serialize",
+            "max_queue",
             "on_exhausted",
             "inject_respond_tool",
         ],
     ),
-    ("tool", &["Server", "Backend", "Guard", "Runs"]),
-    ("plugin", &["Server", "Backend", "Guard", "Runs", "Audit", "approval", "plugins_dir"]),
+    ("tool", &["Server", "Backend", "Managed backend", "Guard", "Runs"]),
+    (
+        "plugin",
+        &[
+            "Server",
+            "Backend",
+            "Managed backend",
+            "log_format",
+            "Guard",
+            "Runs",
+            "Audit",
+            "approval",
+            "plugins_dir",
+        ],
+    ),
 ];
 
 /// Reliable tool calls from small self-hosted models.
@@ -50,8 +84,12 @@ struct Cli {
 enum Command {
     /// Show the guardrails at work on replayed replies. Needs no model.
     Demo,
-    /// Serve the OpenAI API in front of a model server, and guard its tool calls.
+    /// Serve the OpenAI and Anthropic APIs in front of a model server, and guard its tool calls.
     Proxy(Box<Options>),
+    /// Save settings for the proxy as a profile.
+    Init(init::Arguments),
+    /// Check the profiles and this installation, or with --probe, a model.
+    Check(check::Arguments),
     /// Have a model carry out a task with sandboxed tools.
     Run(Box<run::Arguments>),
     /// List the tools, or call one.
@@ -66,9 +104,9 @@ enum Command {
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let command = parse().command;
+    let (Cli { command }, matches) = parse();
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(dispatch(command));
+        let result = runtime.block_on(dispatch(command, &matches));
         // A thread may still be waiting for an answer on the terminal.
         runtime.shutdown_background();
         result
@@ -88,10 +126,14 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+async fn dispatch(command: Command, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     match command {
         Command::Demo => demo::run().await,
         Command::Proxy(options) => serve::run(*options).await,
+        Command::Init(arguments) => {
+            arguments.run(matches.subcommand().map_or(matches, |(_, own)| own))
+        }
+        Command::Check(arguments) => return arguments.run().await,
         Command::Run(arguments) => arguments.run().await,
         Command::Tool(command) => return command.run().await,
         Command::Session(arguments) => arguments.run(),
@@ -101,7 +143,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 /// Scripts written for Forge expect a bare version number, and `usage:` in the help.
-fn parse() -> Cli {
+fn parse() -> (Cli, ArgMatches) {
     fn prepare(command: clap::Command, idle: &[&str]) -> clap::Command {
         let own = IDLE_FLAGS.iter().find(|(name, _)| *name == command.get_name());
         let idle = own.map_or(idle, |(_, flags)| flags);
@@ -118,9 +160,10 @@ fn parse() -> Cli {
     let mut command = prepare(Cli::command(), &[]);
     let matches = command.try_get_matches_from_mut(std::env::args_os());
     match matches.and_then(|matches| {
-        refuse_hidden(&command, &matches).and_then(|()| Cli::from_arg_matches(&matches))
+        refuse_hidden(&command, &matches)
+            .and_then(|()| Ok((Cli::from_arg_matches(&matches)?, matches)))
     }) {
-        Ok(cli) => cli,
+        Ok(parsed) => parsed,
         Err(error) if error.kind() == UsageError::DisplayVersion => {
             println!(env!("CARGO_PKG_VERSION"));
             std::process::exit(0)

@@ -4,11 +4,12 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use forgeguard_runner::{Error, ErrorKind, Source};
+use forgeguard_runner::{Error, ErrorKind, Source, suggest};
 use forgeguard_sandbox::Limits;
 use serde::Deserialize;
 
 use crate::options::{Options, Origin};
+use crate::profiles;
 
 /// A mistake in the flags or the config file. It ends the program with status 2.
 pub(crate) fn mistake(message: impl std::fmt::Display) -> Error {
@@ -24,7 +25,16 @@ pub(crate) struct Config {
 
 impl Config {
     /// Reads the file that `flags` name, if any. None is ever picked up unasked.
-    pub(crate) fn load(flags: Options) -> Result<Self, Error> {
+    pub(crate) fn load(mut flags: Options) -> Result<Self, Error> {
+        if let Some(name) = &flags.profile {
+            let path = profiles::path(name)?;
+            if !path.exists() {
+                let error = mistake(format_args!("there is no profile {}", path.display()));
+                return Err(suggest(error, name, profiles::names()?.iter().map(String::as_str))
+                    .help("`forgeguard init` makes one"));
+            }
+            flags.config = Some(path);
+        }
         let Some(path) = &flags.config else {
             return Ok(Self { options: flags, ..Self::default() });
         };
@@ -76,6 +86,16 @@ impl PluginTable {
             memory: self.memory_mib.map_or(default.memory, mib_to_bytes),
         }
     }
+}
+
+/// `[callers.NAME]`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CallerTable {
+    /// The environment variable that holds the key.
+    pub(crate) key_env: String,
+    pub(crate) requests_per_minute: Option<NonZeroU32>,
+    pub(crate) allowed_tools: Option<Vec<String>>,
 }
 
 /// `[secrets.VARIABLE]`.

@@ -19,11 +19,13 @@
 //! ```
 
 mod authority;
+mod backend;
 #[doc(hidden)]
 pub mod cli;
 mod config;
 mod options;
 mod plugins;
+mod profiles;
 mod runtime;
 
 pub use forgeguard_core::Output as ToolOutput;

@@ -1,15 +1,14 @@
 //! The settings. Each is both a flag and a key of the config file, unless marked otherwise.
 
-mod values;
+pub(crate) mod values;
 
 use std::collections::BTreeMap;
-use std::num::{NonZeroU16, NonZeroU32};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::Args;
 use etcetera::BaseStrategy;
-use forgeguard_core::Rules;
+use forgeguard_core::{Meta, Rules};
 use forgeguard_llm::chat::Adaptations;
 use forgeguard_llm::{BackendConfig, BackendKind};
 use forgeguard_runner::{Approval, BreakerSettings, ToolRules};
@@ -18,12 +17,11 @@ use tracing::Level;
 
 pub(crate) use self::values::Origin;
 use self::values::{
-    ApprovalName, BackendName, BackendUrl, Capability, OnExhaustedName, ReplayName, Seconds,
-    TextRepliesName,
+    ApprovalName, BackendName, BackendUrl, BudgetMode, Capability, LogFormat, OnExhaustedName,
+    PageOrigin, ReplayName, Seconds, TextRepliesName,
 };
-use crate::config::{PluginTable, SecretTable};
-
-const DEFAULT_BACKEND_TIMEOUT: Duration = Duration::from_secs(300);
+use crate::config::{CallerTable, PluginTable, SecretTable};
+use crate::profiles;
 
 #[derive(Default, Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -31,13 +29,13 @@ pub(crate) struct Options {
     /// The model server's root, with or without a final /v1
     #[arg(long, value_name = "URL", help_heading = "Backend")]
     pub(crate) backend_url: Option<BackendUrl>,
-    /// What runs there [default: openai]
+    /// What runs there. With no URL it is started, or for Ollama attached to [default: openai]
     #[arg(long, value_name = "NAME", ignore_case = true, help_heading = "Backend")]
-    backend: Option<BackendName>,
-    /// Replaces the URL's port
+    pub(crate) backend: Option<BackendName>,
+    /// Replaces the URL's port, or is that of the server to start [default: 8080, or Ollama's]
     #[arg(long, value_name = "N", help_heading = "Backend")]
-    backend_port: Option<NonZeroU16>,
-    /// The model for requests that name none, and for all requests to vLLM
+    pub(crate) backend_port: Option<NonZeroU16>,
+    /// The model for requests that name none, or for all to vLLM, Anthropic and a managed Ollama
     #[arg(long, value_name = "NAME", help_heading = "Backend")]
     pub(crate) model: Option<String>,
     /// Sent in place of the client's credentials
@@ -47,20 +45,46 @@ pub(crate) struct Options {
     pub(crate) backend_api_key: Option<String>,
     /// The longest wait for the backend's next bytes [default: 300]
     #[arg(long, value_name = "SECONDS", help_heading = "Backend")]
-    backend_timeout: Option<Seconds>,
+    pub(crate) backend_timeout: Option<Seconds>,
     /// Whether the backend takes tools, or they go in the prompt [default: native]
     #[arg(long, value_name = "KIND", ignore_case = true, help_heading = "Backend")]
     backend_capability: Option<Capability>,
     /// Limits the reasoning that travels; all of it passes through by default
     #[arg(long, value_name = "POLICY", ignore_case = true, help_heading = "Backend")]
     reasoning_replay: Option<ReplayName>,
-    /// Let one request at a time use the backend
+    /// The size of the model's context
+    #[arg(long, value_name = "N", help_heading = "Backend")]
+    pub(crate) budget_tokens: Option<NonZeroU64>,
+    /// Fill in the sampling from the model's generation_config.json or the config's [sampling]
     #[arg(long, help_heading = "Backend")]
-    pub(crate) serialize: bool,
-    /// Let requests use the backend at once, as they do by default
+    pub(crate) recommended_sampling: bool,
+    /// Let one request at a time use the backend, as is the default for one that is started
+    #[arg(long, help_heading = "Backend", num_args = 0, default_missing_value = "true")]
+    serialize: Option<bool>,
+    /// Let requests use the backend at once
     #[arg(long, conflicts_with = "serialize", help_heading = "Backend")]
     #[serde(skip)]
     no_serialize: bool,
+    /// How many requests may wait their turn [default: 64]
+    #[arg(long, value_name = "N", help_heading = "Backend")]
+    pub(crate) max_queue: Option<u32>,
+
+    /// The model for llama-server or llamafile
+    #[arg(long, value_name = "PATH", help_heading = "Managed backend")]
+    pub(crate) gguf: Option<PathBuf>,
+    /// The model for vLLM: a folder or a Hugging Face id
+    #[arg(long, value_name = "MODEL", help_heading = "Managed backend")]
+    pub(crate) model_path: Option<String>,
+    /// How the size of the context is chosen [default: backend]
+    #[arg(long, value_name = "MODE", ignore_case = true, help_heading = "Managed backend")]
+    pub(crate) budget_mode: Option<BudgetMode>,
+    /// Keeps the context to what a card of this many GiB would get
+    #[arg(long, value_name = "GIB", help_heading = "Managed backend")]
+    pub(crate) max_vram_gb: Option<NonZeroU32>,
+    /// All that follows goes to the server
+    #[arg(long, value_name = "FLAG", help_heading = "Managed backend")]
+    #[arg(num_args = 0.., allow_hyphen_values = true)]
+    pub(crate) extra_flags: Vec<String>,
 
     /// The address to listen on [default: 127.0.0.1]
     #[arg(long, help_heading = "Server")]
@@ -71,6 +95,15 @@ pub(crate) struct Options {
     /// The largest request body [default: 64]
     #[arg(long, value_name = "MIB", help_heading = "Server")]
     pub(crate) max_body_mib: Option<NonZeroU32>,
+    /// The longest silence in a streamed answer [default: 10]
+    #[arg(long, value_name = "SECONDS", help_heading = "Server")]
+    pub(crate) keep_alive: Option<Seconds>,
+    /// Lets web pages of this origin call the proxy
+    #[arg(long, value_name = "ORIGIN", help_heading = "Server")]
+    pub(crate) allow_origin: Vec<PageOrigin>,
+    /// Lets a proxy on loopback be called by this name
+    #[arg(long, value_name = "NAME", help_heading = "Server")]
+    pub(crate) allow_host: Vec<String>,
 
     /// Retries for any reason [default: 3]
     #[arg(long, value_name = "N", help_heading = "Guard")]
@@ -116,6 +149,9 @@ pub(crate) struct Options {
     /// Its server, which is sent no API key [default: the same as --backend-url]
     #[arg(long, value_name = "URL", help_heading = "Runs")]
     summary_backend_url: Option<BackendUrl>,
+    /// Write the run's metrics there when it ends, in Prometheus's format
+    #[arg(long, value_name = "PATH", help_heading = "Runs")]
+    pub(crate) metrics_file: Option<PathBuf>,
 
     /// Append a line of JSON for each guarded reply and each tool call
     #[arg(long, value_name = "PATH", help_heading = "Audit")]
@@ -134,6 +170,13 @@ pub(crate) struct Options {
     #[arg(long, value_name = "PATH")]
     #[serde(skip)]
     pub(crate) config: Option<PathBuf>,
+    /// The same by name, as `forgeguard init` or Forge has saved it
+    #[arg(long, value_name = "NAME", conflicts_with = "config")]
+    #[serde(skip)]
+    pub(crate) profile: Option<String>,
+    /// The form of the log's lines [default: text]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    pub(crate) log_format: Option<LogFormat>,
     /// Log each request, and what plugins print
     #[arg(long, short)]
     pub(crate) verbose: bool,
@@ -153,6 +196,11 @@ pub(crate) struct Options {
     pub(crate) secrets: BTreeMap<String, SecretTable>,
     #[arg(skip)]
     pub(crate) circuit_breaker: BreakerSettings,
+    #[arg(skip)]
+    pub(crate) callers: BTreeMap<String, CallerTable>,
+    /// By model.
+    #[arg(skip)]
+    pub(crate) sampling: BTreeMap<String, Meta>,
 }
 
 impl Options {
@@ -163,6 +211,8 @@ impl Options {
             &mut self.workspace,
             &mut self.audit_log,
             &mut self.sessions,
+            &mut self.gguf,
+            &mut self.metrics_file,
         ];
         let granted = self
             .plugins
@@ -182,7 +232,22 @@ impl Options {
             backend_port: self.backend_port.or(file.backend_port),
             model: self.model.or(file.model),
             backend_timeout: self.backend_timeout.or(file.backend_timeout),
-            serialize: self.serialize || file.serialize && !self.no_serialize,
+            serialize: self.serialize.or(file.serialize),
+            max_queue: self.max_queue.or(file.max_queue),
+            budget_tokens: self.budget_tokens.or(file.budget_tokens),
+            recommended_sampling: self.recommended_sampling || file.recommended_sampling,
+            gguf: self.gguf.or(file.gguf),
+            model_path: self.model_path.or(file.model_path),
+            budget_mode: self.budget_mode.or(file.budget_mode),
+            max_vram_gb: self.max_vram_gb.or(file.max_vram_gb),
+            extra_flags: [file.extra_flags, self.extra_flags].concat(),
+            keep_alive: self.keep_alive.or(file.keep_alive),
+            allow_origin: [self.allow_origin, file.allow_origin].concat(),
+            allow_host: [self.allow_host, file.allow_host].concat(),
+            metrics_file: self.metrics_file.or(file.metrics_file),
+            log_format: self.log_format.or(file.log_format),
+            callers: file.callers,
+            sampling: file.sampling,
             host: self.host.or(file.host),
             port: self.port.or(file.port),
             max_body_mib: self.max_body_mib.or(file.max_body_mib),
@@ -215,23 +280,22 @@ impl Options {
         }
     }
 
-    pub(crate) fn backend(&self) -> Option<BackendConfig> {
-        let BackendUrl(mut url) = self.backend_url.clone()?;
-        if let Some(port) = self.backend_port {
-            // Only a URL without a host refuses a port.
-            let _ = url.set_port(Some(port.get()));
-        }
-        Some(BackendConfig {
-            url,
-            kind: match self.backend {
-                None | Some(BackendName::Openai | BackendName::Ollama) => BackendKind::OpenAi,
-                Some(BackendName::Llamaserver | BackendName::Llamafile) => BackendKind::Llama,
-                Some(BackendName::Vllm) => BackendKind::Vllm,
-            },
-            model: given(&self.model),
-            api_key: self.api_key(),
-            timeout: self.backend_timeout.map_or(DEFAULT_BACKEND_TIMEOUT, |seconds| seconds.0),
-        })
+    pub(crate) fn of_profile(name: String) -> Self {
+        Self { profile: Some(name), ..Self::default() }
+    }
+
+    pub(crate) fn names_backend_or_file(&self) -> bool {
+        self.backend_url.is_some()
+            || self.backend.is_some()
+            || self.config.is_some()
+            || self.profile.is_some()
+    }
+
+    /// Flags that say nothing of a backend go with the default profile, if there is one.
+    pub(crate) fn or_default_profile(self) -> Self {
+        let is_due = !self.names_backend_or_file()
+            && profiles::path(profiles::DEFAULT).is_ok_and(|path| path.exists());
+        Self { profile: self.profile.or(is_due.then(|| profiles::DEFAULT.to_owned())), ..self }
     }
 
     pub(crate) fn summary_backend(&self, main: &BackendConfig) -> BackendConfig {
@@ -245,6 +309,10 @@ impl Options {
             }
             None => same,
         }
+    }
+
+    pub(crate) fn serializes(&self, is_managed: bool) -> bool {
+        !self.no_serialize && self.serialize.unwrap_or(is_managed)
     }
 
     pub(crate) fn api_key(&self) -> Option<String> {
@@ -287,6 +355,6 @@ impl Options {
     }
 }
 
-fn given(text: &Option<String>) -> Option<String> {
+pub(crate) fn given(text: &Option<String>) -> Option<String> {
     text.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned)
 }

@@ -8,6 +8,7 @@ use forgeguard_llm::{Backend, BackendConfig};
 use forgeguard_runner::{Approver, Backends, Runner, Toolbox};
 use serde_json::Value;
 
+use crate::backend::Plan;
 use crate::config::{Config, mistake};
 use crate::options::Options;
 use crate::plugins::{self, Loaded, Tools};
@@ -45,12 +46,15 @@ impl Runtime {
     pub(crate) fn assemble(
         config: &Config,
         loaded: &Loaded,
+        backend: Option<BackendConfig>,
         approver: Option<Approver>,
     ) -> Result<Self, Error> {
         let (options, registry) = (&config.options, &loaded.registry);
         let connect = |backend: BackendConfig| Backend::new(backend).map(Arc::new).map_err(mistake);
-        let backends = options.backend().map(|main| {
+        let backends = backend.map(|main| {
             Ok::<_, Error>(Backends {
+                // The rest is for the reply.
+                budget_tokens: main.window.map(|tokens| (tokens - tokens / 8) as usize),
                 summary: connect(options.summary_backend(&main))?,
                 main: connect(main)?,
                 prompted: options.adaptations().prompted,
@@ -158,7 +162,13 @@ impl Builder {
         let config = self.error.map_or_else(|| Config::load(self.options), Err)?;
         let loaded = plugins::load(&config, Tools::All).await?;
         loaded.announce();
-        Runtime::assemble(&config, &loaded, self.approver)
+        let backend = match config.plan()? {
+            Some(Plan { launch: Some(_), .. }) => {
+                return Err(mistake("only the command starts a backend; set `backend_url`"));
+            }
+            plan => plan.map(|plan| plan.backend),
+        };
+        Runtime::assemble(&config, &loaded, backend, self.approver)
     }
 
     fn parse<T: std::str::FromStr<Err = &'static str>>(&mut self, text: &str) -> Option<T> {

@@ -1,15 +1,21 @@
-//! HTTP to one OpenAI-compatible server.
+//! HTTP to one model server.
 
+mod credentials;
+mod metadata;
+
+use std::collections::BTreeMap;
 use std::error::Error as _;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use serde_json::Value;
+use forgeguard_core::Meta;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, Method, StatusCode};
 use tokio::sync::OnceCell;
 use url::{Host, Url};
 
+pub use self::credentials::Credentials;
 use crate::{ApiError, BackendError};
 
 /// The most that is read of a body that is not streamed.
@@ -31,6 +37,19 @@ pub enum BackendKind {
     Llama,
     /// vLLM, which answers only to the name of the model that it serves.
     Vllm,
+    /// Ollama, through its native API.
+    Ollama,
+    /// Anthropic, or another server of its Messages API.
+    Anthropic,
+}
+
+/// Members for the requests that leave them out.
+#[derive(Debug, Clone, Default)]
+pub struct Sampling {
+    /// By the name that the backend is sent.
+    pub by_model: BTreeMap<String, Meta>,
+    /// For any other model.
+    pub otherwise: Option<Meta>,
 }
 
 /// How to reach a backend.
@@ -40,12 +59,35 @@ pub struct BackendConfig {
     pub url: Url,
     /// What runs there.
     pub kind: BackendKind,
-    /// The model for requests that name none, and for all requests to vLLM.
+    /// The model for requests that name none.
     pub model: Option<String>,
+    /// Whether it is for all requests, as it always is with vLLM and Anthropic.
+    pub pins_model: bool,
+    /// The size of the context, which Ollama is told.
+    pub window: Option<u64>,
+    /// Recommended for its models.
+    pub sampling: Sampling,
     /// Sent in place of the client's credentials.
     pub api_key: Option<String>,
     /// The longest wait for the next bytes.
     pub timeout: Duration,
+}
+
+impl BackendConfig {
+    /// An OpenAI-compatible server that needs no key.
+    pub fn at(url: Url, timeout: Duration) -> Self {
+        let (kind, sampling) = Default::default();
+        Self {
+            url,
+            kind,
+            model: None,
+            pins_model: false,
+            window: None,
+            sampling,
+            api_key: None,
+            timeout,
+        }
+    }
 }
 
 /// The backend cannot be used as configured.
@@ -58,22 +100,11 @@ pub enum SetupError {
     Client(#[from] reqwest::Error),
 }
 
-/// The only headers of a client that reach the backend.
-#[derive(Debug, Clone, Default)]
-pub struct Credentials(HeaderMap);
-
-impl Credentials {
-    /// Picks them from a request's headers.
-    pub fn of(headers: &HeaderMap) -> Self {
-        let mut picked = HeaderMap::new();
-        for name in ["authorization", "x-api-key"] {
-            if let Some(mut value) = headers.get(name).filter(|value| !value.is_empty()).cloned() {
-                value.set_sensitive(true);
-                picked.insert(name, value);
-            }
-        }
-        Self(picked)
-    }
+/// What the backend's refusals have shown.
+#[derive(Default)]
+pub(crate) struct Learned {
+    pub(crate) must_alternate: AtomicBool,
+    pub(crate) cannot_think: AtomicBool,
 }
 
 /// A backend and its connection pool.
@@ -82,8 +113,8 @@ pub struct Backend {
     client: reqwest::Client,
     root: String,
     chat_url: Url,
-    own_credentials: Option<Credentials>,
     served_model: OnceCell<String>,
+    pub(crate) learned: Learned,
 }
 
 impl Backend {
@@ -91,44 +122,69 @@ impl Backend {
     pub fn new(config: BackendConfig) -> Result<Self, SetupError> {
         let root = config.url.path().trim_end_matches('/');
         let root = root.strip_suffix("/v1").unwrap_or(root).to_owned();
-        let mut chat_url = config.url.clone();
-        chat_url.set_path(&format!("{root}/v1/chat/completions"));
-        let bearer = |key: &String| {
-            let value =
-                HeaderValue::try_from(format!("Bearer {key}")).map_err(|_| SetupError::ApiKey)?;
-            Ok::<_, SetupError>(Credentials::of(&HeaderMap::from_iter([(AUTHORIZATION, value)])))
+        let route = match config.kind {
+            BackendKind::Ollama => "/api/chat",
+            BackendKind::Anthropic => "/v1/messages",
+            _ => "/v1/chat/completions",
         };
-        let own_credentials = config.api_key.as_ref().map(bearer).transpose()?;
+        let mut chat_url = config.url.clone();
+        chat_url.set_path(&format!("{root}{route}"));
+        config
+            .api_key
+            .as_ref()
+            .map(HeaderValue::try_from)
+            .transpose()
+            .map_err(|_| SetupError::ApiKey)?;
         let client = client(&config)?;
-        Ok(Self { config, client, root, chat_url, own_credentials, served_model: OnceCell::new() })
+        Ok(Self {
+            config,
+            client,
+            root,
+            chat_url,
+            served_model: OnceCell::new(),
+            learned: Learned::default(),
+        })
     }
 
-    pub(crate) fn kind(&self) -> BackendKind {
+    /// What runs there.
+    pub fn kind(&self) -> BackendKind {
         self.config.kind
     }
 
-    /// Fetches a path below the root, whatever its status.
-    pub async fn get(
+    pub(crate) fn num_ctx(&self) -> Option<u64> {
+        self.config.window
+    }
+
+    pub(crate) fn sampling(&self, model: Option<&str>) -> Option<&Meta> {
+        let Sampling { by_model, otherwise } = &self.config.sampling;
+        model.and_then(|model| by_model.get(model)).or(otherwise.as_ref())
+    }
+
+    /// Asks for a path below the root, and returns the answer whatever its status.
+    pub async fn fetch(
         &self,
+        method: Method,
         path: &str,
         query: Option<&str>,
+        json: Option<Bytes>,
         credentials: &Credentials,
     ) -> Result<Response, BackendError> {
         let mut url = self.config.url.clone();
         url.set_path(&format!("{}{path}", self.root));
         url.set_query(query.or(self.config.url.query()));
-        self.send(self.client.request(Method::GET, url), credentials).await
+        self.send(self.client.request(method, url), json, credentials).await
     }
 
-    /// Posts a Chat Completions request. Any status but success is an error.
+    /// Any status but success is an error.
     pub(crate) async fn post_chat(
         &self,
         body: Bytes,
         credentials: &Credentials,
     ) -> Result<Response, BackendError> {
-        let request = self.client.post(self.chat_url.clone()).body(body);
-        let request = request.header(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        self.succeeded(self.send(request, credentials).await?).await
+        self.succeeded(
+            self.send(self.client.post(self.chat_url.clone()), Some(body), credentials).await?,
+        )
+        .await
     }
 
     /// The model to send in place of the `requested` one, if that will not do.
@@ -139,29 +195,35 @@ impl Backend {
     ) -> Result<Option<&str>, BackendError> {
         Ok(match (self.config.kind, self.config.model.as_deref()) {
             (BackendKind::Vllm, None) => {
-                Some(self.served_model.get_or_try_init(|| self.discover_model(credentials)).await?)
+                Some(self.served_model.get_or_try_init(|| self.first_model(credentials)).await?)
             }
-            (BackendKind::Vllm, pinned) => pinned,
+            (BackendKind::Anthropic, None) if requested.is_none() => {
+                return Err(ApiError::invalid_request(
+                    "name a `model`, in the request or with --model",
+                )
+                .into());
+            }
+            (BackendKind::Vllm | BackendKind::Anthropic, pinned) => pinned,
+            (_, pinned) if self.config.pins_model => pinned,
             (_, fallback) => requested.is_none().then(|| fallback.unwrap_or("default")),
         })
-    }
-
-    async fn discover_model(&self, credentials: &Credentials) -> Result<String, BackendError> {
-        let response = self.succeeded(self.get("/v1/models", None, credentials).await?).await?;
-        let listing: Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
-        let id = listing["data"][0]["id"].as_str().map(str::to_owned);
-        id.ok_or_else(|| BackendError::Malformed("/v1/models lists no model".to_owned()))
     }
 
     async fn send(
         &self,
         request: reqwest::RequestBuilder,
+        json: Option<Bytes>,
         credentials: &Credentials,
     ) -> Result<Response, BackendError> {
-        let Credentials(headers) = self.own_credentials.as_ref().unwrap_or(credentials);
-        let timeout = self.config.timeout;
-        let (request, start) = (request.headers(headers.clone()), Instant::now());
-        let spare = request.try_clone();
+        let BackendConfig { kind, api_key, timeout, .. } = &self.config;
+        let mut request = request
+            .headers(credentials.headers(api_key.as_deref(), *kind == BackendKind::Anthropic)?);
+        if let Some(json) = json {
+            request = request
+                .header(CONTENT_TYPE, HeaderValue::from_static("application/json"))
+                .body(json);
+        }
+        let (spare, start, timeout) = (request.try_clone(), Instant::now(), *timeout);
         // llama-server may close a kept connection just after an answer, as the retry is sent on it.
         let inner = match (within(timeout, request.send()).await, spare) {
             (Err(BackendError::Connection(_)), Some(spare)) if start.elapsed() < STALE_WITHIN => {
@@ -172,7 +234,8 @@ impl Backend {
         Ok(Response { inner, timeout })
     }
 
-    async fn succeeded(&self, response: Response) -> Result<Response, BackendError> {
+    /// Turns any status but success into an error, which holds no secret.
+    pub async fn succeeded(&self, response: Response) -> Result<Response, BackendError> {
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -242,7 +305,11 @@ impl Response {
 
     /// Whether the body is server-sent events.
     pub fn is_event_stream(&self) -> bool {
-        self.content_type().is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
+        self.has_type("text/event-stream")
+    }
+
+    pub(crate) fn has_type(&self, kind: &str) -> bool {
+        self.content_type().is_some_and(|given| given.as_bytes().starts_with(kind.as_bytes()))
     }
 
     /// The next bytes of the body, or `None` at its end.

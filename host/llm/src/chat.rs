@@ -1,19 +1,18 @@
 //! The OpenAI Chat Completions format, on the client's side and on the backend's.
 
-mod answer;
+pub(crate) mod alternation;
+pub(crate) mod answer;
 pub mod check;
-mod decode;
-mod exchange;
+pub(crate) mod decode;
+pub(crate) mod draft;
 mod history;
-mod message;
+pub(crate) mod message;
 mod prompt;
 mod reasoning;
-mod request;
+pub(crate) mod request;
 mod tools;
-mod usage;
+pub(crate) mod usage;
 
-pub use answer::EventWriter;
-pub use exchange::Exchange;
 pub use reasoning::ReasoningReplay;
 pub use request::{Adaptations, Composition, Request};
 pub use tools::ToolCache;

@@ -6,10 +6,12 @@ use http::header::RETRY_AFTER;
 use http::{HeaderName, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 
+use crate::Protocol;
+
 /// How much of a body that is not an error object is shown to the client.
 const EXCERPT_BYTES: usize = 500;
 
-/// An error in the shape that OpenAI clients expect.
+/// An error for a client. It is kept in OpenAI's shape.
 #[derive(Debug, Clone)]
 pub struct ApiError {
     /// The HTTP status.
@@ -33,6 +35,23 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, "invalid_request", message)
     }
 
+    pub(crate) fn malformed(member: &str, cause: impl std::fmt::Display) -> Self {
+        Self::invalid_request(format_args!("`{member}` is malformed: {cause}"))
+    }
+
+    pub(crate) fn malformed_body(cause: impl std::fmt::Display) -> Self {
+        Self::invalid_request(format_args!("the request body is malformed: {cause}"))
+    }
+
+    /// For a feature that would otherwise be lost on the way.
+    pub fn cannot_carry(feature: impl std::fmt::Display) -> Self {
+        Self::new(
+            StatusCode::BAD_REQUEST,
+            "unsupported_feature",
+            format_args!("{feature} cannot be carried to this backend"),
+        )
+    }
+
     /// Keeps a backend's error object whole, since clients read its code and wording to tell, say,
     /// that the context is full.
     pub(crate) fn from_backend(status: StatusCode, body: &str) -> Self {
@@ -54,9 +73,54 @@ impl ApiError {
         self.error["message"].as_str().unwrap_or_default()
     }
 
-    /// The JSON body.
-    pub fn body(&self) -> String {
-        json!({"error": self.error}).to_string()
+    /// Whether it says that the conversation is longer than the model's context.
+    pub fn is_context_full(&self) -> bool {
+        let said = self.error.to_string().to_lowercase();
+        self.error["code"] != "unsupported_feature"
+            && CONTEXT_SIGNS.iter().any(|sign| said.contains(sign))
+    }
+
+    pub(crate) fn code(&self) -> &str {
+        match self.error["code"].as_str() {
+            _ if self.is_context_full() => "context_length_exceeded",
+            Some(code) => code,
+            None if self.status == StatusCode::TOO_MANY_REQUESTS => "rate_limit_exceeded",
+            None if self.status.is_client_error() => "invalid_request",
+            None => "server_error",
+        }
+    }
+
+    /// The JSON body. A full context is told as each protocol's clients know it, so that they compact.
+    pub fn body(&self, protocol: Protocol) -> String {
+        let mut error = (*self.error).clone();
+        if protocol != Protocol::Messages {
+            if self.is_context_full()
+                && (protocol == Protocol::Responses || !error["code"].is_number())
+            {
+                error["code"] = self.code().into();
+            }
+            return json!({"error": error}).to_string();
+        }
+        let kind = match self.status.as_u16() {
+            401 => "authentication_error",
+            403 => "permission_error",
+            404 => "not_found_error",
+            413 => "request_too_large",
+            429 => "rate_limit_error",
+            400..500 => "invalid_request_error",
+            503 | 529 => "overloaded_error",
+            _ if error["type"] == "overloaded_error" => "overloaded_error",
+            _ => "api_error",
+        };
+        let message = match (
+            self.message(),
+            error["n_prompt_tokens"].as_u64().zip(error["n_ctx"].as_u64()),
+        ) {
+            (said, _) if !self.is_context_full() || said.starts_with(TOO_LONG) => said.to_owned(),
+            (_, Some((tokens, limit))) => format!("{TOO_LONG}: {tokens} tokens > {limit} maximum"),
+            (said, None) => format!("{TOO_LONG}: {said}"),
+        };
+        json!({"type": "error", "error": {"type": kind, "message": message}}).to_string()
     }
 }
 
@@ -80,32 +144,39 @@ pub enum BackendError {
     TooLarge(usize),
 }
 
-/// How llama-server, vLLM, Ollama and OpenAI say that a prompt is more than they can hold.
-const OVERFLOW_SIGNS: [&str; 8] = [
+const TOO_LONG: &str = "prompt is too long";
+/// How llama-server, vLLM, Ollama, OpenAI and Anthropic say that a prompt is more than they can hold.
+const CONTEXT_SIGNS: [&str; 6] = [
     "context length",
     "context size",
     "context window",
     "context_length_exceeded",
     "exceed_context_size",
-    "failed to allocate",
-    "out of memory",
-    "prompt is too long",
+    TOO_LONG,
 ];
+const MEMORY_SIGNS: [&str; 2] = ["failed to allocate", "out of memory"];
+
+impl From<ApiError> for BackendError {
+    fn from(error: ApiError) -> Self {
+        Self::Refused(Box::new(error))
+    }
+}
 
 impl BackendError {
     /// Whether a shorter conversation might succeed.
     pub fn is_overflow(&self) -> bool {
         let Self::Refused(refusal) = self else { return false };
-        let said = refusal.error.to_string().to_lowercase();
+        let said = refusal.message().to_lowercase();
         refusal.status == StatusCode::PAYLOAD_TOO_LARGE
-            || OVERFLOW_SIGNS.iter().any(|sign| said.contains(sign))
+            || refusal.is_context_full()
+            || MEMORY_SIGNS.iter().any(|sign| said.contains(sign))
     }
 
     /// Whether the same request might succeed later.
     pub fn is_passing(&self) -> bool {
         match self {
             Self::Refused(refusal) => {
-                matches!(refusal.status.as_u16(), 408 | 429 | 500 | 502..=504)
+                matches!(refusal.status.as_u16(), 408 | 429 | 500 | 502..=504 | 529)
             }
             Self::Connection(_) | Self::Timeout(_) | Self::Malformed(_) => true,
             Self::TooLarge(_) => false,

@@ -1,4 +1,4 @@
-//! `POST /v1/chat/completions`.
+//! A request for a reply, in any protocol.
 //!
 //! When a client hangs up, hyper drops the handler or the response body. That drops the exchange,
 //! which closes the backend's connection and so stops the generation.
@@ -7,109 +7,140 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forgeguard_core::{Delivery, GuardError, Listener, Outcome, Report, Text, Turn};
-use forgeguard_llm::chat::{EventWriter, Exchange, Request};
-use forgeguard_llm::{ApiError, BackendError, Credentials};
-use futures_util::{StreamExt, stream};
+use forgeguard_core::{Delivery, GuardError, Listener, Outcome, Report, Turn};
+use forgeguard_llm::chat::Request;
+use forgeguard_llm::{ApiError, BackendError, BackendKind, Exchange, Protocol};
 use http::StatusCode;
-use serde::de::IgnoredAny;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use crate::observed::Arrival;
+use crate::queue::Slot;
 use crate::response::{self, Response, backend_failed};
+use crate::routes::Admitted;
+use crate::usage::{self, Observation};
 use crate::{Guarding, Proxy};
 
-type BackendTurn = Option<OwnedSemaphorePermit>;
+/// A guarded request that has its turn at the backend.
+pub(crate) struct Job {
+    proxy: Arc<Proxy>,
+    guarding: Arc<Guarding>,
+    turn: Turn,
+    pub(crate) exchange: Exchange,
+    arrival: Option<Arrival>,
+    observation: Option<Observation>,
+    slot: Option<Slot>,
+}
 
 impl Proxy {
     pub(crate) async fn chat(
-        &self,
-        guarding: Arc<Guarding>,
-        body: Bytes,
-        credentials: Credentials,
-        arrival: Option<Arrival>,
+        self: Arc<Self>,
+        protocol: Protocol,
+        body: &Bytes,
+        admitted: Admitted<'_>,
     ) -> Result<Response, ApiError> {
-        let request = Request::parse(body, &self.tools, &guarding.adaptations)?;
+        let Admitted { guarding, credentials, caller, arrival, headers } = admitted;
+        let request = Request::parse(protocol, body, &self.tools, &guarding.adaptations)?;
         let is_guarded = request.needs_guard() || guarding.guard.holds_replies();
-        let turn = is_guarded.then(|| request.turn()).transpose()?;
-        let streams = request.stream;
-        let backend_turn = match &self.backend_turn {
-            Some(queue) => Arc::clone(queue).acquire_owned().await.ok(),
-            None => None,
-        };
-        let exchange = Exchange::new(Arc::clone(&self.backend), request, credentials).await;
-        let mut exchange = exchange.map_err(backend_failed)?;
-        match turn {
-            None => relay(exchange, backend_turn).await.map_err(backend_failed),
-            Some(turn) if streams => guarding.stream(turn, exchange, backend_turn, arrival).await,
-            Some(turn) => {
-                let (delivery, report) = guarding
-                    .run_guard(turn, &mut exchange, None::<&mut Infallible>, arrival)
-                    .await?;
-                Ok(response::with_report(
-                    response::json(StatusCode::OK, exchange.whole(delivery)),
-                    &report,
-                ))
-            }
+        let (turn, streams, has_tools) = (request.turn(), request.stream, request.has_tools());
+        let session = usage::header(headers, "x-claude-code-session-id")
+            .map(|id| (id.to_owned(), "claude_code"));
+        let session = session
+            .or_else(|| Some((request.session().filter(|id| !id.trim().is_empty())?, "litellm")));
+        if has_tools && !guarding.adaptations.prompted {
+            self.look_at_template(&credentials);
         }
+        let exchange = Exchange::new(Arc::clone(&self.backend), request, credentials.clone())
+            .await
+            .map_err(backend_failed)?;
+        let observation = Observation { model: exchange.model().to_owned(), session, credentials };
+        let observation = Some(observation).filter(|_| !usage::is_from_subagent(headers));
+        if !is_guarded && exchange.can_relay() {
+            let slot = self.wait_for_backend().await?;
+            let answer = exchange.relay().await.map_err(backend_failed)?;
+            return self.pass_on(answer, slot, observation).await.map_err(backend_failed);
+        }
+        let mut turn = turn?;
+        turn.facts.caller = caller.cloned();
+        let slot = self.wait_for_backend().await?;
+        let mut job = Job { proxy: self, guarding, turn, exchange, arrival, observation, slot };
+        if streams {
+            return job.stream(protocol).await;
+        }
+        let (delivery, report) = job.run(None::<&mut Infallible>).await?;
+        let body = job.exchange.writer().whole(&job.exchange, delivery);
+        Ok(response::with_report(response::json(StatusCode::OK, body), &report))
+    }
+
+    pub(crate) async fn count_tokens(
+        &self,
+        body: &Bytes,
+        admitted: Admitted<'_>,
+    ) -> Result<Response, ApiError> {
+        let request = Request::parse(Protocol::Messages, body, &self.tools, &Default::default())?;
+        let exchange = Exchange::new(Arc::clone(&self.backend), request, admitted.credentials)
+            .await
+            .map_err(backend_failed)?;
+        Ok(response::json(
+            StatusCode::OK,
+            exchange.count_tokens().await.map_err(backend_failed)?.to_string(),
+        ))
+    }
+
+    /// Once, and beside the request.
+    fn look_at_template(&self, credentials: &forgeguard_llm::Credentials) {
+        if self.backend.kind() != BackendKind::Llama {
+            return;
+        }
+        self.template_check.call_once(|| {
+            let (backend, credentials) = (Arc::clone(&self.backend), credentials.clone());
+            tokio::spawn(async move {
+                if backend.ignores_tools(&credentials).await {
+                    tracing::warn!("{}", crate::TEMPLATE_IGNORES_TOOLS);
+                }
+            });
+        });
     }
 }
 
-impl Guarding {
-    async fn run_guard(
-        &self,
-        turn: Turn,
-        exchange: &mut Exchange,
-        listener: Option<&mut impl Listener>,
-        arrival: Option<Arrival>,
-    ) -> Result<(Delivery, Report), ApiError> {
-        let mut report = Report::default();
-        let result = self.guard.run(turn, exchange, listener, &mut report).await;
-        if report.outcome != Outcome::Passed {
-            tracing::info!("{report}");
-        }
-        let result = result.map_err(|error| guard_failed(error, &report));
-        if let Some((observer, arrival)) = self.observer.as_ref().zip(arrival) {
-            let result = result.as_ref().map(Some).map_err(|error| error.status.as_u16());
-            observer(&arrival.served(&report, exchange.usage(), result));
-        }
-        Ok((result?, report))
+impl Job {
+    pub(crate) fn keep_alive(&self) -> std::time::Duration {
+        self.proxy.keep_alive
     }
 
-    /// The head waits for the first event, so that an early failure still gets its own status.
-    async fn stream(
-        self: Arc<Self>,
-        turn: Turn,
-        mut exchange: Exchange,
-        backend_turn: BackendTurn,
-        arrival: Option<Arrival>,
-    ) -> Result<Response, ApiError> {
-        let (sender, mut parts) = mpsc::channel(1);
-        let mut outlet = Outlet { writer: exchange.event_writer(), sender: sender.clone() };
-        tokio::spawn(async move {
-            let result = tokio::select! {
-                result = self.run_guard(turn, &mut exchange, Some(&mut outlet), arrival) => result,
-                () = sender.closed() => return,
-            };
-            drop(backend_turn);
-            let last = result.map(|(delivery, report)| Part {
-                events: exchange.last_events(&mut outlet.writer, delivery),
-                report: Some(report),
-            });
-            // A client that has left is owed nothing.
-            let _ = sender.send(last).await;
-        });
-        let crashed = || {
-            ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "internal_error", "the guard stopped")
-        };
-        let first = parts.recv().await.ok_or_else(crashed)??;
-        let rest = stream::poll_fn(move |context| parts.poll_recv(context));
-        let rest = rest
-            .map(|part| part.map_or_else(|error| EventWriter::error(&error), |part| part.events));
-        let response = response::events(
-            stream::iter([first.events]).chain(rest).map(|events| Ok(events.into())),
-        );
-        Ok(first.report.iter().fold(response, response::with_report))
+    pub(crate) async fn run(
+        &mut self,
+        listener: Option<&mut impl Listener>,
+    ) -> Result<(Delivery, Report), ApiError> {
+        let mut report = Report::default();
+        let result = self
+            .guarding
+            .guard
+            .run(self.turn.clone(), &mut self.exchange, listener, &mut report)
+            .await;
+        self.slot = None;
+        if report.outcome != Outcome::Passed {
+            let caller = self.turn.facts.caller.as_ref().map(|caller| &*caller.name);
+            tracing::info!(
+                outcome = report.outcome.name(),
+                attempts = report.attempts,
+                caller,
+                "{report}"
+            );
+        }
+        let (result, usage) =
+            (result.map_err(|error| guard_failed(error, &report)), self.exchange.usage());
+        if result.is_ok() {
+            self.proxy.usage.record(
+                self.observation.take(),
+                usage.as_ref().and_then(|usage| usage["prompt_tokens"].as_u64()),
+            );
+        }
+        if let Some((observer, arrival)) =
+            self.guarding.observer.as_ref().zip(self.arrival.as_ref())
+        {
+            let result = result.as_ref().map(Some).map_err(|error| error.status.as_u16());
+            observer(&arrival.served(&report, usage, result));
+        }
+        Ok((result?, report))
     }
 }
 
@@ -133,41 +164,4 @@ pub(crate) fn guard_failed(error: GuardError<BackendError>, report: &Report) -> 
             error
         }
     }
-}
-
-/// Some events of a stream. The last part has the report.
-struct Part {
-    events: String,
-    report: Option<Report>,
-}
-
-struct Outlet {
-    writer: EventWriter,
-    sender: mpsc::Sender<Result<Part, ApiError>>,
-}
-
-impl Listener for Outlet {
-    async fn hear(&mut self, text: Text) {
-        // If the client has left, the task that runs the guard is about to notice.
-        let _ = self.sender.send(Ok(Part { events: self.writer.text(text), report: None })).await;
-    }
-}
-
-/// Passes on, byte for byte, the answer to a request in which there is nothing to guard.
-async fn relay(exchange: Exchange, backend_turn: BackendTurn) -> Result<Response, BackendError> {
-    let answer = exchange.relay().await?;
-    if !answer.is_event_stream() {
-        let body = answer.bytes().await?;
-        return match serde_json::from_slice::<IgnoredAny>(&body) {
-            Ok(_) => Ok(response::json(StatusCode::OK, body)),
-            Err(error) => Err(BackendError::Malformed(error.to_string())),
-        };
-    }
-    Ok(response::events(stream::try_unfold(
-        (answer, backend_turn),
-        async |(mut answer, backend_turn)| {
-            let chunk = answer.chunk().await.inspect_err(|error| tracing::warn!("{error}"))?;
-            Ok(chunk.map(|chunk| (chunk, (answer, backend_turn))))
-        },
-    )))
 }

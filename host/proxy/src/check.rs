@@ -2,24 +2,24 @@
 
 use bytes::Bytes;
 use forgeguard_core::{Checked, GuardError, Report};
-use forgeguard_llm::ApiError;
 use forgeguard_llm::chat::{Adaptations, Request, check};
+use forgeguard_llm::{ApiError, Protocol};
 use http::StatusCode;
 
+use crate::Proxy;
 use crate::chat::guard_failed;
-use crate::observed::Arrival;
 use crate::response::{self, Response};
-use crate::{Guarding, Proxy};
+use crate::routes::Admitted;
 
 impl Proxy {
     pub(crate) async fn check(
         &self,
-        guarding: &Guarding,
-        body: Bytes,
-        arrival: Option<Arrival>,
+        body: &Bytes,
+        Admitted { guarding, caller, arrival, .. }: Admitted<'_>,
     ) -> Result<Response, ApiError> {
-        let request = Request::parse(body, &self.tools, &Adaptations::default())?;
-        let (turn, replies) = check::read_request(&request)?;
+        let request = Request::parse(Protocol::Chat, body, &self.tools, &Adaptations::default())?;
+        let (mut turn, replies) = check::read_request(&request)?;
+        turn.facts.caller = caller.cloned();
         let mut report = Report::default();
         let checked = guarding.guard.check(turn, &replies, &mut report).await;
         let checked = checked.map_err(|fault| guard_failed(GuardError::Validator(fault), &report));

@@ -1,26 +1,41 @@
 //! The guarded HTTP proxy.
 //!
-//! [`Proxy::serve`] accepts connections and routes each request. A chat request that offers tools
-//! goes through the guard loop; other requests are relayed. Nothing is kept between requests.
+//! [`Proxy::serve`] accepts connections and routes each request. A request that offers tools
+//! goes through the guard loop; others are relayed or translated. No verdict depends on an earlier request.
 
+mod access;
 mod chat;
 mod check;
 mod observed;
+mod queue;
+mod relay;
 mod response;
 mod routes;
 mod server;
+mod stream;
+mod usage;
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
+use std::time::Duration;
 
 use forgeguard_core::Guard;
-use forgeguard_llm::Backend;
 use forgeguard_llm::chat::{Adaptations, ToolCache};
-use tokio::sync::{Semaphore, watch};
+use forgeguard_llm::{ApiError, Backend};
+use tokio::sync::watch;
 
+pub use self::access::Access;
 pub use self::observed::Served;
+use self::queue::{Queue, Slot};
+pub use self::stream::DEFAULT_KEEP_ALIVE;
+use self::usage::Usage;
+pub use self::usage::Window;
 
 /// The largest request body unless the operator says otherwise.
 pub const DEFAULT_MAX_BODY_BYTES: usize = 64 << 20;
+
+/// What the operator is told when the backend says so.
+pub const TEMPLATE_IGNORES_TOOLS: &str = "the model's chat template leaves out the tools; \
+    use --backend-capability prompt, or start the backend with --jinja and a template that has them";
 
 type Observer = Box<dyn Fn(&Served<'_>) + Send + Sync>;
 
@@ -49,8 +64,13 @@ pub struct Proxy {
     backend: Arc<Backend>,
     tools: ToolCache,
     max_body_bytes: usize,
-    /// One permit, when requests take turns at the backend.
-    backend_turn: Option<Arc<Semaphore>>,
+    keep_alive: Duration,
+    queue: Option<Queue>,
+    access: Access,
+    is_on_loopback: bool,
+    usage: Usage,
+    metrics: Option<Box<dyn Fn() -> String + Send + Sync>>,
+    template_check: Once,
 }
 
 impl Proxy {
@@ -61,7 +81,13 @@ impl Proxy {
             backend: Arc::new(backend),
             tools: ToolCache::default(),
             max_body_bytes: DEFAULT_MAX_BODY_BYTES,
-            backend_turn: None,
+            keep_alive: DEFAULT_KEEP_ALIVE,
+            queue: None,
+            access: Access::default(),
+            is_on_loopback: true,
+            usage: Usage::default(),
+            metrics: None,
+            template_check: Once::new(),
         }
     }
 
@@ -70,8 +96,36 @@ impl Proxy {
         Self { max_body_bytes, ..self }
     }
 
-    /// Lets one chat request at a time use the backend, retries included, in order of arrival.
-    pub fn serialize(self, serialize: bool) -> Self {
-        Self { backend_turn: serialize.then(|| Arc::new(Semaphore::new(1))), ..self }
+    /// How long a streamed answer may be silent.
+    pub fn keep_alive(self, keep_alive: Duration) -> Self {
+        Self { keep_alive, ..self }
+    }
+
+    /// With a length, one request at a time uses the backend, retries included, and that many wait.
+    pub fn queue(self, length: Option<usize>) -> Self {
+        Self { queue: length.map(Queue::new), ..self }
+    }
+
+    /// Says who may call.
+    pub fn access(self, access: Access) -> Self {
+        Self { access, ..self }
+    }
+
+    /// For `/forge/usage`.
+    pub fn window(mut self, window: Option<Window>) -> Self {
+        self.usage.window = window;
+        self
+    }
+
+    /// Serves what `render` writes at `/metrics`.
+    pub fn metrics(self, render: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        Self { metrics: Some(Box::new(render)), ..self }
+    }
+
+    async fn wait_for_backend(&self) -> Result<Option<Slot>, ApiError> {
+        match &self.queue {
+            Some(queue) => queue.wait().await.map(Some),
+            None => Ok(None),
+        }
     }
 }

@@ -3,22 +3,25 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use forgeguard_core::{Delivery, Report};
+use forgeguard_core::{Caller, Delivery, Report};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 
 use crate::response::Response;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-const SESSION_ID: HeaderName = HeaderName::from_static("x-session-id");
+/// Those of opencode, Claude Code and Codex.
+const SESSION_IDS: [&str; 3] = ["x-session-id", "x-claude-code-session-id", "session-id"];
 const MAX_ID_BYTES: usize = 128;
 
 /// A guarded request that has ended.
 pub struct Served<'a> {
     /// The client's `x-request-id`, or one made up for it.
     pub request_id: &'a str,
-    /// The client's `x-session-id`.
+    /// The client's, from one of the usual headers.
     pub session_id: Option<&'a str>,
+    /// The name of the caller's key.
+    pub caller: Option<&'a str>,
     /// The body as it came.
     pub body: &'a [u8],
     /// Since the body came.
@@ -36,18 +39,26 @@ pub struct Served<'a> {
 pub(crate) struct Arrival {
     request_id: String,
     session_id: Option<String>,
+    caller: Option<String>,
     body: Bytes,
     time: Instant,
 }
 
 impl Arrival {
-    pub(crate) fn new(headers: &HeaderMap, body: &Bytes) -> Self {
-        let id = |name| {
+    pub(crate) fn new(headers: &HeaderMap, caller: Option<&Caller>, body: &Bytes) -> Self {
+        let id = |name: &str| {
             let id = headers.get(name)?.to_str().ok();
             id.filter(|id| (1..=MAX_ID_BYTES).contains(&id.len())).map(str::to_owned)
         };
-        let request_id = id(REQUEST_ID).unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
-        Self { request_id, session_id: id(SESSION_ID), body: body.clone(), time: Instant::now() }
+        let request_id =
+            id(REQUEST_ID.as_str()).unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
+        Self {
+            request_id,
+            session_id: SESSION_IDS.into_iter().find_map(id),
+            caller: caller.map(|caller| caller.name.clone()),
+            body: body.clone(),
+            time: Instant::now(),
+        }
     }
 
     pub(crate) fn served<'a>(
@@ -56,10 +67,11 @@ impl Arrival {
         usage: Option<Value>,
         result: Result<Option<&'a Delivery>, u16>,
     ) -> Served<'a> {
-        let Self { request_id, session_id, body, time } = self;
+        let Self { request_id, session_id, caller, body, time } = self;
         Served {
             request_id,
             session_id: session_id.as_deref(),
+            caller: caller.as_deref(),
             body,
             duration: time.elapsed(),
             report,

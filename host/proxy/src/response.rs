@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use forgeguard_core::Report;
-use forgeguard_llm::{ApiError, BackendError};
+use forgeguard_llm::{ApiError, BackendError, Protocol};
 use futures_util::{Stream, TryStreamExt};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderName, HeaderValue, StatusCode};
@@ -39,8 +39,8 @@ pub(crate) fn events(
     response
 }
 
-pub(crate) fn error(error: ApiError) -> Response {
-    let mut response = json(error.status, error.body());
+pub(crate) fn error(error: ApiError, protocol: Protocol) -> Response {
+    let mut response = json(error.status, error.body(protocol));
     response.headers_mut().extend(error.headers);
     response
 }

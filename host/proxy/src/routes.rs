@@ -4,59 +4,148 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use forgeguard_llm::{ApiError, Credentials};
-use http::header::ALLOW;
-use http::{HeaderValue, Method, Request, StatusCode, Uri};
+use forgeguard_core::Caller;
+use forgeguard_llm::{ApiError, Credentials, Protocol};
+use http::header::{
+    ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN,
+    ACCESS_CONTROL_REQUEST_HEADERS, ALLOW, ORIGIN, VARY,
+};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 
-use crate::Proxy;
+use crate::access::Key;
 use crate::observed::Arrival;
-use crate::response::{self, Response, backend_failed};
+use crate::response::{self, Response};
+use crate::{Guarding, Proxy};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The routes that take a body.
+#[derive(Clone, Copy)]
+enum Post {
+    Reply(Protocol),
+    CountTokens,
+    Check,
+    Relay,
+}
+
+impl Post {
+    fn at(path: &str) -> Option<Self> {
+        Some(match path {
+            "/v1/chat/completions" | "/chat/completions" => Self::Reply(Protocol::Chat),
+            "/v1/messages" => Self::Reply(Protocol::Messages),
+            "/v1/responses" | "/responses" => Self::Reply(Protocol::Responses),
+            "/v1/messages/count_tokens" => Self::CountTokens,
+            "/forge/check" => Self::Check,
+            "/v1/embeddings" | "/v1/completions" => Self::Relay,
+            _ => return None,
+        })
+    }
+
+    fn protocol(self) -> Protocol {
+        match self {
+            Self::Reply(protocol) => protocol,
+            Self::CountTokens => Protocol::Messages,
+            Self::Check | Self::Relay => Protocol::Chat,
+        }
+    }
+}
+
+/// All of a request but its body, once it has been let in.
+pub(crate) struct Admitted<'a> {
+    pub(crate) guarding: Arc<Guarding>,
+    pub(crate) credentials: Credentials,
+    pub(crate) caller: Option<&'a Caller>,
+    pub(crate) arrival: Option<Arrival>,
+    pub(crate) headers: &'a HeaderMap,
+}
 
 impl Proxy {
     pub(crate) async fn route(self: Arc<Self>, request: Request<Incoming>) -> Response {
         let (head, body) = request.into_parts();
-        let credentials = Credentials::of(&head.headers);
-        let mut arrival = None;
-        let result = match (&head.method, head.uri.path()) {
-            (
-                &Method::POST,
-                path @ ("/v1/chat/completions" | "/chat/completions" | "/forge/check"),
-            ) => match self.read_body(body).await {
-                Ok(body) => {
-                    let guarding = Arc::clone(&self.guarding.borrow());
-                    arrival =
-                        guarding.observer.as_ref().map(|_| Arrival::new(&head.headers, &body));
-                    match path {
-                        "/forge/check" => self.check(&guarding, body, arrival.clone()).await,
-                        _ => self.chat(guarding, body, credentials, arrival.clone()).await,
-                    }
+        let post = Post::at(head.uri.path());
+        let failed = |error| response::error(error, post.map_or(Protocol::Chat, Post::protocol));
+        let response = match self.access.check_browser(&head.headers, self.is_on_loopback) {
+            Err(error) => failed(error),
+            Ok(origin) => {
+                let mut arrival = None;
+                let mut response =
+                    self.dispatch(&head, post, body, &mut arrival).await.unwrap_or_else(failed);
+                arrival.inspect(|arrival| arrival.label(&mut response));
+                if let Some(origin) = origin {
+                    response.headers_mut().insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
+                    response.headers_mut().insert(VARY, ORIGIN.into());
                 }
-                Err(error) => Err(error),
-            },
-            (&Method::GET, "/forge/health") => {
-                Ok(response::json(StatusCode::OK, r#"{"status":"ok"}"#))
-            }
-            (&Method::GET, "/health" | "/v1/health" | "/v1/models" | "/models" | "/props") => {
-                self.relay_metadata(&head.uri, &credentials).await
-            }
-            // No origin is allowed, so a web page cannot read from a local model.
-            (&Method::OPTIONS, _) => {
-                let mut response = response::whole(StatusCode::NO_CONTENT, None, Bytes::new());
                 response
-                    .headers_mut()
-                    .insert(ALLOW, HeaderValue::from_static("GET, POST, OPTIONS"));
-                Ok(response)
             }
-            _ => Err(ApiError::new(StatusCode::NOT_FOUND, "not_found", "Not found")),
         };
-        let mut response = result.unwrap_or_else(response::error);
-        arrival.inspect(|arrival| arrival.label(&mut response));
-        tracing::debug!("{} {} {}", head.method, head.uri.path().escape_debug(), response.status());
+        let (method, path, status) = (head.method.as_str(), head.uri.path(), response.status());
+        tracing::debug!(method, path, status = status.as_u16(), "answered");
+        let route = if post.is_some() { path.to_owned() } else { "other".to_owned() };
+        metrics::counter!("forge_requests_total", "route" => route, "status" => status.as_str().to_owned()).increment(1);
         response
+    }
+
+    async fn dispatch(
+        self: &Arc<Self>,
+        head: &Parts,
+        post: Option<Post>,
+        body: Incoming,
+        arrival: &mut Option<Arrival>,
+    ) -> Result<Response, ApiError> {
+        let path = head.uri.path();
+        match (&head.method, path) {
+            (&Method::GET, "/forge/health") => {
+                return Ok(response::json(StatusCode::OK, r#"{"status":"ok"}"#));
+            }
+            (&Method::OPTIONS, _) => return Ok(preflight(&head.headers)),
+            _ => {}
+        }
+        let mut credentials = Credentials::of(&head.headers, post.map(Post::protocol));
+        let key = self.access.authenticate(&mut credentials)?;
+        let post = match (&head.method, post) {
+            (&Method::POST, Some(post)) => post,
+            (&Method::GET, _) => return self.get(head, &credentials).await,
+            _ => return Err(not_found()),
+        };
+        key.map_or(Ok(()), Key::spend)?;
+        let (body, caller) = (self.read_body(body).await?, key.map(|key| &key.caller));
+        let guarding = Arc::clone(&self.guarding.borrow());
+        *arrival = guarding.observer.as_ref().map(|_| Arrival::new(&head.headers, caller, &body));
+        let admitted = Admitted {
+            guarding,
+            credentials,
+            caller,
+            arrival: arrival.clone(),
+            headers: &head.headers,
+        };
+        match post {
+            Post::Reply(protocol) => Arc::clone(self).chat(protocol, &body, admitted).await,
+            Post::CountTokens => self.count_tokens(&body, admitted).await,
+            Post::Check => self.check(&body, admitted).await,
+            Post::Relay => {
+                Arc::clone(self).relay_inference(path, body, &admitted.credentials).await
+            }
+        }
+    }
+
+    async fn get(&self, head: &Parts, credentials: &Credentials) -> Result<Response, ApiError> {
+        match (head.uri.path(), &self.metrics) {
+            ("/health" | "/v1/health" | "/v1/models" | "/models" | "/props", _) => {
+                self.relay_metadata(&head.uri, credentials).await
+            }
+            ("/forge/usage", _) => Ok(match self.usage.snapshot(&self.backend).await {
+                Some(snapshot) => response::json(StatusCode::OK, snapshot.to_string()),
+                None => response::whole(StatusCode::NO_CONTENT, None, Bytes::new()),
+            }),
+            ("/metrics", Some(render)) => {
+                let kind = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+                Ok(response::whole(StatusCode::OK, Some(kind), render().into()))
+            }
+            _ => Err(not_found()),
+        }
     }
 
     async fn read_body(&self, body: Incoming) -> Result<Bytes, ApiError> {
@@ -81,15 +170,23 @@ impl Proxy {
             }
         }
     }
+}
 
-    async fn relay_metadata(
-        &self,
-        uri: &Uri,
-        credentials: &Credentials,
-    ) -> Result<Response, ApiError> {
-        let answer =
-            self.backend.get(uri.path(), uri.query(), credentials).await.map_err(backend_failed)?;
-        let (status, content_type) = (answer.status(), answer.content_type().cloned());
-        Ok(response::whole(status, content_type, answer.bytes().await.map_err(backend_failed)?))
-    }
+fn not_found() -> ApiError {
+    ApiError::new(StatusCode::NOT_FOUND, "not_found", "Not found")
+}
+
+/// A page gets this far only if its origin is listed, and SDKs send many headers of their own.
+fn preflight(headers: &HeaderMap) -> Response {
+    let mut response = response::whole(StatusCode::NO_CONTENT, None, Bytes::new());
+    let methods = HeaderValue::from_static("GET, POST, OPTIONS");
+    let asked = headers
+        .get(ACCESS_CONTROL_REQUEST_HEADERS)
+        .map(|asked| (ACCESS_CONTROL_ALLOW_HEADERS, asked.clone()));
+    response.headers_mut().extend(
+        [(ALLOW, methods.clone()), (ACCESS_CONTROL_ALLOW_METHODS, methods)]
+            .into_iter()
+            .chain(asked),
+    );
+    response
 }

@@ -22,7 +22,9 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 impl Proxy {
     /// Serves until `shutdown` completes and the requests in flight are answered.
-    pub async fn serve(self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
+    pub async fn serve(mut self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
+        self.is_on_loopback =
+            listener.local_addr().map_or(true, |address| address.ip().is_loopback());
         let proxy = Arc::new(self);
         // Each connection holds a receiver for as long as it may owe an answer.
         let (closing, _) = watch::channel(());

@@ -20,11 +20,13 @@ pub struct Ids {
     pub request: String,
     /// The client's session, or the run's.
     pub session: Option<String>,
+    /// The name of the caller's key.
+    pub caller: Option<String>,
 }
 
 impl Ids {
     pub(crate) fn fresh(session: Option<&str>) -> Self {
-        Self { request: random_id(), session: session.map(str::to_owned) }
+        Self { request: random_id(), session: session.map(str::to_owned), caller: None }
     }
 }
 
@@ -103,6 +105,7 @@ impl Audit {
         for (key, value) in members.as_object().into_iter().flatten() {
             record[key] = value.clone();
         }
+        record["caller"] = json!(ids.caller);
         record["duration_ms"] = (duration.as_micros() as f64 / 1000.0).into();
         record["actions"] = report.events.iter().map(|event| self.action(event)).collect();
         if self.has_bodies {

@@ -1,8 +1,7 @@
 //! A run's model: the backend, behind the slot, the backoff and the run's budgets.
 
 use forgeguard_core::{Ask, Message, Model, Progress, Reply};
-use forgeguard_llm::BackendError;
-use forgeguard_llm::chat::Exchange;
+use forgeguard_llm::{BackendError, Exchange};
 
 use crate::backoff::{Breaker, MAX_DELAY, delays};
 use crate::conversation::{MARKUP_BYTES, clip};

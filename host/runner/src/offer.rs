@@ -75,6 +75,8 @@ impl Offer {
         let described: Vec<_> =
             tools().filter_map(|(is_chosen, tool)| is_chosen.then_some(tool)).collect();
         if described != self.described {
+            let evicted = self.described.iter().filter(|tool| !described.contains(tool)).count();
+            metrics::counter!("forge_vram_evict_total").increment(evicted as u64);
             self.callable =
                 Arc::new(ToolSet::new(tools().map(|(is_chosen, tool)| {
                     if is_chosen { tool } else { tool.flagged("deferred") }

@@ -20,12 +20,15 @@ pub struct Backends {
     pub summary: Arc<Backend>,
     /// Whether the tools go in the prompt.
     pub prompted: bool,
+    /// For the workflows that set none.
+    pub budget_tokens: Option<usize>,
 }
 
 /// The error for work that needs a model and has none.
 pub fn no_backend() -> Error {
     Error::config("no backend is set")
         .help("name your model server, as in `--backend-url http://127.0.0.1:8080`")
+        .help("or have it started, as in `--backend llamaserver --gguf MODEL.gguf`")
 }
 
 /// Executes tools and workflows.

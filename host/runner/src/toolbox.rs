@@ -5,7 +5,9 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use forgeguard_core::{Action, Answer, Call, Fault, Output, Plugin, Report, Role, ToolSpec, Turn};
+use forgeguard_core::{
+    Action, Answer, Call, Fault, Output, Plugin, Report, Role, ToolSpec, Turn, meter,
+};
 use forgeguard_sandbox::{Execution, Registry, WasmPlugin};
 use futures_util::future::BoxFuture;
 use serde::Deserialize;
@@ -138,6 +140,7 @@ impl Toolbox {
         ids: &Ids,
     ) -> Output {
         let mut entry = self.open(call, Some(callee), ids);
+        let _timer = meter::Step::start("tool");
         let set = self
             .rules
             .get(&call.name)
@@ -213,7 +216,9 @@ impl Entry<'_> {
             // What a guest printed has passed no filter.
             tracing::warn!("plugin `{name}` failed on a call to `{}`", self.call.name);
             tracing::debug!("plugin `{name}` {fault}");
-            self.report.record(name, Action::Faulted(fault.clone()));
+            let action = Action::Faulted(fault.clone());
+            meter::action(name, &action);
+            self.report.record(name, action);
         })?;
         notes.into_iter().for_each(|note| self.report.record(name, Action::Noted(note)));
         Ok(value)

@@ -178,6 +178,7 @@ impl WasmPlugin {
         setup: &Setup,
     ) -> Result<(), LoadError> {
         self.runner.limits = config.limits;
+        self.runner.durations = metrics::histogram!("forge_plugin_duration_seconds", "plugin" => self.about.name.clone());
         if let Some(settings) = &config.settings {
             self.runner.settings = settings.as_str().into();
             let about = describe(&self.runner, &self.exports, self.about.roles.clone()).await?;

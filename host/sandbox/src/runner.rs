@@ -26,6 +26,7 @@ pub(crate) struct Runner {
     pub(crate) authority: Arc<Authority>,
     pub(crate) pre: InstancePre<State>,
     console: Option<Console>,
+    pub(crate) durations: metrics::Histogram,
     own_slots: Semaphore,
     pool_slots: Arc<Semaphore>,
 }
@@ -38,6 +39,7 @@ impl Runner {
             authority: Arc::default(),
             pre,
             console: sandbox.console.clone(),
+            durations: metrics::Histogram::noop(),
             own_slots: Semaphore::new(SLOTS_PER_PLUGIN),
             pool_slots: Arc::clone(&sandbox.slots),
         }
@@ -60,13 +62,14 @@ impl Runner {
     ) -> Result<Answer<T>, Fault> {
         // Neither semaphore is ever closed. The permits outlive the store, which frees the slots.
         let _permits = (self.own_slots.acquire().await, self.pool_slots.acquire().await);
-        let mut store = self.store(turn, access);
+        let (start, mut store) = (std::time::Instant::now(), self.store(turn, access));
         let work = async {
             let instance = self.pre.instantiate_async(&mut store).await?;
             call(&mut store, instance).await
         };
         // Epochs make a busy guest yield, and the timeout ends it, busy or asleep.
         let result = tokio::time::timeout(timeout, work).await;
+        self.durations.record(start.elapsed());
         let mut printed = store.data().take_log();
         if let Some(console) = &self.console {
             let error = result.as_ref().ok().and_then(|ended| ended.as_ref().err());

@@ -124,6 +124,19 @@ pub struct Facts {
     pub prompted: bool,
     /// A workflow's rules, in the form of the `[policy]` table.
     pub workflow: Option<Value>,
+    /// Who asks, if the proxy has keys.
+    pub caller: Option<Caller>,
+}
+
+/// Whose key a request came with.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub struct Caller {
+    /// The key's name in the config.
+    pub name: String,
+    /// `None` allows all.
+    pub allowed_tools: Option<Vec<String>>,
 }
 
 impl Facts {

@@ -41,7 +41,7 @@ mod roles;
 pub use about::{About, Marker, Need, Phase, RunsOn};
 pub use call::{Call, Output, Problem, ToolSpec};
 pub use host::{
-    Facts, PastCall, Step, TextReplies, ToolChoice, Turn, find_secrets, note, settings,
+    Caller, Facts, PastCall, Step, TextReplies, ToolChoice, Turn, find_secrets, note, settings,
 };
 pub use parser::{Input, Parsed, Parser, Span, StreamingParser};
 pub use roles::{Filter, Nudge, Plugin, Tool, Validator, Verdict};

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anstyle::{AnsiColor, Style};
 use forgeguard_core::{Action, Guard, Report, Rules};
 use forgeguard_llm::chat::Adaptations;
-use forgeguard_llm::{Backend, BackendConfig, BackendKind};
+use forgeguard_llm::{Backend, BackendConfig};
 use forgeguard_proxy::{Guarding, Proxy};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -36,13 +36,8 @@ pub(super) async fn run() -> anyhow::Result<()> {
 
     let scenes = scenes::all();
     let replies = scenes.iter().flat_map(|scene| scene.replies.clone());
-    let backend = Backend::new(BackendConfig {
-        url: format!("http://{}", replay::start(replies.collect()).await?).parse()?,
-        kind: BackendKind::OpenAi,
-        model: None,
-        api_key: None,
-        timeout: Duration::from_secs(10),
-    })?;
+    let url = format!("http://{}", replay::start(replies.collect()).await?).parse()?;
+    let backend = Backend::new(BackendConfig::at(url, Duration::from_secs(10)))?;
     let (scratch, mut config) = (tempfile::tempdir()?, Config::default());
     config.options.workspace = Some(sandbox::prepare(scratch.path())?);
     // It has no drop-ins, which would change the scenes.
@@ -67,7 +62,8 @@ pub(super) async fn run() -> anyhow::Result<()> {
         writeln!(out, "\n{TITLE}{number}. {}{TITLE:#}", scene.title)?;
         show(&mut out, scene, &reports.try_recv()?, &answer["choices"][0]["message"])?;
     }
-    sandbox::show(&mut out, scenes.len() + 1, &Runtime::assemble(&config, &loaded, None)?).await?;
+    sandbox::show(&mut out, scenes.len() + 1, &Runtime::assemble(&config, &loaded, None, None)?)
+        .await?;
     writeln!(out, "\nWith your own model: forgeguard proxy --backend-url http://127.0.0.1:8080")?;
     Ok(())
 }

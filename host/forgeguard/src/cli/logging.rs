@@ -6,12 +6,24 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-/// Libraries stay at warnings whatever `level` is: their debug lines may hold credentials.
+use crate::options::Options;
+use crate::options::values::LogFormat;
+
 pub(super) fn start(level: Level) {
+    start_with(level, false);
+}
+
+pub(super) fn start_as_told(options: &Options) {
+    start_with(options.log_level(), options.log_format == Some(LogFormat::Json));
+}
+
+/// Libraries stay at warnings whatever `level` is: their debug lines may hold credentials.
+fn start_with(level: Level, as_json: bool) {
     let filter = Targets::new().with_default(Level::WARN).with_target("forgeguard", level);
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = match as_json {
+        true => lines.json().flatten_event(true).boxed(),
+        false => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+    };
     tracing_subscriber::registry().with(lines).with(filter).init();
 }

@@ -16,7 +16,7 @@ use forgeguard_core::Plugin;
 use forgeguard_sandbox::{Entry, Listing, Origin, Refused, Sandbox, Setup, WasmPlugin, digest};
 use tracing::Level;
 
-use super::{logging, terminal};
+use super::{files, logging, terminal};
 use crate::config::{Config, mistake};
 use crate::options::Options;
 use crate::plugins::{Loaded, Loader, Tools};
@@ -119,7 +119,7 @@ async fn build(folder: &Path, cache: Cache) -> anyhow::Result<()> {
         declared == name,
         "the source calls the plugin `{declared}`, and plugin.toml `{name}`"
     );
-    replace(&project.component(), &bytes)?;
+    files::replace(&project.component(), &bytes)?;
     Ok(writeln!(
         io::stdout(),
         "Built {} ({})",
@@ -183,21 +183,6 @@ async fn load_alone(config: &Config, file: &Path) -> anyhow::Result<(Loaded, Ent
 fn printing(sandbox: Sandbox) -> Sandbox {
     sandbox
         .with_console(|text| terminal::inert(text).lines().for_each(|line| eprintln!("  | {line}")))
-}
-
-/// A running proxy sees the old file or the new one, and never a part.
-fn replace(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
-    let write = || {
-        let mut builder = tempfile::Builder::new();
-        // As for any new file, less the umask: the proxy may run as another user.
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let mut file = builder.tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(path).map(drop).map_err(|error| error.error)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn size(bytes: u64) -> String {

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 
 use anstyle::{AnsiColor, Style};
 use clap::Args;
+use forgeguard_runner::no_backend;
 
 use super::signals::Stop;
 use super::terminal::{self, excerpt};
-use super::tool;
+use super::{backend, metrics, tool};
+use crate::config::Config;
 use crate::options::Options;
 use crate::{Event, Runtime, Workflow};
 
@@ -42,12 +44,34 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Arguments {
-    pub(super) async fn run(self) -> anyhow::Result<()> {
+    pub(super) async fn run(mut self) -> anyhow::Result<()> {
         let workflow = Workflow::from_file(&self.workflow)?;
-        let (config, loaded) = tool::load(self.options).await?;
-        let runtime = Runtime::assemble(&config, &loaded, terminal::approver(self.yes))?;
+        let config = Config::load(std::mem::take(&mut self.options).or_default_profile())?;
+        let metrics = config
+            .options
+            .metrics_file
+            .clone()
+            .map(|path| metrics::start().map(|handle| (path, handle)))
+            .transpose()?;
+        let (config, loaded) = tool::load(config).await?;
+        let approver = terminal::approver(self.yes);
+        let result = backend::with(config.plan()?.ok_or_else(no_backend)?, async |backend| {
+            self.carry_out(
+                &Runtime::assemble(&config, &loaded, Some(backend), approver)?,
+                &workflow,
+            )
+            .await
+        })
+        .await;
+        if let Some((path, handle)) = metrics {
+            super::files::replace(&path, handle.render().as_bytes())?;
+        }
+        result
+    }
+
+    async fn carry_out(self, runtime: &Runtime, workflow: &Workflow) -> anyhow::Result<()> {
         let mut stop = Stop::new()?;
-        let run = runtime.0.run(&workflow, self.task).cancel_on(stop.asked());
+        let run = runtime.0.run(workflow, self.task).cancel_on(stop.asked());
         let run = self.vars.into_iter().fold(run, |run, (name, value)| run.var(name, value));
         let run = self.session.into_iter().fold(run, crate::Run::session);
         // A reader that has left is no reason to stop between two steps of the work.

@@ -3,17 +3,19 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use forgeguard_core::Guard;
+use forgeguard_core::{Caller, Guard};
 use forgeguard_llm::Backend;
-use forgeguard_proxy::{DEFAULT_MAX_BODY_BYTES, Guarding, Proxy, Served};
-use forgeguard_runner::{Audit, Ids};
+use forgeguard_proxy::{
+    Access, DEFAULT_KEEP_ALIVE, DEFAULT_MAX_BODY_BYTES, Guarding, Proxy, Served, Window,
+};
+use forgeguard_runner::{Audit, Ids, no_backend};
 use forgeguard_sandbox::Registry;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::signals::Stop;
-use super::{logging, reload};
+use super::{backend, logging, metrics, reload};
 use crate::Error;
 use crate::config::{Config, mib_to_bytes, mistake};
 use crate::options::Options;
@@ -21,28 +23,87 @@ use crate::plugins::{self, Tools};
 
 const DEFAULT_HOST: &str = "127.0.0.1";
 const DEFAULT_PORT: u16 = 8081;
+const DEFAULT_QUEUE: u32 = 64;
 
 pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
-    let config = Config::load(flags)?;
+    let config = Config::load(flags.or_default_profile())?;
     let options = &config.options;
-    logging::start(options.log_level());
-    let backend = Backend::new(options.backend().ok_or_else(forgeguard_runner::no_backend)?)?;
+    logging::start_as_told(options);
+    let plan = config
+        .plan()?
+        .ok_or_else(|| no_backend().help("`forgeguard init` saves either as a profile"))?;
+    let is_managed = plan.launch.is_some();
+    let queue =
+        options.serializes(is_managed).then(|| options.max_queue.unwrap_or(DEFAULT_QUEUE) as usize);
+    if queue.is_none() && options.max_queue.is_some() {
+        return Err(config.source.error_at(&["max_queue"], "`max_queue` needs `serialize`").into());
+    }
+    let metrics = metrics::start()?;
     let loaded = plugins::load(&config, Tools::Only(&[])).await?;
     loaded.announce();
-    let audit = loaded.audit(&config)?;
+    let (audit, access) = (loaded.audit(&config)?, access(&config, &loaded.registry)?);
     let guarding = |registry: &Registry| guarding(options, registry, audit.as_ref()).map(Arc::new);
     let (latest, receiver) = watch::channel(guarding(&loaded.registry)?);
-    let proxy = Proxy::new(receiver, backend)
-        .max_body_bytes(options.max_body_mib.map_or(DEFAULT_MAX_BODY_BYTES, mib_to_bytes))
-        .serialize(options.serialize);
     let reloading = reload::follow(&config, loaded, |registry| {
         guarding(registry).map(|next| drop(latest.send_replace(next)))
     });
 
+    backend::with(plan, async |backend| {
+        let window =
+            backend.window.map(if is_managed { Window::Managed } else { Window::Configured });
+        let listener = listen(options, &access).await?;
+        let proxy = Proxy::new(receiver, Backend::new(backend).map_err(mistake)?)
+            .max_body_bytes(options.max_body_mib.map_or(DEFAULT_MAX_BODY_BYTES, mib_to_bytes))
+            .keep_alive(options.keep_alive.map_or(DEFAULT_KEEP_ALIVE, |seconds| seconds.0))
+            .queue(queue)
+            .access(access)
+            .window(window)
+            .metrics(move || metrics.render());
+        tokio::select! {
+            result = serve(proxy, listener) => result,
+            never = reloading => match never {},
+        }
+    })
+    .await
+}
+
+pub(super) fn access(config: &Config, registry: &Registry) -> Result<Access, Error> {
+    let (options, mut access) = (&config.options, Access::default());
+    access.origins = options.allow_origin.iter().map(|origin| origin.0.clone()).collect();
+    access.hosts.clone_from(&options.allow_host);
+    for (name, table) in &options.callers {
+        let wrong = |cause: &str| {
+            config.source.error_at(&["callers", name], format_args!("caller {name:?} {cause}"))
+        };
+        let key = std::env::var(&table.key_env).unwrap_or_default();
+        if key.trim().is_empty() {
+            return Err(wrong("has no key: the variable that `key_env` names is not set"));
+        }
+        if table.allowed_tools.is_some() && !registry.named("policy").any(|entry| entry.enabled) {
+            return Err(wrong("has `allowed_tools`, which need the plugin `policy`"));
+        }
+        let caller = Caller { name: name.clone(), allowed_tools: table.allowed_tools.clone() };
+        if !access.add_key(key.trim(), caller, table.requests_per_minute) {
+            return Err(wrong("has the key of another"));
+        }
+    }
+    Ok(access)
+}
+
+async fn listen(options: &Options, access: &Access) -> anyhow::Result<TcpListener> {
     let (host, port) =
         (options.host.as_deref().unwrap_or(DEFAULT_HOST), options.port.unwrap_or(DEFAULT_PORT));
     let listener = TcpListener::bind((host, port)).await;
     let listener = listener.with_context(|| format!("cannot listen on {host}:{port}"))?;
+    if !listener.local_addr()?.ip().is_loopback() && !access.has_keys() {
+        tracing::warn!(
+            "anyone who can reach {host} can use the model; add [callers] with keys to the config"
+        );
+    }
+    Ok(listener)
+}
+
+async fn serve(proxy: Proxy, listener: TcpListener) -> anyhow::Result<()> {
     // Each sees every signal, so the second one ends at the second signal.
     let (mut first, mut second) = (Stop::new()?, Stop::new()?);
     println!("http://{}", listener.local_addr()?);
@@ -52,7 +113,6 @@ pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
     };
     tokio::select! {
         () = proxy.serve(listener, drain) => {}
-        never = reloading => match never {},
         () = async { second.asked().await; second.asked().await } => {}
     }
     Ok(())
@@ -82,6 +142,7 @@ fn record(audit: &Audit, served: &Served<'_>) {
     let ids = Ids {
         request: served.request_id.to_owned(),
         session: served.session_id.map(str::to_owned),
+        caller: served.caller.map(str::to_owned),
     };
     let body = || {
         let reply = served

@@ -44,13 +44,13 @@ impl Command {
     pub(super) async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::List { json, options } => {
-                let (_, loaded) = load(*options).await?;
+                let (_, loaded) = load(Config::load(*options)?).await?;
                 list(&loaded.registry, json)?;
                 Ok(ExitCode::SUCCESS)
             }
             Self::Call { name, arguments, yes, options } => {
-                let (config, loaded) = load(*options).await?;
-                let runtime = Runtime::assemble(&config, &loaded, terminal::approver(yes))?;
+                let (config, loaded) = load(Config::load(*options)?).await?;
+                let runtime = Runtime::assemble(&config, &loaded, None, terminal::approver(yes))?;
                 let mut output = runtime.0.call_tool(&name, &arguments).await;
                 output.meta.clear();
                 writeln!(io::stdout(), "{}", json!(output))?;
@@ -61,9 +61,8 @@ impl Command {
 }
 
 /// For a command that runs tools. Rules for a tool that does not exist would guard nothing.
-pub(super) async fn load(flags: Options) -> Result<(Config, Loaded), Error> {
-    let config = Config::load(flags)?;
-    logging::start(config.options.log_level());
+pub(super) async fn load(config: Config) -> Result<(Config, Loaded), Error> {
+    logging::start_as_told(&config.options);
     let loaded = plugins::load(&config, Tools::All).await?;
     loaded.announce();
     let names = || tools(&loaded.registry).map(|(_, tool)| tool.name.as_str());

@@ -14,9 +14,9 @@ use url::Url;
 /// Declares a choice of names, and the enum with the same variants that it stands for, if any.
 macro_rules! choice {
     ($name:ident { $($variant:ident),+ }) => {
-        #[derive(Clone, Copy, ValueEnum, Deserialize)]
+        #[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Deserialize)]
         #[serde(rename_all = "kebab-case")]
-        pub(super) enum $name { $($variant),+ }
+        pub(crate) enum $name { $($variant),+ }
     };
     ($name:ident for $target:ident { $($variant:ident),+ }) => {
         choice!($name { $($variant),+ });
@@ -29,7 +29,9 @@ macro_rules! choice {
     };
 }
 
-choice!(BackendName { Openai, Llamaserver, Llamafile, Vllm, Ollama });
+choice!(BackendName { Openai, Llamaserver, Llamafile, Vllm, Ollama, Anthropic });
+choice!(BudgetMode { Backend, Manual, ForgeFull, ForgeFast });
+choice!(LogFormat { Text, Json });
 choice!(ApprovalName for Approval { Allow, Ask, Deny });
 choice!(Capability { Native, Prompt });
 choice!(OnExhaustedName for OnExhausted { Text, Error, Pass });
@@ -38,7 +40,7 @@ choice!(TextRepliesName for TextReplies { Auto, Retry, Accept });
 
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct BackendUrl(pub(super) Url);
+pub(crate) struct BackendUrl(pub(crate) Url);
 
 impl FromStr for BackendUrl {
     type Err = &'static str;
@@ -79,7 +81,7 @@ impl TryFrom<String> for Origin {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "f64")]
-pub(super) struct Seconds(pub(super) Duration);
+pub(crate) struct Seconds(pub(crate) Duration);
 
 impl TryFrom<f64> for Seconds {
     type Error = &'static str;
@@ -95,5 +97,32 @@ impl FromStr for Seconds {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         text.parse().unwrap_or(f64::NAN).try_into()
+    }
+}
+
+/// A web page's origin, as a browser writes it.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct PageOrigin(pub(crate) String);
+
+impl FromStr for PageOrigin {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let url =
+            Url::parse(text).ok().filter(|url| url.has_host() && ["", "/"].contains(&url.path()));
+        let origin = url.map(|url| format!("{}://{}", url.scheme(), url.authority()));
+        origin
+            .filter(|origin| !origin.contains('*'))
+            .map(Self)
+            .ok_or("expected one origin, such as http://localhost:3000")
+    }
+}
+
+impl TryFrom<String> for PageOrigin {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
     }
 }

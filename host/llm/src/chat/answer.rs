@@ -1,25 +1,33 @@
-//! Writes what the client gets, whole or as server-sent events.
+//! Writes a Chat Completions answer.
 
 use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
 use forgeguard_core::{Call, Delivery, Text};
-use serde_json::Value;
 
 use super::decode::{Aside, Envelope};
 use super::message::write_call;
-use super::reasoning::ReasoningReplay;
-use crate::ApiError;
+use crate::answer::{Ending, Format};
 use crate::object::Members;
+use crate::{ApiError, Protocol};
 
 /// What all chunks of a stream share, whichever attempt they come from.
 #[derive(Default)]
-pub(super) struct Head {
-    pub(super) identity: OnceLock<Members>,
-    pub(super) reasoning_keys: OnceLock<&'static [&'static str]>,
+pub(crate) struct Head {
+    identity: OnceLock<Members>,
+    reasoning_keys: OnceLock<&'static [&'static str]>,
 }
 
 impl Head {
+    pub(crate) fn learn(&self, envelope: &Envelope) {
+        if let Some(identity) = &envelope.identity {
+            self.identity.get_or_init(|| identity.clone());
+        }
+        if !envelope.reasoning_keys.is_empty() {
+            self.reasoning_keys.get_or_init(|| envelope.reasoning_keys);
+        }
+    }
+
     fn completion(&self, object: &str) -> Members {
         self.identity.get().cloned().unwrap_or_default().value("object", object)
     }
@@ -39,48 +47,44 @@ fn choice(key: &str, message: Members, finish_reason: Option<&str>) -> Members {
     Members::default().value("index", 0).raw(key, message).value("finish_reason", finish_reason)
 }
 
-pub(super) fn whole(
-    head: &Head,
-    envelope: &Envelope,
-    usage: Option<Value>,
-    delivery: &Delivery,
-) -> String {
-    let Delivery { text, calls, finish_reason } = delivery;
-    let no_aside = Aside::default();
-    let aside = envelope.asides.last().unwrap_or(&no_aside);
-    let content = Some(&*text.prose).filter(|prose| !prose.is_empty() || calls.is_empty());
-    let message = Members::default().value("role", "assistant").value("content", content);
-    let mut message = head.with_reasoning(message, text).and(&aside.message);
-    if !calls.is_empty() {
-        message =
-            message.list("tool_calls", calls.iter().map(|call| call_with_rest(call, envelope)));
-    }
-    let choice = choice("message", message, Some(finish_reason)).and(&aside.choice);
-    let completion = head.completion("chat.completion").list("choices", [choice]);
-    usage
-        .into_iter()
-        .fold(completion, |all, usage| all.raw("usage", usage))
-        .and(&envelope.rest)
-        .to_string()
+pub(crate) struct Answer {
+    head: Arc<Head>,
+    include_usage: bool,
+    has_begun: bool,
 }
 
-/// Writes the events of one streamed answer.
-pub struct EventWriter {
-    pub(super) head: Arc<Head>,
-    pub(super) include_usage: bool,
-    pub(super) reasoning_replay: Option<ReasoningReplay>,
-    pub(super) held_reasoning: String,
-    pub(super) has_begun: bool,
-}
-
-impl EventWriter {
-    /// The event for some words.
-    pub fn text(&mut self, mut text: Text) -> String {
-        self.reasoning_replay.inspect(|replay| replay.hold(&mut text, &mut self.held_reasoning));
-        self.words(&text)
+impl Answer {
+    pub(crate) fn new(head: Arc<Head>, include_usage: bool) -> Self {
+        Self { head, include_usage, has_begun: false }
     }
 
-    fn words(&mut self, text: &Text) -> String {
+    fn chunk<const N: usize>(&self, choices: [Members; N]) -> Members {
+        self.head.completion("chat.completion.chunk").list("choices", choices)
+    }
+}
+
+impl Format for Answer {
+    fn whole(&mut self, Ending { delivery, envelope, usage, .. }: &Ending<'_>) -> String {
+        let Delivery { text, calls, finish_reason } = delivery;
+        let no_aside = Aside::default();
+        let aside = envelope.asides.last().unwrap_or(&no_aside);
+        let content = Some(&*text.prose).filter(|prose| !prose.is_empty() || calls.is_empty());
+        let message = Members::default().value("role", "assistant").value("content", content);
+        let mut message = self.head.with_reasoning(message, text).and(&aside.message);
+        if !calls.is_empty() {
+            message =
+                message.list("tool_calls", calls.iter().map(|call| call_with_rest(call, envelope)));
+        }
+        let choice = choice("message", message, Some(finish_reason)).and(&aside.choice);
+        let completion = self.head.completion("chat.completion").list("choices", [choice]);
+        usage
+            .iter()
+            .fold(completion, |all, usage| all.raw("usage", usage))
+            .and(&envelope.rest)
+            .to_string()
+    }
+
+    fn text(&mut self, text: &Text) -> String {
         let mut delta = self.head.with_reasoning(Members::default(), text);
         if !text.prose.is_empty() {
             delta = delta.value("content", &*text.prose);
@@ -91,22 +95,10 @@ impl EventWriter {
         event(self.chunk([choice("delta", delta, None)]))
     }
 
-    /// The event that ends a stream which has begun and cannot go on.
-    pub fn error(error: &ApiError) -> String {
-        event(error.body())
-    }
-
-    pub(super) fn end(
-        &mut self,
-        envelope: &Envelope,
-        usage: Option<Value>,
-        mut delivery: Delivery,
-    ) -> String {
-        delivery.text.reasoning.insert_str(0, &self.held_reasoning);
-        self.reasoning_replay.inspect(|replay| replay.place(&mut delivery));
+    fn end(&mut self, Ending { delivery, envelope, usage, .. }: &Ending<'_>) -> String {
         let mut events = String::new();
         if !self.has_begun || !delivery.text.is_empty() {
-            events += &self.words(&delivery.text);
+            events += &self.text(&delivery.text);
         }
         for aside in &envelope.asides {
             events += &event(
@@ -130,8 +122,12 @@ impl EventWriter {
         events + &event(last.and(&envelope.rest)) + &event("[DONE]")
     }
 
-    fn chunk<const N: usize>(&self, choices: [Members; N]) -> Members {
-        self.head.completion("chat.completion.chunk").list("choices", choices)
+    fn error(&mut self, error: &ApiError) -> String {
+        event(error.body(Protocol::Chat))
+    }
+
+    fn keep_alive(&mut self) -> String {
+        ": waiting\n\n".to_owned()
     }
 }
 

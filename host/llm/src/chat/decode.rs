@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::time::SystemTime;
 
 use forgeguard_core::{Call, Reply};
 use serde_json::Value;
@@ -10,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::message::{Function, text_of};
 use crate::object::{Members, Open, Str, known};
+use crate::{fresh_id, unix_time};
 
 known! {
     struct Completion<'a> {
@@ -52,7 +52,7 @@ known! {
 }
 
 /// Why a piece of JSON added nothing to the reply.
-pub(super) enum DecodeError<'a> {
+pub(crate) enum DecodeError<'a> {
     Malformed(serde_json::Error),
     /// The backend reported this error in place of a completion.
     Reported(&'a RawValue),
@@ -60,34 +60,34 @@ pub(super) enum DecodeError<'a> {
 
 /// What a choice held beside the reply, such as log probabilities.
 #[derive(Default)]
-pub(super) struct Aside {
-    pub(super) choice: Members,
-    pub(super) message: Members,
+pub(crate) struct Aside {
+    pub(crate) choice: Members,
+    pub(crate) message: Members,
 }
 
 /// All of one completion that is not the [`Reply`].
 #[derive(Default)]
-pub(super) struct Envelope {
+pub(crate) struct Envelope {
     /// `id`, `created` and `model`, from the first chunk.
-    pub(super) identity: Option<Members>,
+    pub(crate) identity: Option<Members>,
     /// Other top-level members, from the last chunk that had any.
-    pub(super) rest: Members,
-    pub(super) asides: Vec<Aside>,
+    pub(crate) rest: Members,
+    pub(crate) asides: Vec<Aside>,
     /// Unknown members of calls, by call id.
-    pub(super) call_rests: HashMap<String, Members>,
-    pub(super) usage: Option<Value>,
+    pub(crate) call_rests: HashMap<String, Members>,
+    pub(crate) usage: Option<Value>,
     /// Servers disagree on the key, and the client gets the one that its server uses.
-    pub(super) reasoning_keys: &'static [&'static str],
-    pub(super) has_choice: bool,
+    pub(crate) reasoning_keys: &'static [&'static str],
+    pub(crate) has_choice: bool,
     /// How much has been kept, reply included.
-    pub(super) bytes: usize,
+    pub(crate) bytes: usize,
     /// The place in the reply of the latest call with each wire index.
     call_places: HashMap<Option<u64>, usize>,
 }
 
 impl Envelope {
     /// Adds a completion or a chunk of one. `model` stands in if the backend names none.
-    pub(super) fn absorb<'a>(
+    pub(crate) fn absorb<'a>(
         &mut self,
         json: &'a str,
         model: &str,
@@ -183,15 +183,19 @@ impl Envelope {
     }
 }
 
+pub(crate) fn made_up_identity(model: &str) -> Members {
+    identity(&Completion::default(), model)
+}
+
 /// Clients insist on these members, and not every server sends them.
 fn identity(completion: &Completion<'_>, model: &str) -> Members {
     let or = |json: Option<&RawValue>, made_up: &dyn Fn() -> Value| {
         json.map_or_else(|| made_up().to_string(), |json| json.get().to_owned())
     };
-    let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().into();
+
     Members::default()
-        .raw("id", or(completion.id, &|| format!("chatcmpl-{:016x}", fastrand::u64(..)).into()))
-        .raw("created", or(completion.created, &now))
+        .raw("id", or(completion.id, &|| fresh_id("chatcmpl-").into()))
+        .raw("created", or(completion.created, &|| unix_time().into()))
         .raw("model", or(completion.model, &|| model.into()))
 }
 

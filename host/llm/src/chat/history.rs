@@ -8,12 +8,12 @@ use serde_json::value::RawValue;
 use super::message::{Function, text_of};
 
 /// Each message as the client wrote it.
-pub(super) struct Messages(pub(super) Vec<Bytes>);
+pub(crate) struct Messages(pub(super) Vec<Bytes>);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Past<'a> {
-    pub(super) role: String,
+pub(crate) struct Past<'a> {
+    pub(crate) role: String,
     #[serde(borrow)]
     content: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -32,11 +32,11 @@ struct WrittenCall<'a> {
 
 impl<'a> Past<'a> {
     /// A message that makes no sense is the backend's to refuse, and here says nothing.
-    pub(super) fn read(json: &'a [u8]) -> Self {
+    pub(crate) fn read(json: &'a [u8]) -> Self {
         serde_json::from_slice(json).unwrap_or_default()
     }
 
-    pub(super) fn as_tool_message(&self) -> Option<Message> {
+    pub(crate) fn as_tool_message(&self) -> Option<Message> {
         if self.role == "tool" {
             let call_id = self.tool_call_id.clone().unwrap_or_default();
             return Some(Message::Result { call_id, content: self.text() });
@@ -66,7 +66,7 @@ impl Messages {
     }
 
     /// Whether the user has spoken since the last call.
-    pub(super) fn after_user(&self) -> bool {
+    pub(crate) fn after_user(&self) -> bool {
         let is_step = |past: &Past<'_>| past.role == "tool" || !past.calls().is_empty();
         self.newest_first().take_while(|past| !is_step(past)).any(|past| past.role == "user")
     }

@@ -5,11 +5,12 @@ use std::borrow::Cow;
 use forgeguard_core::{Call, Message};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use crate::object::{Members, Str};
 
 /// The text of a `content` member, which is a string or a list of parts.
-pub(super) fn text_of(content: &RawValue) -> serde_json::Result<Cow<'_, str>> {
+pub(crate) fn text_of(content: &RawValue) -> serde_json::Result<Cow<'_, str>> {
     #[derive(Deserialize)]
     struct Part {
         text: Option<String>,
@@ -25,27 +26,27 @@ pub(super) fn text_of(content: &RawValue) -> serde_json::Result<Cow<'_, str>> {
 
 /// The `function` member of a call, or a streamed piece of it.
 #[derive(Default, Deserialize)]
-pub(super) struct Function<'a> {
-    pub(super) name: Option<String>,
+pub(crate) struct Function<'a> {
+    pub(crate) name: Option<String>,
     #[serde(borrow)]
     arguments: Option<&'a RawValue>,
 }
 
 impl Function<'_> {
     /// The API wants JSON inside a string, but some servers send the JSON itself.
-    pub(super) fn arguments(&self) -> Cow<'_, str> {
+    pub(crate) fn arguments(&self) -> Cow<'_, str> {
         let json = self.arguments.map_or("\"\"", RawValue::get);
         serde_json::from_str(json).map_or(json.into(), |Str(text)| text)
     }
 }
 
-pub(super) fn write_call(call: &Call) -> Members {
+pub(crate) fn write_call(call: &Call) -> Members {
     let function =
         Members::default().value("name", &*call.name).value("arguments", &*call.arguments);
     Members::default().value("id", &*call.id).value("type", "function").raw("function", function)
 }
 
-pub(super) fn write_message(message: &Message) -> Members {
+pub(crate) fn write_message(message: &Message) -> Members {
     let from =
         |role, content: &str| Members::default().value("role", role).value("content", content);
     match message {
@@ -57,5 +58,41 @@ pub(super) fn write_message(message: &Message) -> Members {
         Message::Result { call_id, content } => {
             from("tool", content).value("tool_call_id", &**call_id)
         }
+    }
+}
+
+/// A past call's arguments, for an API that takes only an object.
+pub(crate) fn arguments_object(arguments: &Value) -> Value {
+    let decoded = arguments
+        .as_str()
+        .map_or_else(|| Some(arguments.clone()), |json| serde_json::from_str(json).ok());
+    decoded.filter(Value::is_object).unwrap_or(json!({}))
+}
+
+/// The media type and the data.
+pub(crate) fn split_data_url(url: &str) -> Option<(&str, &str)> {
+    url.strip_prefix("data:")?.split_once(";base64,")
+}
+
+/// Whether a member of a request can be left out with no effect on what the model says.
+pub(crate) fn is_hint(key: &str, value: &Value) -> bool {
+    const HINTS: [&str; 9] = [
+        "cache_prompt",
+        "litellm_session_id",
+        "metadata",
+        "prompt_cache_key",
+        "safety_identifier",
+        "service_tier",
+        "store",
+        "stream_options",
+        "user",
+    ];
+    match key {
+        _ if value.is_null() || HINTS.contains(&key) => true,
+        "n" => *value == 1,
+        "logprobs" => *value == false,
+        "frequency_penalty" | "presence_penalty" => value.as_f64() == Some(0.0),
+        "response_format" => value["type"] == "text",
+        _ => false,
     }
 }

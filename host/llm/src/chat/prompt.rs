@@ -9,12 +9,12 @@ use super::message::write_message;
 
 impl Messages {
     /// The calls and results, in order.
-    pub(super) fn tool_messages(&self) -> Vec<Message> {
+    pub(crate) fn tool_messages(&self) -> Vec<Message> {
         self.0.iter().filter_map(|json| Past::read(json).as_tool_message()).collect()
     }
 
     /// The same conversation with `prompt` in their place.
-    pub(super) fn prompted(&self, prompt: &Prompt) -> Vec<Bytes> {
+    pub(crate) fn prompted(&self, prompt: &Prompt) -> Vec<Bytes> {
         let mut texts = prompt.messages.iter().cloned();
         let write = |message| Bytes::from(write_message(&message).to_string());
         let is_result = |json: &Bytes| Past::read(json).role == "tool";

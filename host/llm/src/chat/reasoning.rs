@@ -19,7 +19,7 @@ pub enum ReasoningReplay {
 }
 
 impl ReasoningReplay {
-    pub(super) fn trim_history(self, messages: &mut [Bytes]) {
+    pub(crate) fn trim_history(self, messages: &mut [Bytes]) {
         let to_keep = match self {
             Self::None => 0,
             Self::KeepLast => 1,
@@ -33,13 +33,13 @@ impl ReasoningReplay {
     }
 
     /// Takes the reasoning out of streamed text, if its place depends on what follows or it has none.
-    pub(super) fn hold(self, text: &mut Text, held: &mut String) {
+    pub(crate) fn hold(self, text: &mut Text, held: &mut String) {
         if self != Self::KeepLast {
             held.push_str(&std::mem::take(&mut text.reasoning));
         }
     }
 
-    pub(super) fn place(self, Delivery { text, calls, .. }: &mut Delivery) {
+    pub(crate) fn place(self, Delivery { text, calls, .. }: &mut Delivery) {
         match self {
             Self::None => text.reasoning.clear(),
             Self::Full if !calls.is_empty() && !text.reasoning.is_empty() => {

@@ -10,12 +10,13 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::draft::{Draft, FAILED};
 use super::history::Messages;
 use super::message::write_message;
 use super::reasoning::ReasoningReplay;
 use super::tools::{ToolCache, read_choice, write_tool};
-use crate::ApiError;
 use crate::object::{Open, known};
+use crate::{ApiError, Protocol, messages, responses};
 
 /// Below what serde_json parses, so that any part of a request can be parsed later.
 const MAX_DEPTH: usize = 120;
@@ -65,18 +66,33 @@ known! {
     }
 }
 
-/// A Chat Completions request.
+/// The protocol that a request came in, and what is kept for its sake.
+pub(crate) enum Origin {
+    Chat,
+    /// `foreign` is a feature that only an Anthropic backend, which gets `body`, can carry.
+    Messages {
+        body: Bytes,
+        foreign: Option<String>,
+    },
+    Responses(Arc<responses::inbound::Asked>),
+}
+
+/// A request in the form of Chat Completions.
 pub struct Request {
+    pub(crate) origin: Origin,
+    /// Whether the client has turned the model's thinking on or off.
+    pub(crate) thinking: Option<bool>,
+    pub(crate) added_tool: Option<ToolSpec>,
     /// The body as it came, for as long as nothing in it has been changed.
     original: Option<Bytes>,
     /// All members but `messages`.
     fields: IndexMap<String, Bytes>,
-    pub(super) messages: Arc<Messages>,
+    pub(crate) messages: Arc<Messages>,
     tools: Arc<ToolSet>,
     facts: Facts,
-    pub(super) model: Option<String>,
-    pub(super) include_usage: bool,
-    pub(super) reasoning_replay: Option<ReasoningReplay>,
+    pub(crate) model: Option<String>,
+    pub(crate) include_usage: bool,
+    pub(crate) reasoning_replay: Option<ReasoningReplay>,
     /// Whether the client wants server-sent events.
     pub stream: bool,
 }
@@ -92,6 +108,9 @@ impl Request {
             .into_iter()
             .chain(messages.iter().map(|message| write_message(message).to_string()));
         let mut request = Self {
+            origin: Origin::Chat,
+            thinking: None,
+            added_tool: None,
             original: None,
             fields: sampling
                 .iter()
@@ -116,34 +135,44 @@ impl Request {
 
     /// Decodes `body`, or says what is wrong with it.
     pub fn parse(
-        body: Bytes,
+        protocol: Protocol,
+        body: &Bytes,
         cache: &ToolCache,
         adaptations: &Adaptations,
     ) -> Result<Self, ApiError> {
-        let malformed = |cause: &dyn std::fmt::Display| {
-            ApiError::invalid_request(format_args!("the request body is malformed: {cause}"))
-        };
-        let text = std::str::from_utf8(&body).map_err(|error| malformed(&error))?;
+        let text = std::str::from_utf8(body).map_err(ApiError::malformed_body)?;
         // Editors on Windows start a saved body with a byte order mark.
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         if Shape::of(text.as_bytes()).depth > MAX_DEPTH {
-            return Err(malformed(&format_args!("it is nested more than {MAX_DEPTH} levels deep")));
+            return Err(ApiError::malformed_body(format_args!(
+                "it is nested more than {MAX_DEPTH} levels deep"
+            )));
         }
-        let object: Open<'_, Body<'_>> =
-            serde_json::from_str(text).map_err(|error| malformed(&error))?;
-        let messages = object.known.messages.ok_or_else(|| malformed(&"`messages` is missing"))?;
-        if !messages.iter().all(|message| message.get().starts_with('{')) {
-            return Err(malformed(&"each of `messages` must be an object"));
-        }
-        let share = |json: &RawValue| body.slice_ref(json.get().as_bytes());
-        let tools = object.rest.iter().rfind(|(key, _)| key == "tools");
-        let tools = tools.map_or("null", |(_, json)| json.get());
-        let mut messages: Vec<_> = messages.into_iter().map(share).collect();
+        let body = body.slice_ref(text.as_bytes());
+        let (Draft { fields, mut messages, thinking }, origin) = match protocol {
+            Protocol::Chat => (split(&body, text)?, Origin::Chat),
+            Protocol::Messages => {
+                let reading = messages::inbound::translate(text)?;
+                (reading.draft, Origin::Messages { body: body.clone(), foreign: reading.foreign })
+            }
+            Protocol::Responses => {
+                let (draft, asked) = responses::inbound::translate(&body, text)?;
+                (draft, Origin::Responses(asked.into()))
+            }
+        };
+        let tools = fields.get("tools").cloned();
+        let tools = tools
+            .as_deref()
+            .map_or(Ok("null"), std::str::from_utf8)
+            .map_err(ApiError::malformed_body)?;
         let Adaptations { prompted, ref added_tool, reasoning_replay } = *adaptations;
         reasoning_replay.inspect(|replay| replay.trim_history(&mut messages));
         let mut request = Self {
-            original: reasoning_replay.is_none().then(|| body.slice_ref(text.as_bytes())),
-            fields: object.rest.iter().map(|(key, json)| (key.to_string(), share(json))).collect(),
+            original: (protocol == Protocol::Chat && reasoning_replay.is_none()).then_some(body),
+            origin,
+            thinking,
+            added_tool: None,
+            fields,
             messages: Arc::new(Messages(messages)),
             tools: cache.tools(tools)?,
             facts: Facts { prompted, ..Facts::default() },
@@ -157,6 +186,7 @@ impl Request {
             let longer;
             (longer, request.tools) = cache.with(tools, added)?;
             request.set("tools", longer);
+            request.added_tool = Some(added.clone());
         }
         if prompted {
             request.original = None;
@@ -180,14 +210,13 @@ impl Request {
         Ok(())
     }
 
-    pub(super) fn field<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, ApiError> {
+    pub(crate) fn field<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, ApiError> {
         let value = self.fields.get(key).map_or(Ok(None), |json| serde_json::from_slice(json));
-        value.map_err(|error| {
-            ApiError::invalid_request(format_args!("`{key}` is malformed: {error}"))
-        })
+        value.map_err(|error| ApiError::malformed(key, error))
     }
 
-    fn has_tools(&self) -> bool {
+    /// Whether any is offered.
+    pub fn has_tools(&self) -> bool {
         !self.tools.is_empty()
     }
 
@@ -204,10 +233,15 @@ impl Request {
             || self.facts.prompted && !self.messages.tool_messages().is_empty()
     }
 
-    pub(super) fn has_own_constraint(&self) -> bool {
+    pub(crate) fn has_own_constraint(&self) -> bool {
         let format = self.field::<Value>("response_format").ok().flatten();
         format.is_some_and(|format| format["type"] != "text")
             || CONSTRAINT_FIELDS.iter().any(|key| self.has(key))
+    }
+
+    /// The id that LiteLLM gives to a conversation.
+    pub fn session(&self) -> Option<String> {
+        self.field("litellm_session_id").ok().flatten()
     }
 
     /// The request as the guard loop sees it.
@@ -222,17 +256,17 @@ impl Request {
         })
     }
 
-    pub(super) fn has(&self, key: &str) -> bool {
+    pub(crate) fn has(&self, key: &str) -> bool {
         self.fields.get(key).is_some_and(|json| json != "null")
     }
 
-    pub(super) fn set(&mut self, key: &str, json: impl ToString) {
+    pub(crate) fn set(&mut self, key: &str, json: impl ToString) {
         self.original = None;
         self.fields.insert(key.to_owned(), json.to_string().into());
     }
 
     /// The body for one attempt.
-    pub(super) fn body(&self, ask: Ask<'_>) -> Bytes {
+    pub(crate) fn body(&self, ask: Ask<'_>) -> Bytes {
         if let (Some(original), [], None) = (&self.original, ask.appended, ask.constraint) {
             return original.clone();
         }
@@ -256,8 +290,39 @@ impl Request {
         let mut messages = ask
             .prompt
             .map_or_else(|| self.messages.0.clone(), |prompt| self.messages.prompted(prompt));
+        if matches!(self.origin, Origin::Messages { .. }) {
+            for message in &mut messages {
+                if let Some(start) = message.strip_suffix(FAILED.as_bytes()) {
+                    *message = [start, b"}"].concat().into();
+                }
+            }
+        }
         messages
             .extend(ask.appended.iter().map(|message| write_message(message).to_string().into()));
-        [&body[..], b"\"messages\":[", &messages.join(&b',')[..], b"]}"].concat().into()
+        body.reserve(messages.iter().map(|message| message.len() + 1).sum::<usize>() + 16);
+        body.extend_from_slice(b"\"messages\":[");
+        for (index, message) in messages.iter().enumerate() {
+            body.extend_from_slice(if index == 0 { b"" } else { b"," });
+            body.extend_from_slice(message);
+        }
+        body.extend_from_slice(b"]}");
+        body.into()
     }
+}
+
+/// Takes a Chat Completions body apart, and copies none of it.
+fn split(body: &Bytes, text: &str) -> Result<Draft, ApiError> {
+    let object: Open<'_, Body<'_>> =
+        serde_json::from_str(text).map_err(ApiError::malformed_body)?;
+    let messages =
+        object.known.messages.ok_or_else(|| ApiError::malformed_body("`messages` is missing"))?;
+    if !messages.iter().all(|message| message.get().starts_with('{')) {
+        return Err(ApiError::malformed_body("each of `messages` must be an object"));
+    }
+    let share = |json: &RawValue| body.slice_ref(json.get().as_bytes());
+    Ok(Draft {
+        fields: object.rest.iter().map(|(key, json)| (key.to_string(), share(json))).collect(),
+        messages: messages.into_iter().map(share).collect(),
+        thinking: None,
+    })
 }

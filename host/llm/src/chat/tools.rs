@@ -37,12 +37,12 @@ impl Default for ToolCache {
 }
 
 impl ToolCache {
-    pub(super) fn tools(&self, json: &str) -> Result<Arc<ToolSet>, ApiError> {
+    pub(crate) fn tools(&self, json: &str) -> Result<Arc<ToolSet>, ApiError> {
         self.0.get_or_insert_with(json, || read_tools(json).map(Arc::new))
     }
 
     /// The tools of `json`, which is a list that is not empty, and then `added`: as JSON and decoded.
-    pub(super) fn with(
+    pub(crate) fn with(
         &self,
         json: &str,
         added: &ToolSpec,
@@ -58,7 +58,7 @@ impl ToolCache {
     }
 }
 
-pub(super) fn write_tool(tool: &ToolSpec) -> Members {
+pub(crate) fn write_tool(tool: &ToolSpec) -> Members {
     let function =
         Members::default().value("name", &*tool.name).value("description", &*tool.description);
     Members::default()
@@ -80,7 +80,7 @@ struct Definition<'a> {
     parameters: Option<&'a RawValue>,
 }
 
-pub(super) fn read_tools(json: &str) -> Result<ToolSet, ApiError> {
+pub(crate) fn read_tools(json: &str) -> Result<ToolSet, ApiError> {
     let offered: Option<Vec<Offered<'_>>> = serde_json::from_str(json).map_err(|error| {
         ApiError::invalid_request(format_args!("`tools` is malformed: {error}"))
     })?;
@@ -101,7 +101,7 @@ pub(super) fn read_tools(json: &str) -> Result<ToolSet, ApiError> {
 }
 
 /// Whether a call is wanted, and the tools that it is limited to.
-pub(super) fn read_choice(
+pub(crate) fn read_choice(
     choice: &Value,
     tools: &ToolSet,
 ) -> Result<(ToolChoice, Vec<String>), ApiError> {

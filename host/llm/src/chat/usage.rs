@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 /// `None` if the backend reported nothing.
 ///
 /// Clients read `prompt_tokens` as the size of their conversation, so it stays the first attempt's.
-pub(super) fn total<'a>(mut attempts: impl Iterator<Item = &'a Value> + Clone) -> Option<Value> {
+pub(crate) fn total<'a>(mut attempts: impl Iterator<Item = &'a Value> + Clone) -> Option<Value> {
     let sum = |attempts: &mut dyn Iterator<Item = &Value>, pointer: &str| {
         attempts.filter_map(|usage| usage.pointer(pointer)?.as_u64()).fold(0, u64::saturating_add)
     };

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use forgeguard_core::{Call, Delivery, GuardError, Output, Reply, Report};
-use forgeguard_llm::Credentials;
-use forgeguard_llm::chat::{Composition, Exchange, Request};
+use forgeguard_llm::chat::{Composition, Request};
+use forgeguard_llm::{Credentials, Exchange};
 use serde_json::json;
 
 use super::compacting::Pressure;

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use forgeguard_core::{Ask, Message, Meta, Report};
-use forgeguard_llm::Credentials;
-use forgeguard_llm::chat::{Composition, Exchange, Request};
+use forgeguard_core::{Ask, Message, Meta, Report, meter};
+use forgeguard_llm::chat::{Composition, Request};
+use forgeguard_llm::{Credentials, Exchange};
 use serde_json::json;
 
 use super::driver::Driver;
@@ -102,6 +102,7 @@ impl Driver<'_> {
             ),
             Pressure::Overflow => (bytes_before / 2, bytes_before / 2),
         };
+        let _timer = meter::Step::start("compaction");
         let middle = self.state.conversation.middle(context.keep_first, context.keep_recent);
         match context.compaction {
             Compaction::None => {}
@@ -116,6 +117,8 @@ impl Driver<'_> {
         let (tokens_after, is_shorter) =
             (self.gauge.tokens(conversation), conversation.bytes() < bytes_before);
         if is_shorter {
+            metrics::histogram!("forge_context_compaction_ratio")
+                .record(tokens_after as f64 / tokens_before.max(1) as f64);
             (self.observer)(&Event::Compacted { tokens_before, tokens_after });
             self.store(&Record::Compacted { conversation: conversation.clone() }).await?;
         }

@@ -67,7 +67,7 @@ impl<'a> Driver<'a> {
                 .iter()
                 .any(|list| list.iter().any(|name| name == tool))
         };
-        let gauge = Gauge::new(context.budget_tokens);
+        let gauge = Gauge::new(context.budget_tokens.or(backends.budget_tokens));
         let specs = plan.tools.iter().map(|(spec, _)| spec.clone()).collect();
         let offer = Offer::new(
             specs,

@@ -16,6 +16,11 @@ const RESERVATIONS: &str = "after always forward future if later never no not on
 pub(super) fn check(text: &str, facts: &Facts) -> Option<Problem> {
     let problem = match (facts.tool_choice, facts.text_replies) {
         (ToolChoice::None, _) => return None,
+        _ if facts.finish_reason.as_deref() == Some("malformed_call") => Problem::new(
+            "malformed-call",
+            "The tool call could not be read. Write it again, in the exact format.",
+        )
+        .with("constrain", true),
         (ToolChoice::Required, _) | (_, TextReplies::Retry) => {
             let message = match facts.chosen_tools.as_slice() {
                 [] => "This reply must be a tool call, not text.".to_owned(),

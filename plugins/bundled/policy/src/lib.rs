@@ -50,7 +50,11 @@ impl Validator for Policy {
     fn validate(_: &str, calls: Vec<Call>, turn: &Turn) -> Verdict {
         let policy: Self = forgeguard_plugin::settings().expect("the settings are valid");
         let mut problems = policy.check_order(&calls, turn);
-        if let Some(rules) = turn.facts().workflow {
+        let facts = turn.facts();
+        if let allowed_tools @ Some(_) = facts.caller.and_then(|caller| caller.allowed_tools) {
+            problems.extend(Self { allowed_tools, ..Self::default() }.check_order(&calls, turn));
+        }
+        if let Some(rules) = facts.workflow {
             let workflow: Self =
                 serde_json::from_value(rules).expect("the host keeps to the contract");
             problems.extend(workflow.check_order(&calls, turn));

@@ -11,7 +11,7 @@ use forgeguard_sandbox::{Entry, Listing, Origin, Registry, WasmPlugin, digest};
 
 use super::inspect::grant_line;
 use crate::Error;
-use crate::cli::logging;
+use crate::cli::{files, logging};
 use crate::config::{Config, mistake};
 use crate::options::Options;
 use crate::plugins::{self, Loaded, Loader, Tools};
@@ -86,7 +86,7 @@ impl Add {
         registry.add(plugin, pin.clone(), shown, &loader.setup).await.map_err(refused)?;
         std::fs::create_dir_all(folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
-        super::replace(&path, &bytes)?;
+        files::replace(&path, &bytes)?;
         Ok((about, path, pin))
     }
 

@@ -15,7 +15,7 @@ use crate::options::Options;
 
 pub(super) async fn run(file: &Path, wants_json: bool, flags: Options) -> anyhow::Result<()> {
     let config = Config::load(flags)?;
-    logging::start(config.options.log_level());
+    logging::start_as_told(&config.options);
     let (_, entry) = super::load_alone(&config, file).await?;
     let (about, imports, denied) = (entry.plugin.about(), entry.plugin.imports(), denied(&entry));
     let tools: Vec<_> = entry.tools.iter().map(|tool| tool.name.clone()).collect();

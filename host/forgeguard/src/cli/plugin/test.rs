@@ -49,7 +49,7 @@ pub(super) async fn run(folder: &Path, flags: Options) -> anyhow::Result<ExitCod
     // With no retry there would be no nudge to look at.
     let rules = Rules { max_retries: 1, max_tool_errors: 1, ..config.options.rules() };
     let guard = Guard::new(loaded.registry.chain(), rules);
-    let Runtime(runner) = Runtime::assemble(&config, &loaded, approver(false))?;
+    let Runtime(runner) = Runtime::assemble(&config, &loaded, None, approver(false))?;
 
     let (mut out, mut failures) = (anstream::stdout(), 0);
     for case in &cases {

@@ -1,0 +1,66 @@
+//! Reports to the `metrics` recorder, if the program has one. `docs/metrics.md` lists the series.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+
+use metrics::{counter, histogram};
+
+use crate::{Action, Problem, Turn};
+
+/// Clients choose the names of tools, and each label value is kept for good.
+const MAX_TOOL_LABELS: usize = 128;
+const MAX_LABEL_BYTES: usize = 64;
+/// The codes of the problems that are about the order of steps.
+pub const STEP_RULES: [&str; 3] = ["prerequisite-missing", "step-missing", "tool-not-allowed"];
+
+/// Counts what a plugin did.
+pub fn action(plugin: &str, action: &Action) {
+    let name = match action {
+        Action::Rescued(_) => "forge_plugin_rescues_total",
+        Action::Rewrote => "forge_plugin_repairs_total",
+        Action::Faulted(_) => "forge_plugin_faults_total",
+        Action::Rejected(problem) => {
+            if let Some(&rule) = STEP_RULES.iter().find(|rule| **rule == problem.code) {
+                counter!("forge_step_enforcement_violations_total", "rule" => rule).increment(1);
+            }
+            "forge_plugin_rejections_total"
+        }
+        _ => return,
+    };
+    counter!(name, "plugin" => plugin.to_owned()).increment(1);
+}
+
+/// A name that the model has made up is no label.
+pub(crate) fn retry(problems: &[Problem], turn: &Turn) {
+    static LABELS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+    let tool = match problems.iter().find_map(|problem| problem.meta.get("tool")?.as_str()) {
+        None => "none",
+        Some(name) if name.len() > MAX_LABEL_BYTES || turn.tools.get(name).is_none() => "other",
+        Some(name) => {
+            let mut labels = LABELS.lock().unwrap_or_else(PoisonError::into_inner);
+            if labels.len() < MAX_TOOL_LABELS {
+                labels.insert(name.to_owned());
+            }
+            if labels.contains(name) { name } else { "other" }
+        }
+    };
+    counter!("forge_retry_nudge_total", "tool" => tool.to_owned()).increment(1);
+}
+
+/// Times a step until it is dropped.
+pub struct Step(&'static str, Instant);
+
+impl Step {
+    /// `step_type` is its label.
+    pub fn start(step_type: &'static str) -> Self {
+        Self(step_type, Instant::now())
+    }
+}
+
+impl Drop for Step {
+    fn drop(&mut self) {
+        histogram!("forge_step_duration_seconds", "step_type" => self.0).record(self.1.elapsed());
+    }
+}

@@ -1,0 +1,83 @@
+//! Finds out whether a backend's model can call a tool, and in which way.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use forgeguard_core::{Guard, GuardError, Outcome, Report, Rules};
+use forgeguard_llm::chat::{Adaptations, Request, ToolCache};
+use forgeguard_llm::{Backend, BackendError, BackendKind, Credentials, Exchange, Protocol};
+use forgeguard_proxy::TEMPLATE_IGNORES_TOOLS;
+use forgeguard_runner::no_backend;
+use serde_json::json;
+
+use crate::cli::backend;
+use crate::config::Config;
+use crate::plugins::{self, Tools};
+
+pub(super) async fn run(config: &Config) -> anyhow::Result<String> {
+    let registry = plugins::load(config, Tools::Only(&[])).await?.registry;
+    let guard = Guard::new(registry.chain(), Rules { max_retries: 1, ..config.options.rules() });
+    let prompted = config.options.adaptations().prompted;
+    backend::with(config.plan()?.ok_or_else(no_backend)?, async |backend| {
+        let backend = Arc::new(Backend::new(backend)?);
+        let kind = backend.kind();
+        let cause = match ask(&guard, &backend, prompted).await {
+            Ok(Some(Outcome::Passed)) => return Ok("the model calls tools natively".to_owned()),
+            Ok(Some(Outcome::Repaired)) => {
+                return Ok("the model's call works once it is rescued or repaired".to_owned());
+            }
+            Ok(Some(_)) => return Ok("the model's call works after a retry".to_owned()),
+            Ok(None) => "the model made no call".to_owned(),
+            Err(error @ BackendError::Refused(_)) => error.in_full(),
+            Err(error) => {
+                anyhow::bail!("{error}\n  help: check that the server runs at --backend-url")
+            }
+        };
+        let can_prompt = !prompted && kind != BackendKind::Anthropic;
+        let help = if can_prompt && matches!(ask(&guard, &backend, true).await, Ok(Some(_))) {
+            "it does call tools with --backend-capability prompt"
+        } else if can_prompt
+            && kind == BackendKind::Llama
+            && backend.ignores_tools(&Credentials::default()).await
+        {
+            TEMPLATE_IGNORES_TOOLS
+        } else if can_prompt && kind == BackendKind::Vllm {
+            "start vLLM with --enable-auto-tool-choice and a --tool-call-parser"
+        } else {
+            "check --model and --backend-api-key, or choose a model that was trained to call tools"
+        };
+        anyhow::bail!("{cause}\n  help: {help}")
+    })
+    .await
+}
+
+/// How the call came about, if there was one.
+async fn ask(
+    guard: &Guard,
+    backend: &Arc<Backend>,
+    prompted: bool,
+) -> Result<Option<Outcome>, BackendError> {
+    let city =
+        json!({"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]});
+    let tool = json!({"name": "get_weather", "description": "Get the weather in a city.", "parameters": city});
+    let body = json!({
+        "messages": [{"role": "user", "content": "What is the weather in Oslo now?"}],
+        "tools": [{"type": "function", "function": tool}],
+        "max_tokens": 512,
+    });
+    let adaptations = Adaptations { prompted, ..Adaptations::default() };
+    let request = Request::parse(
+        Protocol::Chat,
+        &body.to_string().into(),
+        &ToolCache::default(),
+        &adaptations,
+    )?;
+    let (turn, mut report) = (request.turn()?, Report::default());
+    let mut exchange = Exchange::new(Arc::clone(backend), request, Credentials::default()).await?;
+    match guard.run(turn, &mut exchange, None::<&mut Infallible>, &mut report).await {
+        Err(GuardError::Model(error)) => Err(error),
+        result => {
+            Ok(result.is_ok_and(|delivery| !delivery.calls.is_empty()).then_some(report.outcome))
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Reads one reply off the wire: whole, as server-sent events, or as lines of JSON.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use forgeguard_core::{Progress, Reply};
+use http::StatusCode;
+use serde_json::Value;
+use sse_core::{SseDecoder, SseEvent};
+
+use crate::chat::decode::{DecodeError, Envelope};
+use crate::messages::reply::{Decoder, Unread};
+use crate::{ApiError, Backend, BackendError, BackendKind, Response, ollama};
+
+/// The text, reasoning and calls of one reply: about two million tokens.
+const MAX_REPLY_BYTES: usize = 8 << 20;
+/// The events of one, since Anthropic's also hold blocks that are only passed on.
+const MAX_ANTHROPIC_BYTES: usize = 64 << 20;
+/// After the last event, how long to wait for the end of the body, which frees the connection for
+/// the next request.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub(super) struct Receiver {
+    pub(super) envelope: Envelope,
+    source: Option<Source>,
+    dialect: Dialect,
+}
+
+enum Source {
+    Whole(Response),
+    Events(Response, SseDecoder),
+    /// With the start of the next line.
+    Lines(Response, Vec<u8>),
+    Failed(Box<ApiError>),
+}
+
+#[derive(Default)]
+enum Dialect {
+    #[default]
+    Chat,
+    Ollama {
+        calls: usize,
+    },
+    Anthropic(Decoder),
+}
+
+impl Receiver {
+    /// A server may answer a streamed request whole, so the reply's own type decides.
+    pub(super) fn new(response: Response, kind: BackendKind, unread: Option<Arc<Unread>>) -> Self {
+        let source = if response.is_event_stream() {
+            Source::Events(
+                response,
+                SseDecoder::with_limit(NonZeroUsize::MIN.saturating_add(MAX_REPLY_BYTES)),
+            )
+        } else if response.has_type("application/x-ndjson") {
+            Source::Lines(response, Vec::new())
+        } else {
+            Source::Whole(response)
+        };
+        let dialect = match kind {
+            BackendKind::Ollama => Dialect::Ollama { calls: 0 },
+            BackendKind::Anthropic => Dialect::Anthropic(Decoder::new(unread)),
+            _ => Dialect::Chat,
+        };
+        Self { envelope: Envelope::default(), source: Some(source), dialect }
+    }
+
+    /// Its first read gives this error.
+    pub(super) fn failed(error: Box<ApiError>) -> Self {
+        Self { source: Some(Source::Failed(error)), ..Self::default() }
+    }
+
+    pub(super) fn anthropic(&self) -> Option<&Decoder> {
+        match &self.dialect {
+            Dialect::Anthropic(decoder) => Some(decoder),
+            _ => None,
+        }
+    }
+
+    /// Takes in all of the next network read. `model` stands in if the backend names none.
+    pub(super) async fn read(
+        &mut self,
+        backend: &Backend,
+        model: &str,
+        reply: &mut Reply,
+    ) -> Result<Progress, BackendError> {
+        let mut intake = Intake {
+            envelope: &mut self.envelope,
+            dialect: &mut self.dialect,
+            backend,
+            model,
+            reply,
+        };
+        self.source = match self.source.take() {
+            None => None,
+            Some(Source::Failed(error)) => return Err(BackendError::Refused(error)),
+            Some(Source::Whole(response)) => {
+                intake.take(&String::from_utf8_lossy(&response.bytes().await?)).map(|()| None)?
+            }
+            Some(Source::Events(response, decoder)) => intake.events(response, decoder).await?,
+            Some(Source::Lines(response, unread)) => intake.lines(response, unread).await?,
+        };
+        match self.source {
+            Some(_) => Ok(Progress::Streaming),
+            None if self.envelope.has_choice => Ok(Progress::Complete),
+            None => Err(BackendError::Malformed("it has no choices".to_owned())),
+        }
+    }
+}
+
+struct Intake<'a> {
+    envelope: &'a mut Envelope,
+    dialect: &'a mut Dialect,
+    backend: &'a Backend,
+    model: &'a str,
+    reply: &'a mut Reply,
+}
+
+impl Intake<'_> {
+    async fn events(
+        &mut self,
+        mut response: Response,
+        mut decoder: SseDecoder,
+    ) -> Result<Option<Source>, BackendError> {
+        let Some(mut bytes) = response.chunk().await? else { return self.ended() };
+        while let Some(event) = decoder.next(&mut bytes) {
+            let SseEvent::Message(message) =
+                event.map_err(|_| BackendError::TooLarge(MAX_REPLY_BYTES))?
+            else {
+                continue;
+            };
+            let is_last = message.data.trim() == "[DONE]";
+            if !is_last && !message.data.is_empty() {
+                self.take(&message.data)?;
+            }
+            if is_last || matches!(self.dialect, Dialect::Anthropic(Decoder { is_done: true, .. }))
+            {
+                let _ = tokio::time::timeout(DRAIN_TIMEOUT, response.chunk()).await;
+                return Ok(None);
+            }
+        }
+        Ok(Some(Source::Events(response, decoder)))
+    }
+
+    async fn lines(
+        &mut self,
+        mut response: Response,
+        mut unread: Vec<u8>,
+    ) -> Result<Option<Source>, BackendError> {
+        let bytes = response.chunk().await?;
+        let more = bytes.as_deref().unwrap_or(b"\n");
+        let whole =
+            more.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| unread.len() + at + 1);
+        unread.extend_from_slice(more);
+        let lines: Vec<_> = unread.drain(..whole).collect();
+        String::from_utf8_lossy(&lines)
+            .lines()
+            .filter(|line| !line.trim().is_empty())
+            .try_for_each(|line| self.take(line))?;
+        match bytes {
+            None => self.ended(),
+            Some(_) if unread.len() > MAX_REPLY_BYTES => {
+                Err(BackendError::TooLarge(MAX_REPLY_BYTES))
+            }
+            Some(_) => Ok(Some(Source::Lines(response, unread))),
+        }
+    }
+
+    fn ended(&self) -> Result<Option<Source>, BackendError> {
+        let cut = || BackendError::Malformed("the stream ended before the reply did".into());
+        self.reply.finish_reason.as_ref().map(|_| None).ok_or_else(cut)
+    }
+
+    fn take(&mut self, json: &str) -> Result<(), BackendError> {
+        let value = || {
+            serde_json::from_str::<Value>(json)
+                .map_err(|error| BackendError::Malformed(error.to_string()))
+        };
+        let chunks = match self.dialect {
+            Dialect::Chat => return self.absorb(json),
+            Dialect::Ollama { calls } => vec![ollama::chunk(&value()?, calls)],
+            Dialect::Anthropic(decoder) => {
+                decoder.bytes += json.len();
+                if decoder.bytes > MAX_ANTHROPIC_BYTES {
+                    return Err(BackendError::TooLarge(MAX_ANTHROPIC_BYTES));
+                }
+                decoder.read(value()?)
+            }
+        };
+        chunks.iter().try_for_each(|chunk| self.absorb(&chunk.to_string()))
+    }
+
+    fn absorb(&mut self, json: &str) -> Result<(), BackendError> {
+        self.envelope.absorb(json, self.model, self.reply).map_err(|error| match error {
+            DecodeError::Malformed(cause) => BackendError::Malformed(cause.to_string()),
+            DecodeError::Reported(error) => {
+                let error: Value = serde_json::from_str(error.get()).unwrap_or_default();
+                let status = error["code"]
+                    .as_u64()
+                    .and_then(|code| StatusCode::from_u16(code.try_into().ok()?).ok());
+                self.backend.refusal(status.unwrap_or(StatusCode::BAD_GATEWAY), json).into()
+            }
+        })?;
+        if self.envelope.bytes > MAX_REPLY_BYTES {
+            return Err(BackendError::TooLarge(MAX_REPLY_BYTES));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,294 @@
+//! Reads a client's Responses request.
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::tools::{self, INPUT, Names, flat_name};
+use crate::ApiError;
+use crate::chat::draft::{Content, Draft, Said, escaped, inner, read};
+use crate::object::{Open, Str, known};
+
+/// These change what a reply costs or what is kept of it, and not what it says.
+const HINTS: [&str; 12] = [
+    "client_metadata",
+    "include",
+    "metadata",
+    "prompt_cache_key",
+    "prompt_cache_options",
+    "prompt_cache_retention",
+    "safety_identifier",
+    "service_tier",
+    "store",
+    "stream_options",
+    "truncation",
+    "user",
+];
+/// These need a server that keeps state or runs tools.
+const STATEFUL: [&str; 6] = [
+    "background",
+    "context_management",
+    "conversation",
+    "max_tool_calls",
+    "previous_response_id",
+    "prompt",
+];
+const ABOUT_TOOLS: [&str; 3] = ["tools", "tool_choice", "parallel_tool_calls"];
+/// A response repeats these, and those about tools.
+const ECHOED: [&str; 3] = ["temperature", "top_p", "metadata"];
+
+known! {
+    struct Body<'a> {
+        input: Option<Input<'a>>,
+        instructions: Option<&'a RawValue>,
+    }
+}
+
+/// Read in the one pass over the body, which an untagged enum could not do.
+enum Input<'a> {
+    Text(Box<RawValue>),
+    Items(Vec<Item<'a>>),
+}
+
+/// The members of all kinds of item.
+#[derive(Deserialize)]
+struct Item<'a> {
+    #[serde(borrow)]
+    r#type: Option<Str<'a>>,
+    role: Option<Str<'a>>,
+    content: Option<&'a RawValue>,
+    summary: Option<&'a RawValue>,
+    call_id: Option<&'a RawValue>,
+    name: Option<Str<'a>>,
+    namespace: Option<Str<'a>>,
+    arguments: Option<&'a RawValue>,
+    input: Option<&'a RawValue>,
+    output: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Part<'a> {
+    #[serde(borrow)]
+    r#type: Str<'a>,
+    text: Option<&'a RawValue>,
+    refusal: Option<&'a RawValue>,
+    image_url: Option<&'a RawValue>,
+    filename: Option<&'a RawValue>,
+    file_data: Option<&'a RawValue>,
+}
+
+/// What the answer needs to know of the request.
+#[derive(Default)]
+pub(crate) struct Asked {
+    pub(crate) names: Names,
+    pub(crate) echoed: Vec<(String, Bytes)>,
+}
+
+pub(crate) fn translate(body: &Bytes, text: &str) -> Result<(Draft, Asked), ApiError> {
+    let object: Open<'_, Body<'_>> =
+        serde_json::from_str(text).map_err(ApiError::malformed_body)?;
+    let input = object.known.input.ok_or_else(|| ApiError::malformed_body("`input` is missing"))?;
+    let (mut conversation, mut asked) = (Conversation::default(), Asked::default());
+    for (key, json) in object.rest.iter().filter(|(_, json)| json.get() != "null") {
+        option(key, json, &mut conversation.draft, &mut asked.names)?;
+        if ECHOED.contains(&&**key) || ABOUT_TOOLS.contains(&&**key) {
+            asked.echoed.push((key.to_string(), body.slice_ref(json.get().as_bytes())));
+        }
+    }
+    if let Some(instructions) = object.known.instructions {
+        conversation.system.text("instructions", Some(instructions))?;
+    }
+    match &input {
+        Input::Text(text) => conversation.user(text)?,
+        Input::Items(items) => items.iter().try_for_each(|item| conversation.item(item))?,
+    }
+    conversation.flush();
+    let mut draft = conversation.draft;
+    if asked.names.is_empty() {
+        draft.fields.retain(|key, _| !ABOUT_TOOLS.contains(&&**key));
+    }
+    Ok((draft, asked))
+}
+
+fn option(
+    key: &str,
+    json: &RawValue,
+    draft: &mut Draft,
+    names: &mut Names,
+) -> Result<(), ApiError> {
+    let value = || read::<Value>(key, json);
+    match key {
+        "stream" => draft.stream(json)?,
+        "max_output_tokens" => draft.set("max_tokens", json),
+        "tools" => draft.set(key, tools::flatten(&read::<Vec<_>>(key, json)?, names)?),
+        "tool_choice" => draft.set(key, tool_choice(&value()?)),
+        "reasoning" => {
+            if let Some(effort) = value()?.get("effort").filter(|effort| effort.is_string()) {
+                draft.set("reasoning_effort", effort);
+            }
+        }
+        "text" => match &value()?["format"] {
+            format if format["type"] == "json_object" => draft.set("response_format", format),
+            format if format["type"] == "json_schema" => {
+                let (name, is_strict) = (&format["name"], format["strict"] == true);
+                let schema = json!({"name": name, "schema": format["schema"], "strict": is_strict});
+                draft.set("response_format", json!({"type": "json_schema", "json_schema": schema}));
+            }
+            _ => {}
+        },
+        _ if STATEFUL.contains(&key) || key == "top_logprobs" => {
+            if !["false", "0", "[]"].contains(&json.get()) {
+                return Err(ApiError::cannot_carry(format_args!("`{key}`")));
+            }
+        }
+        _ if HINTS.contains(&key) => {}
+        _ => draft.set(key, json),
+    }
+    Ok(())
+}
+
+fn tool_choice(choice: &Value) -> Value {
+    let named = |tool: &Value| {
+        let name = flat_name(tool["namespace"].as_str(), tool["name"].as_str().unwrap_or_default());
+        json!({"type": "function", "function": {"name": name}})
+    };
+    match (choice, choice["tools"].as_array()) {
+        (_, Some(tools)) => {
+            let allowed = json!({"mode": choice["mode"], "tools": tools.iter().map(named).collect::<Value>()});
+            json!({"type": "allowed_tools", "allowed_tools": allowed})
+        }
+        (Value::Object(_), None) => named(choice),
+        _ => choice.clone(),
+    }
+}
+
+/// Several items make one message, so each kind is gathered until another follows.
+#[derive(Default)]
+struct Conversation<'a> {
+    draft: Draft,
+    system: Content<'a>,
+    said: Said<'a>,
+    /// Of the last results.
+    media: Content<'a>,
+}
+
+impl<'a> Conversation<'a> {
+    fn flush(&mut self) {
+        self.draft.say("system", &std::mem::take(&mut self.system));
+        self.draft.say("user", &std::mem::take(&mut self.media));
+        self.draft.assistant(&std::mem::take(&mut self.said));
+    }
+
+    fn user(&mut self, json: &'a RawValue) -> Result<(), ApiError> {
+        self.flush();
+        let mut content = Content::default();
+        add(&mut content, Some(json))?;
+        self.draft.say("user", &content);
+        Ok(())
+    }
+
+    fn item(&mut self, item: &Item<'a>) -> Result<(), ApiError> {
+        match (word(&item.r#type).unwrap_or("message"), word(&item.role)) {
+            ("message", Some("assistant")) => add(&mut self.said.content, item.content),
+            // Most templates allow one system message, and only at the start.
+            ("message", Some("system" | "developer")) if self.draft.messages.is_empty() => {
+                add(&mut self.system, item.content)
+            }
+            ("message", Some("user" | "system" | "developer")) => self
+                .user(item.content.ok_or_else(|| ApiError::malformed("content", "it is missing"))?),
+            ("message", _) => {
+                Err(ApiError::malformed("role", "expected user, assistant, system or developer"))
+            }
+            ("reasoning", _) => add(
+                &mut self.said.reasoning,
+                item.content.filter(|json| json.get() != "[]").or(item.summary),
+            ),
+            ("function_call", _) => self.call(item, inner("arguments", item.arguments)?),
+            ("custom_tool_call", _) => self.call(
+                item,
+                &escaped(&format!(r#"{{"{INPUT}":"{}"}}"#, inner("input", item.input)?)),
+            ),
+            ("function_call_output" | "custom_tool_call_output", _) => self.result(item),
+            (other, _) => {
+                Err(ApiError::cannot_carry(format_args!("an input item of the type `{other}`")))
+            }
+        }
+    }
+
+    fn call(&mut self, item: &Item<'a>, arguments: &str) -> Result<(), ApiError> {
+        let name = flat_name(word(&item.namespace), word(&item.name).unwrap_or_default());
+        self.said.call(inner("call_id", item.call_id)?, &escaped(&name), arguments);
+        Ok(())
+    }
+
+    fn result(&mut self, item: &Item<'a>) -> Result<(), ApiError> {
+        // Nothing may come between the results of one message's calls.
+        let mut media =
+            if self.said.is_empty() { std::mem::take(&mut self.media) } else { Content::default() };
+        self.flush();
+        let mut content = Content::default();
+        add(&mut content, item.output)?;
+        content.move_media_to(&mut media);
+        self.media = media;
+        self.draft.result(inner("call_id", item.call_id)?, &content, false);
+        Ok(())
+    }
+}
+
+fn word<'a>(text: &'a Option<Str<'_>>) -> Option<&'a str> {
+    text.as_ref().map(|Str(text)| &**text)
+}
+
+fn add<'a>(content: &mut Content<'a>, json: Option<&'a RawValue>) -> Result<(), ApiError> {
+    let Some(json) = json else { return Ok(()) };
+    if !json.get().starts_with('[') {
+        return content.text("content", Some(json));
+    }
+    for part in read::<Vec<Part<'a>>>("content", json)? {
+        match (&*part.r#type.0, part.text.or(part.refusal)) {
+            (_, text @ Some(_)) => content.text("text", text)?,
+            ("input_image", _) if part.image_url.is_some() => {
+                content.image(inner("image_url", part.image_url)?)
+            }
+            ("input_file", _) if part.file_data.is_some() => {
+                content
+                    .file(inner("filename", part.filename)?, inner("file_data", part.file_data)?);
+            }
+            (other, _) => {
+                return Err(ApiError::cannot_carry(format_args!(
+                    "an `{other}` part that is not inline"
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+impl<'a> Deserialize<'a> for Input<'a> {
+    fn deserialize<D: serde::Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Reader;
+
+        impl<'a> serde::de::Visitor<'a> for Reader {
+            type Value = Input<'a>;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("`input` to be a string or a list")
+            }
+
+            fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Self::Value, E> {
+                serde_json::value::to_raw_value(text).map(Input::Text).map_err(E::custom)
+            }
+
+            fn visit_seq<S: serde::de::SeqAccess<'a>>(
+                self,
+                items: S,
+            ) -> Result<Self::Value, S::Error> {
+                Vec::deserialize(serde::de::value::SeqAccessDeserializer::new(items))
+                    .map(Input::Items)
+            }
+        }
+
+        deserializer.deserialize_any(Reader)
+    }
+}

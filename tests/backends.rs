@@ -1,0 +1,249 @@
+//! The backends' own APIs and habits, against scripted servers.
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    MESSAGES, OSLO, Proxy, Setup, Step, assert_has, calls_in, history, request_for, until, weather,
+};
+
+async fn proxy_to(backend: &str) -> Proxy {
+    Setup::new().flags(&format!("--backend {backend}")).start().await
+}
+
+fn typed(kind: &str, body: String) -> Step {
+    Step::Raw(http::Response::builder().header("content-type", kind).body(body).unwrap())
+}
+
+fn events(events: &[Value]) -> Step {
+    typed("text/event-stream", events.iter().map(|event| format!("data: {event}\n\n")).collect())
+}
+
+fn ollama(message: Value) -> Step {
+    let last =
+        json!({"message": {"content": ""}, "done": true, "prompt_eval_count": 7, "eval_count": 2});
+    typed("application/x-ndjson", format!("{}\n{last}", json!({"message": message, "done": false})))
+}
+
+fn thinking() -> Value {
+    json!({"type": "thinking", "thinking": "Hm.", "signature": "signed"})
+}
+
+/// Thinking and then a call to `get_weather`, whole and as events.
+fn anthropic(input: Value) -> [Step; 2] {
+    let usage = json!({"input_tokens": 5, "cache_read_input_tokens": 90, "output_tokens": 3, "speed": "fast"});
+    let mut call = json!({"type": "tool_use", "id": "toolu_1", "name": "get_weather", "input": {}});
+    let mut message =
+        json!({"type": "message", "id": "msg_1", "model": "m", "content": [], "usage": usage});
+    let delta = |delta: Value| json!({"type": "content_block_delta", "delta": delta});
+    let streamed = events(&[
+        json!({"type": "message_start", "message": message}),
+        json!({"type": "content_block_start", "content_block": {"type": "thinking", "thinking": ""}}),
+        delta(json!({"thinking": "Hm."})),
+        delta(json!({"signature": "signed"})),
+        json!({"type": "content_block_stop"}),
+        json!({"type": "content_block_start", "content_block": call}),
+        delta(json!({"partial_json": input.to_string()})),
+        json!({"type": "content_block_stop"}),
+        json!({"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": {"output_tokens": 3}}),
+        json!({"type": "message_stop"}),
+    ]);
+    call["input"] = input;
+    message["content"] = json!([thinking(), call]);
+    message["stop_reason"] = "tool_use".into();
+    [Step::raw(200, &message.to_string()), streamed]
+}
+
+#[tokio::test]
+async fn ollama_gets_its_own_forms_and_a_context_size() {
+    let proxy = proxy_to("ollama --budget-tokens 8192").await;
+    let mut messages = history(&[("git_status", r#"{"a": 1}"#, "clean")]);
+    messages[0]["content"] = json!([{"type": "text", "text": "See."}, {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA"}}]);
+    let call = json!({"function": {"name": "get_weather", "arguments": {"city": "Oslo"}}});
+    let extra = json!({"messages": messages, "max_tokens": 9, "stop": "X", "temperature": 0});
+
+    let answer = proxy
+        .play_both(extra, &[ollama(json!({"thinking": "Hm.", "tool_calls": [call, call]}))])
+        .await;
+
+    assert_eq!(
+        (&answer.calls[..], &*answer.reasoning),
+        (&[weather("Oslo"), weather("Oslo")][..], "Hm.")
+    );
+    assert_eq!(answer.usage["total_tokens"], 9);
+    let sent = proxy.backend.seen().remove(0);
+    assert_eq!(
+        (&*sent.target, &sent.json["options"]),
+        ("/api/chat", &json!({"num_ctx": 8192, "num_predict": 9, "stop": ["X"], "temperature": 0}))
+    );
+    assert_eq!(sent.messages()[0], json!({"role": "user", "content": "See.", "images": ["AA"]}));
+    assert_eq!(sent.messages()[1]["tool_calls"][0]["function"]["arguments"], json!({"a": 1}));
+    assert_eq!(sent.messages()[2]["tool_name"], "git_status");
+    assert_has(
+        proxy.play(json!({"logit_bias": {"1": 1}}), &[]).await.error_message(),
+        "`logit_bias` cannot be carried",
+    );
+}
+
+#[tokio::test]
+async fn ollama_is_asked_again_without_thinking_and_that_is_remembered() {
+    let proxy = proxy_to("ollama").await;
+    let request = request_for(MESSAGES, json!({"thinking": {"type": "adaptive"}}));
+    let (refusal, reply) = (
+        Step::raw(400, r#"{"error": "\"m\" does not support thinking"}"#),
+        ollama(json!({"content": OSLO})),
+    );
+    for (steps, thinks) in
+        [(vec![refusal, reply.clone()], vec![true, false]), (vec![reply], vec![false])]
+    {
+        assert_eq!(calls_in(&proxy.ask_at(MESSAGES, &request, &steps).await.1), [weather("Oslo")]);
+        assert_eq!(
+            proxy.backend.seen().iter().map(|seen| seen.json["think"] == true).collect::<Vec<_>>(),
+            thinks
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_openai_client_is_translated_for_anthropic() {
+    let proxy = proxy_to("anthropic").await;
+    let mut messages = history(&[("git_status", "{}", "clean")]);
+    messages
+        .as_array_mut()
+        .unwrap()
+        .splice(..0, ["One.", "Two."].map(|text| json!({"role": "system", "content": text})));
+    for (reply, stream) in anthropic(json!({"city": "Oslo"})).into_iter().zip([false, true]) {
+        let extra = json!({"messages": messages, "stop": "X", "tool_choice": "required", "top_p": 0.5, "stream": stream});
+        let answer = proxy.play(extra, &[reply]).await;
+
+        assert_eq!((answer.calls, &*answer.reasoning), (vec![weather("Oslo")], "Hm."));
+        assert_eq!(answer.usage["prompt_tokens"], 95);
+        let sent = proxy.backend.seen().remove(0);
+        assert_eq!(
+            (&*sent.target, sent.headers["anthropic-version"].to_str().unwrap()),
+            (MESSAGES, "2023-06-01")
+        );
+        let options = ["stop_sequences", "tool_choice", "top_p", "max_tokens"]
+            .map(|key| sent.json[key].clone());
+        assert_eq!(options, [json!(["X"]), json!({"type": "any"}), json!(0.5), json!(4096)]);
+        assert_eq!(
+            (
+                sent.json["system"].as_array().unwrap().len(),
+                &sent.messages()[2]["content"][0]["type"]
+            ),
+            (2, &json!("tool_result"))
+        );
+    }
+    assert_has(
+        proxy.play(json!({"seed": 1}), &[]).await.error_message(),
+        "`seed` cannot be carried",
+    );
+}
+
+#[tokio::test]
+async fn between_two_sides_of_messages_a_retry_loses_nothing() {
+    let proxy = proxy_to("anthropic").await;
+    let replies =
+        anthropic(json!({})).into_iter().zip(anthropic(json!({"city": "Oslo", "days": "2"})));
+    for ((wrong, right), stream) in replies.zip([false, true]) {
+        let system =
+            json!([{"type": "text", "text": "Rules.", "cache_control": {"type": "ephemeral"}}]);
+        let request =
+            request_for(MESSAGES, json!({"system": system, "container": "c", "stream": stream}));
+
+        let (_, answer) = proxy.ask_at(MESSAGES, &request, &[wrong, right]).await;
+
+        let input = json!({"city": "Oslo", "days": 2});
+        assert_eq!(
+            answer["content"],
+            json!([thinking(), {"type": "tool_use", "id": "toolu_1", "name": "get_weather", "input": input}])
+        );
+        let usage = ["input_tokens", "cache_read_input_tokens", "output_tokens", "speed"]
+            .map(|key| answer["usage"][key].clone());
+        assert_eq!(
+            (&answer["id"], usage),
+            (&json!("msg_1"), [json!(5), json!(90), json!(6), json!("fast")])
+        );
+        let [first, mut second] = [0, 1].map(|at| proxy.backend.seen()[at].json.clone());
+        let appended = second["messages"].as_array_mut().unwrap().split_off(1);
+        assert_eq!([first, second], [request.clone(), request]);
+        assert_eq!(
+            (&appended[0]["content"][0], &appended[1]["content"][0]["tool_use_id"]),
+            (&thinking(), &json!("toolu_1"))
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_backends_own_failure_to_parse_a_call_is_a_rescue_or_a_retry() {
+    let proxy = Proxy::start().await;
+    let failure = |message: String| json!({"error": {"code": 500, "message": message}});
+    let echo = |position| failure(format!("Failed to parse input at pos {position}: {OSLO}"));
+    let streamed = events(&[json!({"choices": [{"delta": {"content": "Looking. "}}]}), echo(22)]);
+    for (step, city) in [
+        (Step::raw(500, &echo(13).to_string()), "Oslo"),
+        (streamed, "Oslo"),
+        (Step::raw(500, &echo(500).to_string()), "Again"),
+        (Step::raw(500, r#"{"error": "error parsing tool call: raw='{', err=EOF"}"#), "Again"),
+    ] {
+        assert_eq!(
+            proxy.play_both(json!({}), &[step, Step::weather("Again")]).await.calls,
+            [weather(city)]
+        );
+    }
+    assert_has(&proxy.backend.last_heard(), "could not be read");
+    assert_eq!(proxy.play(json!({}), &[Step::raw(500, "out of luck")]).await.status, 500);
+}
+
+#[tokio::test]
+async fn a_template_that_wants_turns_gets_them_in_the_same_order() {
+    let proxy = Proxy::start().await;
+    let mut messages = history(&[("git_status", "{}", "clean")]);
+    messages
+        .as_array_mut()
+        .unwrap()
+        .extend(["A", "B"].map(|text| json!({"role": "user", "content": text})));
+    let refusal = Step::raw(500, "conversation roles must alternate user/assistant");
+    for steps in [vec![refusal, Step::weather("Oslo")], vec![Step::weather("Oslo")]] {
+        assert_eq!(
+            proxy.play(json!({"messages": messages}), &steps).await.calls,
+            [weather("Oslo")]
+        );
+        let sent = proxy.backend.seen().pop().unwrap();
+        let said: Value =
+            sent.messages().iter().map(|message| message["content"].clone()).collect();
+        assert_eq!(said, json!(["Go ahead.", null, "clean", "…", "A\n\nB"]));
+    }
+}
+
+#[tokio::test]
+async fn a_template_that_ignores_tools_is_warned_of_once() {
+    let proxy = proxy_to("llamaserver").await;
+    proxy.backend.model(|seen| match &*seen.target {
+        "/props" => Step::raw(200, r#"{"chat_template_caps": {"supports_tools": false}}"#),
+        _ => Step::text("Hi."),
+    });
+    for _ in 0..2 {
+        proxy.chat(&crate::support::request(json!({}))).await;
+    }
+    until(|| proxy.log().contains("--backend-capability prompt")).await;
+    assert_eq!(proxy.backend.seen().len(), 3);
+}
+
+#[tokio::test]
+async fn recommended_sampling_fills_only_what_the_request_leaves_out() {
+    let config = "recommended_sampling = true\nsampling.small = { temperature = 0.6, top_k = 20 }";
+    let proxy = Setup::new().config(config).start().await;
+    proxy.play(json!({"temperature": 0}), &[Step::text("Hi.")]).await;
+    let sent = proxy.backend.seen().remove(0).json;
+    assert_eq!((&sent["temperature"], &sent["top_k"]), (&json!(0), &json!(20)));
+}
+
+#[tokio::test]
+async fn a_workflow_runs_on_ollama_and_writes_its_metrics() {
+    let backend = crate::support::Backend::start().await;
+    backend.script([ollama(json!({"content": r#"respond(message="Done.")"#}))]);
+    let setup = Setup::new().file("w.toml", "system = 'Go.'\ntools = ['respond']");
+    let flags = format!("--backend ollama --backend-url {} --metrics-file m.prom", backend.url());
+    assert_eq!(setup.run(&format!("run w.toml task {flags}")).await.1, "Done.\n");
+    assert_has(&setup.read("m.prom"), "forge_step_duration_seconds_count{step_type=\"tool\"} 1");
+}
