@@ -94,6 +94,17 @@ async fn a_caller_has_its_own_tools_and_rate_and_its_key_goes_nowhere() {
         .collect();
     assert_eq!(callers, ["ann", "bob"]);
     assert!(!(audit + &proxy.log()).contains("secret-key"));
+
+    let custom = json!([{"type": "custom", "custom": {"name": "get_weather"}}]);
+    for extra in [
+        json!({"tools": null}),
+        json!({"tools": custom}),
+        json!({"tools": null, "functions": [{}]}),
+    ] {
+        proxy.backend.script(steps.clone());
+        let answer = proxy.post(request(extra)).header(ann[0].0, ann[0].1).send().await.unwrap();
+        assert!(!answer.text().await.unwrap().contains("Oslo"));
+    }
 }
 
 #[tokio::test]
@@ -196,4 +207,25 @@ async fn metrics_count_what_happened_under_labels_that_nobody_can_multiply() {
     assert!(!metrics.contains("made_up"));
     let logged: Value = serde_json::from_str(proxy.log().lines().next().unwrap()).unwrap();
     assert_eq!((&logged["outcome"], &logged["attempts"]), (&json!("retried"), &json!(3)));
+}
+
+#[tokio::test]
+async fn a_relayed_answer_does_not_give_away_the_backends_key() {
+    let proxy = Setup::new().flags("--backend-api-key hunter2hunter2").start().await;
+    proxy.backend.script([Step::raw(401, "bad key hunter2hunter2")]);
+    assert_eq!(proxy.get("/v1/models").await.text().await.unwrap(), "bad key ***");
+}
+
+#[tokio::test]
+async fn a_stream_is_kept_alive_while_it_waits_its_turn() {
+    let proxy = Setup::new().flags("--serialize --keep-alive 0.05").start().await;
+    let _first = proxy.backend.tap();
+    let send = async || proxy.post(request(json!({"stream": true}))).send().await.unwrap();
+    let _held = send().await;
+    until(|| proxy.backend.seen().len() == 1).await;
+    let mut queued = send().await;
+    assert_eq!(
+        (queued.chunk().await.unwrap().unwrap(), proxy.backend.seen().len()),
+        (": waiting\n\n".into(), 1)
+    );
 }

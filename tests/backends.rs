@@ -85,16 +85,20 @@ async fn ollama_gets_its_own_forms_and_a_context_size() {
 }
 
 #[tokio::test]
-async fn ollama_is_asked_again_without_thinking_and_that_is_remembered() {
+async fn ollama_is_asked_again_without_thinking_and_that_is_remembered_by_model() {
     let proxy = proxy_to("ollama").await;
-    let request = request_for(MESSAGES, json!({"thinking": {"type": "adaptive"}}));
+
     let (refusal, reply) = (
         Step::raw(400, r#"{"error": "\"m\" does not support thinking"}"#),
         ollama(json!({"content": OSLO})),
     );
-    for (steps, thinks) in
-        [(vec![refusal, reply.clone()], vec![true, false]), (vec![reply], vec![false])]
-    {
+    for (model, steps, thinks) in [
+        ("m", vec![refusal, reply.clone()], vec![true, false]),
+        ("m", vec![reply.clone()], vec![false]),
+        ("other", vec![reply], vec![true]),
+    ] {
+        let request =
+            request_for(MESSAGES, json!({"model": model, "thinking": {"type": "adaptive"}}));
         assert_eq!(calls_in(&proxy.ask_at(MESSAGES, &request, &steps).await.1), [weather("Oslo")]);
         assert_eq!(
             proxy.backend.seen().iter().map(|seen| seen.json["think"] == true).collect::<Vec<_>>(),
@@ -246,4 +250,14 @@ async fn a_workflow_runs_on_ollama_and_writes_its_metrics() {
     let flags = format!("--backend ollama --backend-url {} --metrics-file m.prom", backend.url());
     assert_eq!(setup.run(&format!("run w.toml task {flags}")).await.1, "Done.\n");
     assert_has(&setup.read("m.prom"), "forge_step_duration_seconds_count{step_type=\"tool\"} 1");
+}
+
+#[tokio::test]
+async fn a_whole_reply_to_a_streamed_request_is_streamed() {
+    let (proxy, whole) =
+        (Proxy::start().await, r#"{"choices": [{"message": {"content": "Hi."}}]}"#);
+    for extra in [json!({"stream": true}), json!({"stream": true, "tools": null})] {
+        let answer = proxy.play(extra, &[Step::raw(200, whole)]).await;
+        assert_eq!((answer.header("content-type"), &*answer.text), ("text/event-stream", "Hi."));
+    }
 }

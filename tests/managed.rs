@@ -139,12 +139,17 @@ async fn a_start_that_fails_says_why() {
     let setup = with_program(
         Setup::new().file("m.gguf", ""),
         "bin/llama-server",
-        "#!/bin/sh\necho bad magic; exit 3",
+        "#!/bin/sh\necho \"bad magic$FORGE_BACKEND_API_KEY; $*\"; exit 3",
     );
-    let taken = Backend::start().await;
+    let (setup, taken) = (setup.env("FORGE_BACKEND_API_KEY", "ours"), Backend::start().await);
     let llama = |more: &str| format!("--backend llamaserver --gguf m.gguf {more}");
     for (flags, code, cause) in [
-        (llama(&format!("--backend-port {}", free_port())), 1, "ends with:\nbad magic"),
+        (llama(&format!("--backend-port {}", free_port())), 1, "ends with:\nbad magic; -m m.gguf"),
+        (
+            llama(&format!("--backend-port {} --extra-flags --api-key=hunter2", free_port())),
+            1,
+            "--api-key=***",
+        ),
         (llama(&format!("--backend-port {}", taken.address.port())), 1, "--backend-port"),
         (llama("--model m"), 2, "`model` does not apply"),
         (llama("--budget-mode manual"), 2, "needs `budget_tokens`"),

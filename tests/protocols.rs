@@ -79,7 +79,7 @@ async fn a_messages_history_keeps_its_thinking_images_and_failures() {
 async fn namespaced_and_custom_tools_go_there_and_back() {
     let proxy = Proxy::start().await;
     let tools = json!([
-        {"type": "namespace", "name": "goals", "tools": [{"type": "function", "name": "get"}]},
+        {"type": "namespace", "name": "goals", "description": "Aims.", "tools": [{"type": "function", "name": "get"}]},
         {"type": "custom", "name": "patch", "description": "Edits.", "format": {"definition": "start: x"}},
     ]);
     let steps = [Step::calls(&[("goals__get", "{}"), ("patch", r#"{"input": "a\n\"b\""}"#)])];
@@ -94,6 +94,8 @@ async fn namespaced_and_custom_tools_go_there_and_back() {
         proxy.backend.seen()[0].json["tools"][1]["function"]["description"],
         "Edits.\n\nstart: x"
     );
+
+    assert_eq!(proxy.backend.seen()[0].json["tools"][0]["function"]["description"], "Aims.");
 
     let image = json!([{"type": "input_image", "image_url": "data:,"}]);
     let input = json!([

@@ -62,7 +62,15 @@ impl Config {
         if kind == BackendKind::Anthropic && options.adaptations().prompted {
             return Err(self.wrong("backend_capability", "`prompt` does not apply to `anthropic`"));
         }
+        if options.max_queue.is_some() && !options.serializes(launch.is_some()) {
+            return Err(self.wrong("max_queue", "`max_queue` needs `serialize`"));
+        }
+        let is_file = |model: &str| {
+            kind == BackendKind::Llama
+                && [".gguf", ".llamafile"].iter().any(|ending| model.ends_with(ending))
+        };
         let model = given(&options.model)
+            .map(|model| if is_file(&model) { model_name(Path::new(&model)) } else { model })
             .or(given(&options.model_path))
             .or_else(|| options.gguf.as_deref().map(model_name));
         let timeout = options.backend_timeout.map_or(DEFAULT_TIMEOUT, |seconds| seconds.0);
@@ -123,12 +131,18 @@ impl Config {
             .map_or(if name == BackendName::Ollama { 11434 } else { 8080 }, u16::from);
         let data = etcetera::choose_base_strategy()
             .map_or_else(|_| std::env::temp_dir(), |folders| folders.data_dir());
+        let keys = options
+            .callers
+            .values()
+            .map(|caller| caller.key_env.clone())
+            .chain(["FORGE_BACKEND_API_KEY".to_owned()]);
         let launch = Launch {
             server,
             port,
             budget,
             max_vram_gb: options.max_vram_gb.map(|cap| cap.get().into()),
             extra_flags: options.extra_flags.clone(),
+            hidden_variables: keys.chain(options.secrets.keys().cloned()).collect(),
             log: data.join(format!("forgeguard/backend-{port}.log")),
         };
         match launch.owned_flag() {

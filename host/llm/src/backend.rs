@@ -3,9 +3,9 @@
 mod credentials;
 mod metadata;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error as _;
-use std::sync::atomic::AtomicBool;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -26,6 +26,11 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// A connection that fails sooner than this was closed before the request, and not by it.
 const STALE_WITHIN: Duration = Duration::from_millis(500);
+
+/// Clients choose the names of models.
+const MAX_QUIRKS: usize = 256;
+/// A shorter key is a placeholder, and may well be a part of any text.
+const MIN_SECRET_BYTES: usize = 8;
 
 /// The server software, for the few ways in which requests must differ.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -100,11 +105,11 @@ pub enum SetupError {
     Client(#[from] reqwest::Error),
 }
 
-/// What the backend's refusals have shown.
-#[derive(Default)]
-pub(crate) struct Learned {
-    pub(crate) must_alternate: AtomicBool,
-    pub(crate) cannot_think: AtomicBool,
+/// What a model's template or server has shown by a refusal.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Quirk {
+    MustAlternate,
+    CannotThink,
 }
 
 /// A backend and its connection pool.
@@ -114,7 +119,8 @@ pub struct Backend {
     root: String,
     chat_url: Url,
     served_model: OnceCell<String>,
-    pub(crate) learned: Learned,
+    /// With their models.
+    quirks: Mutex<BTreeSet<(Quirk, String)>>,
 }
 
 impl Backend {
@@ -142,13 +148,35 @@ impl Backend {
             root,
             chat_url,
             served_model: OnceCell::new(),
-            learned: Learned::default(),
+            quirks: Mutex::default(),
         })
     }
 
     /// What runs there.
     pub fn kind(&self) -> BackendKind {
         self.config.kind
+    }
+
+    pub(crate) fn has_quirk(&self, quirk: Quirk, model: &str) -> bool {
+        let quirks = self.quirks.lock().unwrap_or_else(PoisonError::into_inner);
+        quirks.iter().any(|known| known.0 == quirk && known.1 == model)
+    }
+
+    pub(crate) fn learn(&self, quirk: Quirk, model: &str) {
+        let mut quirks = self.quirks.lock().unwrap_or_else(PoisonError::into_inner);
+        if quirks.len() == MAX_QUIRKS {
+            quirks.clear();
+        }
+        quirks.insert((quirk, model.to_owned()));
+    }
+
+    /// For bytes that are relayed, in case they quote the operator's key.
+    pub fn without_key(&self, bytes: Bytes) -> Bytes {
+        let key = self.config.api_key.as_ref().filter(|key| key.len() >= MIN_SECRET_BYTES);
+        match key.filter(|key| memchr::memmem::find(&bytes, key.as_bytes()).is_some()) {
+            Some(key) => String::from_utf8_lossy(&bytes).replace(key, "***").into(),
+            None => bytes,
+        }
     }
 
     pub(crate) fn num_ctx(&self) -> Option<u64> {

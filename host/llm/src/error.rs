@@ -76,7 +76,9 @@ impl ApiError {
     /// Whether it says that the conversation is longer than the model's context.
     pub fn is_context_full(&self) -> bool {
         let said = self.error.to_string().to_lowercase();
-        self.error["code"] != "unsupported_feature"
+        let is_about_request = ![401, 403, 429].contains(&self.status.as_u16());
+        is_about_request
+            && self.error["code"] != "unsupported_feature"
             && CONTEXT_SIGNS.iter().any(|sign| said.contains(sign))
     }
 

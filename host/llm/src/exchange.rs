@@ -4,7 +4,6 @@ mod counting;
 mod receiving;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use forgeguard_core::{Ask, Delivery, Message, Model, Progress, Reply};
@@ -13,6 +12,7 @@ use serde_json::{Value, json};
 
 use self::receiving::Receiver;
 use crate::answer::{Ending, Format};
+use crate::backend::Quirk;
 use crate::chat::answer::Head;
 use crate::chat::request::Origin;
 use crate::chat::{self, Request, alternation, usage};
@@ -37,6 +37,8 @@ pub struct Exchange {
     earlier_usage: Vec<Value>,
     earlier_thinking: Vec<Vec<Value>>,
     constraint_refused: bool,
+    /// For the first attempt, if that has been sent already.
+    answered: Option<Response>,
 }
 
 impl Exchange {
@@ -85,6 +87,7 @@ impl Exchange {
             earlier_usage,
             earlier_thinking,
             constraint_refused: false,
+            answered: None,
         })
     }
 
@@ -99,6 +102,11 @@ impl Exchange {
     /// Sends a request that needs no guard, and returns the backend's answer unread.
     pub async fn relay(&self) -> Result<Response, BackendError> {
         self.post(Ask::default()).await
+    }
+
+    /// Has the guard loop read what [`relay`](Self::relay) returned.
+    pub fn take_back(&mut self, answer: Response) {
+        self.answered = Some(answer);
     }
 
     /// The name that the backend is sent.
@@ -151,7 +159,7 @@ impl Exchange {
     }
 
     fn body(&self, ask: Ask<'_>) -> Result<Bytes, ApiError> {
-        let (request, learned) = (&self.request, &self.backend.learned);
+        let (request, has) = (&self.request, |quirk| self.backend.has_quirk(quirk, self.model()));
         Ok(match (self.backend.kind(), &request.origin) {
             (BackendKind::Anthropic, Origin::Messages { body, .. }) => {
                 let (model, tool) = (request.model.as_deref(), request.added_tool.as_ref());
@@ -164,12 +172,10 @@ impl Exchange {
             (BackendKind::Ollama, _) => ollama::translate(
                 &request.body(ask),
                 self.backend.num_ctx(),
-                !learned.cannot_think.load(Relaxed),
+                !has(Quirk::CannotThink),
             )?
             .into(),
-            _ if learned.must_alternate.load(Relaxed) => {
-                alternation::alternate(&request.body(ask)).into()
-            }
+            _ if has(Quirk::MustAlternate) => alternation::alternate(&request.body(ask)).into(),
             _ => request.body(ask),
         })
     }
@@ -179,14 +185,12 @@ impl Exchange {
         let body = self.body(ask)?;
         let answer = self.backend.post_chat(body.clone(), &self.credentials).await;
         let Err(BackendError::Refused(refusal)) = &answer else { return answer };
-        let need = match refusal.message() {
-            said if alternation::is_demanded(said) => &self.backend.learned.must_alternate,
-            said if said.contains("does not support thinking") => {
-                &self.backend.learned.cannot_think
-            }
+        let quirk = match refusal.message() {
+            said if alternation::is_demanded(said) => Quirk::MustAlternate,
+            said if said.contains("does not support thinking") => Quirk::CannotThink,
             _ => return answer,
         };
-        need.store(true, Relaxed);
+        self.backend.learn(quirk, self.model());
         match self.body(ask)? {
             fitted if fitted == body => answer,
             fitted => self.backend.post_chat(fitted, &self.credentials).await,
@@ -216,7 +220,11 @@ impl Model for Exchange {
         let is_about_constraint = |status: StatusCode| {
             ask.constraint.is_some() && CONSTRAINT_REFUSALS.contains(&status.as_u16())
         };
-        let answer = match self.post(ask).await {
+        let answer = match self.answered.take() {
+            Some(answer) => Ok(answer),
+            None => self.post(ask).await,
+        };
+        let answer = match answer {
             Err(BackendError::Refused(refusal)) if is_about_constraint(refusal.status) => {
                 tracing::info!(
                     "the backend answered {} to constrained decoding; asking without",

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value, json};
 
 use crate::ApiError;
-use crate::chat::message::{arguments_object, is_hint, split_data_url};
+use crate::chat::message::{arguments_object, is_hint, refuse_legacy_call, split_data_url};
 
 /// Members that go under `options` by the same name.
 const OPTIONS: [&str; 10] = [
@@ -31,7 +31,9 @@ pub(crate) fn translate(
         serde_json::from_slice(chat).map_err(ApiError::malformed_body)?;
     // Left alone, it would cut a long conversation short in silence.
     let mut body = json!({"stream": false, "truncate": false, "shift": false, "options": {}});
-    window.inspect(|window| body["options"]["num_ctx"] = json!(window));
+    if let Some(window) = window {
+        body["options"]["num_ctx"] = window.into();
+    }
     for (key, value) in chat.iter().filter(|(key, value)| !is_hint(key, value)) {
         let value = value.clone();
         match &**key {
@@ -48,14 +50,16 @@ pub(crate) fn translate(
                 body["think"] = if value == "none" { false.into() } else { value }
             }
             "response_format" if value["type"] == "json_object" => body["format"] = "json".into(),
-            "response_format" => body["format"] = value["json_schema"]["schema"].clone(),
+            "response_format" if value["type"] == "json_schema" => {
+                body["format"] = value["json_schema"]["schema"].clone()
+            }
             // The validators hold the model to these.
             "tool_choice" | "parallel_tool_calls" => {}
             _ if OPTIONS.contains(&&**key) => body["options"][key] = value,
             _ => return Err(ApiError::cannot_carry(format_args!("`{key}`"))),
         }
     }
-    if let (false, Value::Object(members)) = (may_think, &mut body) {
+    if let (false, Value::Object(members)) = (may_think || body["think"] == false, &mut body) {
         members.remove("think");
     }
     Ok(body.to_string().into())
@@ -65,6 +69,7 @@ fn messages(messages: &Value) -> Result<Value, ApiError> {
     let mut names = HashMap::new();
     let mut translate = |message: &Value| {
         let role = if message["role"] == "developer" { &json!("system") } else { &message["role"] };
+        refuse_legacy_call(message)?;
         let mut written = content(&message["content"])?;
         written["role"] = role.clone();
         if let Some(thinking) = message.get("reasoning_content").or(message.get("reasoning")) {
@@ -114,7 +119,9 @@ pub(crate) fn chunk(record: &Value, calls: &mut usize) -> Value {
     if let Some(error) = record.get("error") {
         return json!({"error": {"message": error, "code": 500}});
     }
-    let message = &record["message"];
+    let Some(message) = record.get("message").filter(|message| message.is_object()) else {
+        return json!({});
+    };
     let call = |call: &Value| {
         *calls += 1;
         let function = json!({"name": call["function"]["name"], "arguments": call["function"]["arguments"].to_string()});

@@ -12,7 +12,7 @@ const SIGNS: [&str; 5] = [
     "error parsing tool call",
     "tool call parsing failed",
     "XML syntax error",
-    "does not match the expected",
+    "output that does not match the expected",
 ];
 /// The position counts the template's opening of the turn. Past this it may hide a whole call.
 const OPENING_BYTES: usize = 40;

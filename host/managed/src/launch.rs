@@ -46,6 +46,8 @@ pub struct Launch {
     pub max_vram_gb: Option<f64>,
     /// For its command line.
     pub extra_flags: Vec<String>,
+    /// Environment variables that it does not inherit.
+    pub hidden_variables: Vec<String>,
     /// Takes all that it prints.
     pub log: PathBuf,
 }
@@ -61,6 +63,29 @@ impl Launch {
             .iter()
             .map(|flag| flag.split('=').next().unwrap_or(flag))
             .find(|flag| owned.contains(&&*flag.replace('_', "-")))
+    }
+
+    /// The keys among the extra flags.
+    pub fn secrets(&self) -> Vec<&str> {
+        let pairs = self
+            .words()
+            .windows(2)
+            .map(|pair| (pair[0].replace('_', "-"), pair[1]))
+            .collect::<Vec<_>>();
+        let is_secret = |flag: &str| ["--api-key", "--hf-token", "-hft"].contains(&flag);
+        pairs
+            .into_iter()
+            .filter(|(flag, key)| is_secret(flag) && !key.is_empty())
+            .map(|(_, key)| key)
+            .collect()
+    }
+
+    /// The extra flags, with `--flag=value` as two words.
+    fn words(&self) -> Vec<&str> {
+        self.extra_flags
+            .iter()
+            .flat_map(|word| word.splitn(if word.starts_with('-') { 2 } else { 1 }, '='))
+            .collect()
     }
 
     /// The program and its arguments.
@@ -105,7 +130,7 @@ impl Launch {
 
     /// llama-server divides its context between the slots that it is told to have, unless they share it.
     pub(crate) fn separate_slots(&self) -> u64 {
-        let words: Vec<_> = self.extra_flags.iter().flat_map(|flag| flag.splitn(2, '=')).collect();
+        let words = self.words();
         let count = words.windows(2).rfind(|pair| ["-np", "--parallel"].contains(&pair[0]));
         let is_unified = words.iter().any(|flag| ["-kvu", "--kv-unified"].contains(flag));
         count.filter(|_| !is_unified).and_then(|pair| pair[1].parse().ok()).unwrap_or(1).max(1)

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use backon::{BackoffBuilder, ExponentialBuilder};
-use forgeguard_llm::{Backend, BackendConfig, Credentials};
+use forgeguard_llm::{Backend, BackendConfig, BackendError, Credentials};
 use http::Method;
 
 pub use self::launch::{Budget, Launch, Server};
@@ -130,18 +130,26 @@ impl Managed {
         }
         let process = self.process.insert(Process::spawn(&self.launch, self.context)?);
         let (backend, credentials) = (&self.backend, Credentials::default());
+        let is_healthy = async || {
+            let answer = backend.fetch(Method::GET, "/health", None, None, &credentials).await;
+            answer.is_ok_and(|answer| answer.status().is_success())
+        };
         let ready = async {
             loop {
                 // While it loads, llama-server answers 503 and vLLM not at all.
-                if let Ok(model) = backend.first_model(&credentials).await
-                    && backend
-                        .fetch(Method::GET, "/health", None, None, &credentials)
-                        .await
-                        .is_ok_and(|answer| answer.status().is_success())
-                {
-                    return backend.window(&model, &credentials).await;
+                match backend.first_model(&credentials).await {
+                    Ok(model) if is_healthy().await => {
+                        return Ok(backend.window(&model, &credentials).await);
+                    }
+                    Err(BackendError::Refused(refusal))
+                        if matches!(refusal.status.as_u16(), 401 | 403) =>
+                    {
+                        anyhow::bail!(
+                            "the backend wants a key; give it in FORGE_BACKEND_API_KEY too"
+                        );
+                    }
+                    _ => tokio::time::sleep(POLL).await,
                 }
-                tokio::time::sleep(POLL).await;
             }
         };
         let patience = self.launch.patience();
@@ -150,7 +158,7 @@ impl Managed {
             error = process.ended() => return Err(error),
         };
         let window = window
-            .map_err(|_| process.failure(format_args!("was not ready after {patience:?}")))?;
+            .map_err(|_| process.failure(format_args!("was not ready after {patience:?}")))??;
         self.window = window.or(self.context);
         tracing::info!(context = self.window, "the backend is ready");
         Ok(())

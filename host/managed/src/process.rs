@@ -23,6 +23,8 @@ pub(crate) struct Process {
     server: Child,
     watchdog: Option<Child>,
     log: PathBuf,
+    /// Some servers print their arguments.
+    secrets: Vec<String>,
 }
 
 impl Process {
@@ -34,13 +36,19 @@ impl Process {
         })?;
         let words = launch.command(context)?;
         let (program, path) = (words[0].to_string_lossy(), launch.log.display());
-        let log = File::options()
+        let mut options = File::options();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        let log = options
             .create(true)
             .append(true)
             .open(&launch.log)
             .with_context(|| format!("cannot write {path}"))?;
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        for variable in &launch.hidden_variables {
+            command.env_remove(variable);
+        }
         // Ctrl-C must not reach it before the requests in flight are answered.
         #[cfg(unix)]
         command.process_group(0);
@@ -50,7 +58,8 @@ impl Process {
                 _ => anyhow::anyhow!("cannot start {program}: {error}"),
             })?;
         tracing::info!(pid = server.id(), "started the backend, whose log is {path}");
-        let mut process = Self { server, watchdog: None, log: launch.log.clone() };
+        let secrets = launch.secrets().into_iter().map(String::from).collect();
+        let mut process = Self { server, watchdog: None, log: launch.log.clone(), secrets };
         #[cfg(unix)]
         {
             let mut watchdog = Command::new("sh");
@@ -89,6 +98,7 @@ impl Process {
         }
         let tail = String::from_utf8_lossy(&tail)
             .replace(|sign: char| sign.is_control() && sign != '\n', " ");
+        let tail = self.secrets.iter().fold(tail, |tail, secret| tail.replace(secret, "***"));
         anyhow::anyhow!(
             "the backend {what}; {} ends with:\n{}",
             self.log.display(),

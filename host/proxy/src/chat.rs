@@ -19,7 +19,7 @@ use crate::routes::Admitted;
 use crate::usage::{self, Observation};
 use crate::{Guarding, Proxy};
 
-/// A guarded request that has its turn at the backend.
+/// A request for the guard loop.
 pub(crate) struct Job {
     proxy: Arc<Proxy>,
     guarding: Arc<Guarding>,
@@ -39,7 +39,13 @@ impl Proxy {
     ) -> Result<Response, ApiError> {
         let Admitted { guarding, credentials, caller, arrival, headers } = admitted;
         let request = Request::parse(protocol, body, &self.tools, &guarding.adaptations)?;
-        let is_guarded = request.needs_guard() || guarding.guard.holds_replies();
+        let is_limited = caller.is_some_and(|caller| caller.allowed_tools.is_some());
+        if is_limited && request.has_unseen_tools() {
+            return Err(ApiError::invalid_request(
+                "this key has `allowed_tools`, and so may offer only function tools",
+            ));
+        }
+        let is_guarded = request.needs_guard() || guarding.guard.holds_replies() || is_limited;
         let (turn, streams, has_tools) = (request.turn(), request.stream, request.has_tools());
         let session = usage::header(headers, "x-claude-code-session-id")
             .map(|id| (id.to_owned(), "claude_code"));
@@ -48,19 +54,26 @@ impl Proxy {
         if has_tools && !guarding.adaptations.prompted {
             self.look_at_template(&credentials);
         }
-        let exchange = Exchange::new(Arc::clone(&self.backend), request, credentials.clone())
+        let mut exchange = Exchange::new(Arc::clone(&self.backend), request, credentials.clone())
             .await
             .map_err(backend_failed)?;
-        let observation = Observation { model: exchange.model().to_owned(), session, credentials };
+        let (model, name) = (exchange.model().to_owned(), caller.map(|caller| caller.name.clone()));
+        let observation = Observation { model, session, credentials, caller: name };
         let observation = Some(observation).filter(|_| !usage::is_from_subagent(headers));
+        let mut slot = self.enter_queue()?;
         if !is_guarded && exchange.can_relay() {
-            let slot = self.wait_for_backend().await?;
+            if let Some(slot) = &mut slot {
+                slot.wait().await;
+            }
             let answer = exchange.relay().await.map_err(backend_failed)?;
-            return self.pass_on(answer, slot, observation).await.map_err(backend_failed);
+            if !streams || answer.is_event_stream() {
+                return self.pass_on(answer, slot, observation).await.map_err(backend_failed);
+            }
+            // The client would read nothing out of a whole reply.
+            exchange.take_back(answer);
         }
         let mut turn = turn?;
         turn.facts.caller = caller.cloned();
-        let slot = self.wait_for_backend().await?;
         let mut job = Job { proxy: self, guarding, turn, exchange, arrival, observation, slot };
         if streams {
             return job.stream(protocol).await;
@@ -110,6 +123,9 @@ impl Job {
         &mut self,
         listener: Option<&mut impl Listener>,
     ) -> Result<(Delivery, Report), ApiError> {
+        if let Some(slot) = &mut self.slot {
+            slot.wait().await;
+        }
         let mut report = Report::default();
         let result = self
             .guarding

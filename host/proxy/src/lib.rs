@@ -122,10 +122,7 @@ impl Proxy {
         Self { metrics: Some(Box::new(render)), ..self }
     }
 
-    async fn wait_for_backend(&self) -> Result<Option<Slot>, ApiError> {
-        match &self.queue {
-            Some(queue) => queue.wait().await.map(Some),
-            None => Ok(None),
-        }
+    fn enter_queue(&self) -> Result<Option<Slot>, ApiError> {
+        self.queue.as_ref().map(Queue::enter).transpose()
     }
 }

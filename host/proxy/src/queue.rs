@@ -15,17 +15,28 @@ pub(crate) struct Queue {
     backend: Arc<Semaphore>,
 }
 
-/// Held until the backend has answered for the last time.
-pub(crate) struct Slot(
-    #[expect(dead_code, reason = "it frees them when dropped")] [Option<OwnedSemaphorePermit>; 2],
-);
+/// A place in the queue, which is held until the backend has answered for the last time.
+pub(crate) struct Slot {
+    backend: Arc<Semaphore>,
+    turn: Option<OwnedSemaphorePermit>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Slot {
+    /// Returns once it is this request's turn.
+    pub(crate) async fn wait(&mut self) {
+        if self.turn.is_none() {
+            self.turn = Arc::clone(&self.backend).acquire_owned().await.ok();
+        }
+    }
+}
 
 impl Queue {
     pub(crate) fn new(length: usize) -> Self {
         Self { places: Semaphore::new(length + 1).into(), backend: Semaphore::new(1).into() }
     }
 
-    pub(crate) async fn wait(&self) -> Result<Slot, ApiError> {
+    pub(crate) fn enter(&self) -> Result<Slot, ApiError> {
         let place = Arc::clone(&self.places).try_acquire_owned().map_err(|_| {
             let message =
                 "too many requests are waiting for the backend; --max-queue sets this limit";
@@ -33,6 +44,6 @@ impl Queue {
             error.headers.push((RETRY_AFTER, RETRY_AFTER_SECONDS.into()));
             error
         })?;
-        Ok(Slot([Some(place), Arc::clone(&self.backend).acquire_owned().await.ok()]))
+        Ok(Slot { backend: Arc::clone(&self.backend), turn: None, _place: place })
     }
 }

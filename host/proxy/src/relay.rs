@@ -25,7 +25,8 @@ impl Proxy {
             .await
             .map_err(backend_failed)?;
         let (status, content_type) = (answer.status(), answer.content_type().cloned());
-        Ok(response::whole(status, content_type, answer.bytes().await.map_err(backend_failed)?))
+        let body = self.backend.without_key(answer.bytes().await.map_err(backend_failed)?);
+        Ok(response::whole(status, content_type, body))
     }
 
     /// For embeddings and plain completions.
@@ -38,7 +39,10 @@ impl Proxy {
         if self.backend.kind() == BackendKind::Anthropic {
             return Err(ApiError::cannot_carry(path));
         }
-        let slot = self.wait_for_backend().await?;
+        let mut slot = self.enter_queue()?;
+        if let Some(slot) = &mut slot {
+            slot.wait().await;
+        }
         let answer = self
             .backend
             .fetch(Method::POST, path, None, Some(body), credentials)
@@ -60,7 +64,7 @@ impl Proxy {
                 .map_err(|error| BackendError::Malformed(error.to_string()))?;
             let tokens = observation.as_ref().and_then(|_| find_tokens(&body));
             self.usage.record(observation, tokens);
-            return Ok(response::json(StatusCode::OK, body));
+            return Ok(response::json(StatusCode::OK, self.backend.without_key(body)));
         }
         let relay = Relay { proxy: self, answer, observation, tokens: None, _slot: slot };
         Ok(response::events(stream::try_unfold(relay, Relay::next)))
@@ -86,6 +90,6 @@ impl Relay {
         if self.observation.is_some() {
             self.tokens = find_tokens(&chunk).or(self.tokens);
         }
-        Ok(Some((chunk, self)))
+        Ok(Some((self.proxy.backend.without_key(chunk), self)))
     }
 }

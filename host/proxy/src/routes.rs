@@ -73,7 +73,9 @@ impl Proxy {
                 let mut arrival = None;
                 let mut response =
                     self.dispatch(&head, post, body, &mut arrival).await.unwrap_or_else(failed);
-                arrival.inspect(|arrival| arrival.label(&mut response));
+                if let Some(arrival) = arrival {
+                    arrival.label(&mut response);
+                }
                 if let Some(origin) = origin {
                     response.headers_mut().insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
                     response.headers_mut().insert(VARY, ORIGIN.into());
@@ -107,7 +109,7 @@ impl Proxy {
         let key = self.access.authenticate(&mut credentials)?;
         let post = match (&head.method, post) {
             (&Method::POST, Some(post)) => post,
-            (&Method::GET, _) => return self.get(head, &credentials).await,
+            (&Method::GET, _) => return self.get(head, &credentials, key).await,
             _ => return Err(not_found()),
         };
         key.map_or(Ok(()), Key::spend)?;
@@ -131,15 +133,22 @@ impl Proxy {
         }
     }
 
-    async fn get(&self, head: &Parts, credentials: &Credentials) -> Result<Response, ApiError> {
+    async fn get(
+        &self,
+        head: &Parts,
+        credentials: &Credentials,
+        key: Option<&Key>,
+    ) -> Result<Response, ApiError> {
         match (head.uri.path(), &self.metrics) {
             ("/health" | "/v1/health" | "/v1/models" | "/models" | "/props", _) => {
                 self.relay_metadata(&head.uri, credentials).await
             }
-            ("/forge/usage", _) => Ok(match self.usage.snapshot(&self.backend).await {
-                Some(snapshot) => response::json(StatusCode::OK, snapshot.to_string()),
-                None => response::whole(StatusCode::NO_CONTENT, None, Bytes::new()),
-            }),
+            ("/forge/usage", _) => Ok(
+                match self.usage.snapshot(&self.backend, key.map(|key| &*key.caller.name)).await {
+                    Some(snapshot) => response::json(StatusCode::OK, snapshot.to_string()),
+                    None => response::whole(StatusCode::NO_CONTENT, None, Bytes::new()),
+                },
+            ),
             ("/metrics", Some(render)) => {
                 let kind = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
                 Ok(response::whole(StatusCode::OK, Some(kind), render().into()))

@@ -22,6 +22,8 @@ pub(crate) struct Observation {
     /// The id and its source.
     pub(crate) session: Option<(String, &'static str)>,
     pub(crate) credentials: Credentials,
+    /// No other caller is shown it.
+    pub(crate) caller: Option<String>,
 }
 
 #[derive(Default)]
@@ -74,9 +76,9 @@ impl Usage {
     }
 
     /// The backend is asked for its window here, and so never on a request's path.
-    pub(crate) async fn snapshot(&self, backend: &Backend) -> Option<Value> {
-        let (Observation { model, session, credentials }, tokens, time) =
-            lock(&self.last).clone()?;
+    pub(crate) async fn snapshot(&self, backend: &Backend, asker: Option<&str>) -> Option<Value> {
+        let last = lock(&self.last).clone().filter(|(last, ..)| last.caller.as_deref() == asker);
+        let (Observation { model, session, credentials, .. }, tokens, time) = last?;
         let fetched = lock(&self.fetched_window).clone().filter(|(of, _)| *of == model);
         let (window, source) = match (self.window, fetched) {
             (Some(Window::Managed(window)), _) => (window, "managed_backend"),

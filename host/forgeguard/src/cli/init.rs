@@ -49,7 +49,11 @@ impl Arguments {
         settings.remove("schema_version");
         let options =
             settings.try_into().map_err(|error: toml::de::Error| mistake(error.message()))?;
-        Config { options, ..Config::default() }.plan()?.ok_or_else(no_backend)?;
+        let plan = Config { options, ..Config::default() }.plan()?.ok_or_else(no_backend)?;
+        if plan.launch.is_some_and(|launch| !launch.secrets().is_empty()) {
+            let error = mistake("a profile holds no secret, and --extra-flags has one");
+            return Err(error.help("give it to the server in its own environment variable").into());
+        }
 
         let text = table.to_string();
         match fs::read_to_string(&path) {

@@ -35,9 +35,6 @@ pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
     let is_managed = plan.launch.is_some();
     let queue =
         options.serializes(is_managed).then(|| options.max_queue.unwrap_or(DEFAULT_QUEUE) as usize);
-    if queue.is_none() && options.max_queue.is_some() {
-        return Err(config.source.error_at(&["max_queue"], "`max_queue` needs `serialize`").into());
-    }
     let metrics = metrics::start()?;
     let loaded = plugins::load(&config, Tools::Only(&[])).await?;
     loaded.announce();

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use crate::ApiError;
 use crate::object::{Members, Str};
 
 /// The text of a `content` member, which is a string or a list of parts.
@@ -67,6 +68,14 @@ pub(crate) fn arguments_object(arguments: &Value) -> Value {
         .as_str()
         .map_or_else(|| Some(arguments.clone()), |json| serde_json::from_str(json).ok());
     decoded.filter(Value::is_object).unwrap_or(json!({}))
+}
+
+/// Only Chat Completions has the form that came before `tool_calls`.
+pub(crate) fn refuse_legacy_call(message: &Value) -> Result<(), ApiError> {
+    match message["function_call"] {
+        Value::Null => Ok(()),
+        _ => Err(ApiError::cannot_carry("`function_call`")),
+    }
 }
 
 /// The media type and the data.

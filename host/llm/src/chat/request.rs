@@ -220,6 +220,14 @@ impl Request {
         !self.tools.is_empty()
     }
 
+    /// Whether it offers the model something whose use the validators would not see.
+    pub fn has_unseen_tools(&self) -> bool {
+        let tools: Vec<Value> = self.field("tools").ok().flatten().unwrap_or_default();
+        self.has("functions")
+            || matches!(self.origin, Origin::Messages { foreign: Some(_), .. })
+            || tools.iter().any(|tool| !tool["function"].is_object())
+    }
+
     fn has_room_for(&self, tool: &ToolSpec) -> bool {
         let is_free_choice =
             self.facts.tool_choice == ToolChoice::Auto && self.facts.chosen_tools.is_empty();

@@ -59,6 +59,10 @@ struct Block<'a> {
     tool_use_id: Option<&'a RawValue>,
     content: Option<&'a RawValue>,
     is_error: Option<bool>,
+    tool_name: Option<&'a RawValue>,
+    title: Option<&'a RawValue>,
+    context: Option<&'a RawValue>,
+    citations: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -106,9 +110,11 @@ impl Reading {
     ) -> Result<(), ApiError> {
         let mut said = Said::default();
         if content.get().starts_with('[') {
-            for block in read::<Vec<Block<'_>>>("content", content)? {
-                self.block(&block, &mut said)?;
+            let blocks: Vec<Block<'_>> = read("content", content)?;
+            if blocks.is_empty() && role == "user" {
+                return Err(ApiError::malformed("content", "a user's message is empty"));
             }
+            blocks.iter().try_for_each(|block| self.block(block, &mut said))?;
         } else {
             said.content.text("content", Some(content))?;
         }
@@ -156,12 +162,20 @@ impl Reading {
 
     fn part<'a>(&mut self, block: &Block<'a>, content: &mut Content<'a>) -> Result<(), ApiError> {
         let (kind @ ("image" | "document"), Some(source)) = (&*block.r#type.0, block.source) else {
-            if block.r#type.0 == "text" {
-                return content.text("text", block.text);
+            match &*block.r#type.0 {
+                "text" => content.text("text", block.text)?,
+                // The tool that it points to is offered like any other.
+                "tool_reference" => content.text("tool_name", block.tool_name)?,
+                other => self.cannot_carry(format_args!("a `{other}` block")),
             }
-            self.cannot_carry(format_args!("a `{}` block", block.r#type.0));
             return Ok(());
         };
+        if block.citations.as_ref().is_some_and(|citations| citations["enabled"] == true) {
+            self.cannot_carry("`citations`");
+        }
+        for caption in [block.title, block.context].into_iter().flatten() {
+            content.text("title", Some(caption))?;
+        }
         let source: Source<'a> = read("source", source)?;
         let data_url = || {
             let (kind, data) =

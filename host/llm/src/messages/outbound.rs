@@ -6,7 +6,9 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 
 use crate::ApiError;
-use crate::chat::message::{arguments_object, is_hint, split_data_url, write_message};
+use crate::chat::message::{
+    arguments_object, is_hint, refuse_legacy_call, split_data_url, write_message,
+};
 
 /// The API has no default.
 const DEFAULT_MAX_TOKENS: u32 = 4096;
@@ -54,9 +56,7 @@ pub(crate) fn translate(chat: &[u8]) -> Result<Vec<u8>, ApiError> {
     let mut body = json!({"max_tokens": DEFAULT_MAX_TOKENS});
     for (key, value) in chat.iter().filter(|(key, value)| !is_hint(key, value)) {
         match &**key {
-            "model" | "stream" | "temperature" | "top_p" | "top_k" | "thinking" => {
-                body[key] = value.clone()
-            }
+            "model" | "stream" | "temperature" | "top_p" | "top_k" => body[key] = value.clone(),
             "max_tokens" | "max_completion_tokens" => body["max_tokens"] = value.clone(),
             "stop" => {
                 body["stop_sequences"] =
@@ -127,10 +127,11 @@ struct Turns {
 
 impl Turns {
     fn message(&mut self, message: &Value) -> Result<(), ApiError> {
+        refuse_legacy_call(message)?;
         let mut blocks = blocks(&message["content"])?;
         let role = message["role"].as_str().unwrap_or_default();
         if role == "tool" {
-            let id = &message["tool_call_id"];
+            let id = &plain_id(&message["tool_call_id"]);
             self.unanswered.retain(|call| call != id);
             let mut result = json!({"type": "tool_result", "tool_use_id": id, "content": blocks});
             result["is_error"] = (message["is_error"] == true).into();
@@ -143,10 +144,10 @@ impl Turns {
         let missing = self.unanswered.drain(..).map(failed).collect();
         self.add("user", missing);
         for call in message["tool_calls"].as_array().into_iter().flatten() {
-            let (id, name) = (&call["id"], &call["function"]["name"]);
+            let (id, name) = (plain_id(&call["id"]), &call["function"]["name"]);
             let input = arguments_object(&call["function"]["arguments"]);
             blocks.push(json!({"type": "tool_use", "id": id, "name": name, "input": input}));
-            self.unanswered.push(id.clone());
+            self.unanswered.push(id);
         }
         match role {
             "system" | "developer" if self.messages.is_empty() => self.system.extend(blocks),
@@ -164,6 +165,14 @@ impl Turns {
             None => self.messages.push(json!({"role": role, "content": blocks})),
         }
     }
+}
+
+/// The API refuses ids such as `functions.read:0`, which some models write.
+fn plain_id(id: &Value) -> Value {
+    id.as_str()
+        .unwrap_or_default()
+        .replace(|sign: char| !sign.is_ascii_alphanumeric() && sign != '-', "_")
+        .into()
 }
 
 fn blocks(content: &Value) -> Result<Vec<Value>, ApiError> {

@@ -32,8 +32,10 @@ pub(crate) struct Decoder {
 
 impl Decoder {
     pub(crate) fn new(unread: Option<Arc<Unread>>) -> Self {
-        // Those of a refused reply.
-        unread.as_deref().map(Unread::take_blocks);
+        if let Some(unread) = &unread {
+            // Those of a refused reply.
+            unread.take_blocks();
+        }
         Self {
             message: json!({"content": []}),
             partial_json: String::new(),

@@ -106,6 +106,13 @@ pub(crate) fn translate(body: &Bytes, text: &str) -> Result<(Draft, Asked), ApiE
     conversation.flush();
     let mut draft = conversation.draft;
     if asked.names.is_empty() {
+        if draft
+            .fields
+            .get("tool_choice")
+            .is_some_and(|choice| choice != "\"auto\"" && choice != "\"none\"")
+        {
+            return Err(ApiError::malformed("tool_choice", "no tool is offered"));
+        }
         draft.fields.retain(|key, _| !ABOUT_TOOLS.contains(&&**key));
     }
     Ok((draft, asked))
@@ -120,6 +127,9 @@ fn option(
     let value = || read::<Value>(key, json);
     match key {
         "stream" => draft.stream(json)?,
+        "messages" => {
+            return Err(ApiError::malformed_body("this API takes `input`, not `messages`"));
+        }
         "max_output_tokens" => draft.set("max_tokens", json),
         "tools" => draft.set(key, tools::flatten(&read::<Vec<_>>(key, json)?, names)?),
         "tool_choice" => draft.set(key, tool_choice(&value()?)),

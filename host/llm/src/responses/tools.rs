@@ -50,10 +50,12 @@ pub(crate) fn flatten(tools: &[Tool<'_>], names: &mut Names) -> Result<String, A
     let mut written = Vec::new();
     for outer in tools {
         let namespace = (outer.r#type == "namespace").then_some(&*outer.name);
+        // What is said of a namespace is said once, with its first tool.
+        let mut preface = outer.description.filter(|_| namespace.is_some());
         for tool in if namespace.is_some() { &outer.tools[..] } else { std::slice::from_ref(outer) }
         {
             let name = flat_name(namespace, &tool.name);
-            written.push(tool.as_function(&escaped(&name))?);
+            written.push(tool.as_function(&escaped(&name), preface.take())?);
             let known = Known {
                 name: tool.name.clone(),
                 namespace: namespace.map(str::to_owned),
@@ -68,33 +70,20 @@ pub(crate) fn flatten(tools: &[Tool<'_>], names: &mut Names) -> Result<String, A
 }
 
 impl Tool<'_> {
-    fn as_function(&self, name: &str) -> Result<String, ApiError> {
-        match &*self.r#type {
-            "function" => Ok(draft::tool(
-                name,
-                self.description.map(RawValue::get),
-                self.parameters.map(RawValue::get),
-            )),
-            "custom" => {
-                let description = self
-                    .description
-                    .map(|json| draft::read::<String>("description", json))
-                    .transpose()?;
-                // No backend can decode under the grammar, but the model can read it.
-                let grammar = self.format.as_ref().and_then(|format| format["definition"].as_str());
-                let description = description
-                    .as_deref()
-                    .into_iter()
-                    .chain(grammar)
-                    .collect::<Vec<_>>()
-                    .join("\n\n");
-                Ok(draft::tool(
-                    name,
-                    Some(&Value::from(description).to_string()),
-                    Some(INPUT_SCHEMA),
-                ))
-            }
-            other => Err(ApiError::cannot_carry(format_args!("the tool type `{other}`"))),
-        }
+    fn as_function(&self, name: &str, preface: Option<&RawValue>) -> Result<String, ApiError> {
+        let parameters = match &*self.r#type {
+            "function" => self.parameters.map(RawValue::get),
+            "custom" => Some(INPUT_SCHEMA),
+            other => return Err(ApiError::cannot_carry(format_args!("the tool type `{other}`"))),
+        };
+        // No backend can decode under a custom tool's grammar, but the model can read it.
+        let grammar =
+            self.format.as_ref().and_then(|format| format["definition"].as_str()).map(escaped);
+        let texts = [preface, self.description]
+            .into_iter()
+            .flatten()
+            .map(|json| draft::inner("description", Some(json)));
+        let texts: Vec<_> = texts.chain(grammar.as_deref().map(Ok)).collect::<Result<_, _>>()?;
+        Ok(draft::tool(name, Some(&format!("\"{}\"", texts.join("\\n\\n"))), parameters))
     }
 }
