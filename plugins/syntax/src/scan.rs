@@ -149,16 +149,18 @@ impl<'a> Scanner<'a> {
         let text = &self.input.text;
         let bytes = text.as_bytes();
         let role = |byte: &u8| self.roles[usize::from(*byte)];
-        let mut is_in_word = false;
+        // A cheap first test for `starts_line`, which only these bytes and blanks can precede.
+        let mut may_start_line = true;
         for (at, byte) in bytes.iter().enumerate().skip(from) {
-            let is_line = role(byte) & UNMARKED != 0 && !is_in_word && starts_line(&text[..at]);
+            let is_line = role(byte) & UNMARKED != 0 && may_start_line && starts_line(&text[..at]);
             if is_line
                 || role(byte) & FIRST != 0
                     && bytes.get(at + 1).is_some_and(|next| role(next) & SECOND != 0)
             {
                 return Some((at, is_line));
             }
-            is_in_word = byte.is_ascii_alphanumeric() || is_in_word && *byte == b' ';
+            may_start_line = matches!(byte, b'\n' | b'\r' | b'>' | b']' | 0x80..)
+                || may_start_line && matches!(byte, b' ' | b'\t');
         }
         None
     }

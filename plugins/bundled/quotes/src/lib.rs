@@ -95,6 +95,16 @@ fn starts_block(before: &str) -> bool {
     starts_line(before) || before.strip_suffix(' ').is_some_and(bullet)
 }
 
+/// Where something may be quoted or a think tag stand. Comparing bytes spares decoding the rest.
+fn next_sign(text: &str) -> Option<usize> {
+    let is_sign = |(at, byte): (usize, u8)| match byte {
+        b'`' | b'~' | b'>' | b'<' | b'[' => true,
+        0xe2 => text[at..].starts_with('◁'),
+        _ => false,
+    };
+    text.bytes().enumerate().position(is_sign)
+}
+
 /// The quoted and reasoning spans in `input`.
 pub fn read(input: &Input) -> Parsed {
     let Input { text, start, complete, .. } = input;
@@ -114,7 +124,7 @@ pub fn read(input: &Input) -> Parsed {
     };
     loop {
         step = match step {
-            Step::To(at) => match text[at..].find(['`', '~', '>', '<', '[', '◁']) {
+            Step::To(at) => match next_sign(&text[at..]) {
                 Some(offset) => reader.step(at + offset),
                 None => Step::Hold(text.len(), None),
             },

@@ -48,6 +48,14 @@ impl Reader<'_> {
     /// Reads from a character with which a think tag may start.
     pub(crate) fn think_marker(&mut self, at: usize) -> Step {
         let rest = &self.text[at..];
+        // Most brackets in code and data start no tag, and their second byte shows it.
+        if rest
+            .as_bytes()
+            .get(1)
+            .is_some_and(|next| !matches!(next, b'A'..=b'Z' | b'a'..=b'z' | b'/' | b'|' | 0x80..))
+        {
+            return Step::To(at + 1);
+        }
         for (tags, (opener, closer)) in THINK_TAGS.into_iter().enumerate() {
             if starts_with(rest, opener) {
                 return self.opener(at, at + opener.len(), tags);
