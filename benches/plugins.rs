@@ -17,6 +17,7 @@ use std::cell::Cell;
 use std::fs;
 use std::time::{Duration, Instant};
 
+use forgeguard_sandbox::{Origin, Sandbox, WasmPlugin};
 use serde_json::json;
 
 use self::tests::support::{Backend, OSLO, Proxy, Setup, Step, request, rival, weather};
@@ -35,27 +36,25 @@ async fn main() {
     swap_under_load().await;
 }
 
-/// Loading is what `plugin inspect` takes beyond its time for a file that is no plugin.
 async fn cost_of(language: &str, plain: &Proxy) {
-    let setup = Setup::new().file("none.wasm", "");
+    let setup = Setup::new();
     setup.run(&format!("plugin new p --kind parser --lang {language}")).await;
     let start = Instant::now();
     let (code, _, log) = setup.run("plugin build p").await;
     let build = start.elapsed();
     assert_eq!(code, 0, "{log}");
 
-    let inspect = async |file: &str| {
-        let start = Instant::now();
-        setup.run(&format!("plugin inspect {file} --cache-dir cache")).await;
-        start.elapsed()
-    };
-    inspect("none.wasm").await;
-    let (first, mut cached, mut empty) = (inspect("p/p.wasm").await, Vec::new(), Vec::new());
-    for _ in 0..LOADS {
-        cached.push(inspect("p/p.wasm").await);
-        empty.push(inspect("none.wasm").await);
+    let (sandbox, bytes) = (
+        Sandbox::new(Some(&setup.path("cache"))).unwrap(),
+        fs::read(setup.path("p/p.wasm")).unwrap(),
+    );
+    let mut cached = Vec::new();
+    for _ in 0..=LOADS {
+        let (bytes, start) = (bytes.clone(), Instant::now());
+        let _plugin = WasmPlugin::load(&sandbox, bytes, &Origin::Bundled).await.unwrap();
+        cached.push(start.elapsed());
     }
-    let (empty, size) = (median(empty), fs::metadata(setup.path("p/p.wasm")).unwrap().len() >> 10);
+    let (first, size) = (cached.remove(0), bytes.len() >> 10);
 
     setup.run("plugin add p/p.wasm").await;
     let (proxy, mut times) = (setup.start().await, [const { Vec::new() }; 3]);
@@ -72,10 +71,10 @@ async fn cost_of(language: &str, plain: &Proxy) {
     }
     let [without, acting, idle] = times.map(median);
     println!(
-        "{language:7}{size:7}{:9.0}{:9.0}{:13.0}{:15.2}{:12.2}",
+        "{language:7}{size:7}{:9.0}{:9.0}{:13.1}{:15.2}{:12.2}",
         milliseconds(build),
-        milliseconds(first) - empty,
-        median(cached) - empty,
+        milliseconds(first),
+        median(cached),
         acting - without,
         idle - without
     );
