@@ -243,13 +243,28 @@ async fn recommended_sampling_fills_only_what_the_request_leaves_out() {
 }
 
 #[tokio::test]
-async fn a_workflow_runs_on_ollama_and_writes_its_metrics() {
+async fn a_workflow_runs_on_ollama_within_its_context_and_writes_its_metrics() {
     let backend = crate::support::Backend::start().await;
-    backend.script([ollama(json!({"content": r#"respond(message="Done.")"#}))]);
-    let setup = Setup::new().file("w.toml", "system = 'Go.'\ntools = ['respond']");
-    let flags = format!("--backend ollama --backend-url {} --metrics-file m.prom", backend.url());
-    assert_eq!(setup.run(&format!("run w.toml task {flags}")).await.1, "Done.\n");
-    assert_has(&setup.read("m.prom"), "forge_step_duration_seconds_count{step_type=\"tool\"} 1");
+    let said = |text: String| {
+        let reply = json!({"message": {"content": text}, "done": true});
+        Step::raw(200, &reply.to_string())
+    };
+    backend.script((1..=4).map(|line| said(format!("Read(file_path='a', offset={line})"))));
+    backend.then([said("respond(message='Done.')".into())]);
+    let workflow =
+        "system = 'Go.'\ntools = ['Read', 'Grep', 'respond']\ncontext.tool_budget_tokens = 300";
+    let setup = Setup::new().file("w.toml", workflow).file("notes/a", "A line.\n".repeat(400));
+    let setup =
+        setup.flags("--backend ollama --budget-tokens 2048 --workspace notes --metrics-file m");
+
+    let (_, answer, log) =
+        setup.run(&format!("run w.toml task --backend-url {}", backend.url())).await;
+
+    assert_eq!(answer, "Done.\n", "{log}");
+    let metrics = setup.read("m");
+    assert_has(&metrics, "forge_step_duration_seconds_count{step_type=\"tool\"} 5\n");
+    assert_has(&metrics, "forge_vram_evict_total 1\n");
+    assert!(!metrics.contains("forge_context_compaction_ratio_count 0\n"), "{metrics}");
 }
 
 #[tokio::test]
