@@ -7,11 +7,12 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytes::Bytes;
+use forgeguard_llm::is_loopback;
 use forgeguard_sandbox::{LoadError, MAX_FILE_BYTES};
 use futures_util::{Stream, TryStreamExt};
 use oci_client::Reference;
 use reqwest::redirect::Policy;
-use url::{Host, Url};
+use url::Url;
 
 pub use self::oci::push;
 
@@ -78,15 +79,6 @@ impl std::fmt::Display for Location {
 /// Whether nobody on the way can change what comes.
 fn is_safe(url: &Url) -> bool {
     url.scheme() == "https" || url.scheme() == "http" && is_loopback(url)
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
 }
 
 async fn download(url: &Url) -> anyhow::Result<Vec<u8>> {

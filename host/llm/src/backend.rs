@@ -284,6 +284,16 @@ impl Backend {
     }
 }
 
+/// Whether `url` names this machine, with no lookup.
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
 fn client(config: &BackendConfig) -> reqwest::Result<reqwest::Client> {
     let mut builder = reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
@@ -292,13 +302,7 @@ fn client(config: &BackendConfig) -> reqwest::Result<reqwest::Client> {
         // Spares reading the system's certificates, which a small container may not have.
         builder = builder.tls_certs_only([]);
     }
-    let is_loopback = match config.url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    };
-    if is_loopback { builder.no_proxy() } else { builder }.build()
+    if is_loopback(&config.url) { builder.no_proxy() } else { builder }.build()
 }
 
 async fn within<T>(

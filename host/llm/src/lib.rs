@@ -18,7 +18,7 @@ mod unparsed;
 
 pub use answer::Writer;
 pub use backend::{
-    Backend, BackendConfig, BackendKind, Credentials, Response, Sampling, SetupError,
+    Backend, BackendConfig, BackendKind, Credentials, Response, Sampling, SetupError, is_loopback,
 };
 pub use error::{ApiError, BackendError};
 pub use exchange::Exchange;

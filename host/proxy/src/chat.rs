@@ -27,7 +27,7 @@ pub(crate) struct Job {
     pub(crate) exchange: Exchange,
     arrival: Option<Arrival>,
     observation: Option<Observation>,
-    slot: Option<Slot>,
+    slot: Slot,
 }
 
 impl Proxy {
@@ -62,9 +62,7 @@ impl Proxy {
         let observation = Some(observation).filter(|_| !usage::is_from_subagent(headers));
         let mut slot = self.enter_queue()?;
         if !is_guarded && exchange.can_relay() {
-            if let Some(slot) = &mut slot {
-                slot.wait().await;
-            }
+            slot.wait().await;
             let answer = exchange.relay().await.map_err(backend_failed)?;
             if !streams || answer.is_event_stream() {
                 return self.pass_on(answer, slot, observation).await.map_err(backend_failed);
@@ -123,16 +121,14 @@ impl Job {
         &mut self,
         listener: Option<&mut impl Listener>,
     ) -> Result<(Delivery, Report), ApiError> {
-        if let Some(slot) = &mut self.slot {
-            slot.wait().await;
-        }
+        self.slot.wait().await;
         let mut report = Report::default();
         let result = self
             .guarding
             .guard
             .run(self.turn.clone(), &mut self.exchange, listener, &mut report)
             .await;
-        self.slot = None;
+        self.slot = Slot::default();
         if report.outcome != Outcome::Passed {
             let caller = self.turn.facts.caller.as_ref().map(|caller| &*caller.name);
             tracing::info!(

@@ -122,7 +122,7 @@ impl Proxy {
         Self { metrics: Some(Box::new(render)), ..self }
     }
 
-    fn enter_queue(&self) -> Result<Option<Slot>, ApiError> {
-        self.queue.as_ref().map(Queue::enter).transpose()
+    fn enter_queue(&self) -> Result<Slot, ApiError> {
+        self.queue.as_ref().map_or(Ok(Slot::default()), Queue::enter)
     }
 }

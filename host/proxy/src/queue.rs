@@ -15,18 +15,20 @@ pub(crate) struct Queue {
     backend: Arc<Semaphore>,
 }
 
-/// A place in the queue, which is held until the backend has answered for the last time.
+/// Held until the backend has answered for the last time. The default is for a proxy with no queue.
+#[derive(Default)]
 pub(crate) struct Slot {
-    backend: Arc<Semaphore>,
-    turn: Option<OwnedSemaphorePermit>,
-    _place: OwnedSemaphorePermit,
+    /// Until it is this request's turn.
+    awaited: Option<Arc<Semaphore>>,
+    _turn: Option<OwnedSemaphorePermit>,
+    _place: Option<OwnedSemaphorePermit>,
 }
 
 impl Slot {
     /// Returns once it is this request's turn.
     pub(crate) async fn wait(&mut self) {
-        if self.turn.is_none() {
-            self.turn = Arc::clone(&self.backend).acquire_owned().await.ok();
+        if let Some(backend) = self.awaited.take() {
+            self._turn = backend.acquire_owned().await.ok();
         }
     }
 }
@@ -44,6 +46,6 @@ impl Queue {
             error.headers.push((RETRY_AFTER, RETRY_AFTER_SECONDS.into()));
             error
         })?;
-        Ok(Slot { backend: Arc::clone(&self.backend), turn: None, _place: place })
+        Ok(Slot { awaited: Some(Arc::clone(&self.backend)), _turn: None, _place: Some(place) })
     }
 }

@@ -40,9 +40,7 @@ impl Proxy {
             return Err(ApiError::cannot_carry(path));
         }
         let mut slot = self.enter_queue()?;
-        if let Some(slot) = &mut slot {
-            slot.wait().await;
-        }
+        slot.wait().await;
         let answer = self
             .backend
             .fetch(Method::POST, path, None, Some(body), credentials)
@@ -55,7 +53,7 @@ impl Proxy {
     pub(crate) async fn pass_on(
         self: Arc<Self>,
         answer: forgeguard_llm::Response,
-        slot: Option<Slot>,
+        slot: Slot,
         observation: Option<Observation>,
     ) -> Result<Response, BackendError> {
         if !answer.is_event_stream() {
@@ -76,7 +74,7 @@ struct Relay {
     answer: forgeguard_llm::Response,
     observation: Option<Observation>,
     tokens: Option<u64>,
-    _slot: Option<Slot>,
+    _slot: Slot,
 }
 
 impl Relay {

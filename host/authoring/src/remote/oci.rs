@@ -2,6 +2,7 @@
 
 use anyhow::Context;
 use docker_credential::{CredentialRetrievalError, DockerCredential};
+use forgeguard_llm::is_loopback;
 use forgeguard_sandbox::digest;
 use oci_client::client::{ClientConfig, ClientProtocol, Config, ImageLayer};
 use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciImageManifest, WASM_LAYER_MEDIA_TYPE};
@@ -10,7 +11,7 @@ use oci_client::{Client, Reference};
 use serde_json::json;
 use url::Url;
 
-use super::{PATIENCE, USER_AGENT, collect, is_loopback};
+use super::{PATIENCE, USER_AGENT, collect};
 
 const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 const LAYER_TYPE: &str = "application/wasm";

@@ -81,9 +81,8 @@ struct Definition<'a> {
 }
 
 pub(crate) fn read_tools(json: &str) -> Result<ToolSet, ApiError> {
-    let offered: Option<Vec<Offered<'_>>> = serde_json::from_str(json).map_err(|error| {
-        ApiError::invalid_request(format_args!("`tools` is malformed: {error}"))
-    })?;
+    let offered: Option<Vec<Offered<'_>>> =
+        serde_json::from_str(json).map_err(|error| ApiError::malformed("tools", error))?;
     let offered = offered.unwrap_or_default();
     if offered.len() > MAX_TOOLS {
         return Err(ApiError::invalid_request(format_args!(
