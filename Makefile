@@ -1,11 +1,11 @@
-.PHONY: demo test lint lint-python lint-js test-python test-plugins test-real bench fuzz \
+.PHONY: demo test lint lint-python lint-js test-python test-plugins test-services test-real bench fuzz \
 	wasm-target python-tools js-tools debian-tools
 
 # The guests are a workspace of their own, since they are built for another target.
 GUESTS = cd plugins && cargo
 FUZZ_SECONDS = 180
 TOOLS = $(CURDIR)/target/tools
-WITH_TOOLS = PATH="$(TOOLS)/python/bin:$(TOOLS)/js/node_modules/.bin:$(TOOLS)/debian/usr/bin:$$PATH"
+WITH_TOOLS = PATH="$(TOOLS)/python/bin:$(TOOLS)/js/node_modules/.bin:$(TOOLS)/debian/usr/bin:$(TOOLS)/debian/usr/sbin:$$PATH"
 GGUF = $(TOOLS)/smollm2-135m.gguf
 MYPY = MYPYPATH=plugins/kits/python mypy --strict --cache-dir target/mypy
 
@@ -39,6 +39,10 @@ test-python: wasm-target
 test-plugins: wasm-target python-tools js-tools debian-tools
 	$(WITH_TOOLS) cargo test --locked --workspace --tests -- --ignored languages::
 
+test-services: wasm-target python-tools debian-tools
+	"$(TOOLS)/python/bin/pip" install --quiet mcp==2.4.1
+	$(WITH_TOOLS) cargo test --locked --workspace --tests -- --ignored mcp:: workers::
+
 test-real: wasm-target python-tools $(TOOLS)/llama/bin/llama-server $(GGUF)
 	"$(TOOLS)/python/bin/pip" install --quiet anthropic==2.25.0 openai==3.76.1
 	$(WITH_TOOLS):"$(TOOLS)/llama/bin" TEST_GGUF="$(GGUF)" cargo test --locked --workspace --tests -- --ignored real::
@@ -51,7 +55,7 @@ $(GGUF): | python-tools
 	"$(TOOLS)/python/bin/python" tests/real/make_gguf.py "$@"
 
 bench: wasm-target python-tools js-tools debian-tools
-	$(WITH_TOOLS) cargo bench --locked --workspace --bench replies --bench runs --bench plugins --bench protocols
+	$(WITH_TOOLS) cargo bench --locked --workspace --bench replies --bench runs --bench plugins --bench protocols --bench tools
 
 fuzz:
 	plugins/.fuzz/run $(FUZZ_SECONDS)
@@ -68,4 +72,4 @@ js-tools:
 		@bytecodealliance/jco@1.42.0 @eslint/js@10.0.1 eslint@10.17.0 typescript@7.0.2
 
 debian-tools:
-	tests/languages/install-debian-tools "$(TOOLS)/debian"
+	tests/install-debian-tools "$(TOOLS)/debian"

@@ -81,7 +81,6 @@ async fn a_config_saved_on_windows_applies_and_flags_override_it() {
     assert_eq!(proxy.backend.seen()[0].json["model"], "flagged");
 }
 
-#[cfg(unix)]
 #[tokio::test]
 async fn a_signal_lets_the_reply_in_flight_finish() {
     let mut proxy = Proxy::start().await;

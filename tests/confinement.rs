@@ -1,7 +1,5 @@
 //! A tool that tries to leave its folders, with plain WASI and with the `files` interface.
 
-#![cfg(unix)]
-
 use std::fs;
 use std::os::unix::fs::symlink;
 

@@ -105,7 +105,6 @@ async fn write_and_edit_keep_the_mark_the_line_endings_and_foreign_bytes() {
     }
 }
 
-#[cfg(unix)]
 #[tokio::test]
 async fn an_edit_keeps_the_mode_and_the_links_and_replaces_the_file_at_once() {
     use std::io::read_to_string;

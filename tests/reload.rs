@@ -168,7 +168,6 @@ async fn what_a_plugin_could_have_planted_is_not_loaded() {
     assert_eq!([writable.city().await, in_workspace.city().await], ["Paris", "Oslo"]);
 }
 
-#[cfg(unix)]
 #[tokio::test]
 async fn a_link_into_a_write_grant_stops_the_reloading() {
     let config = "plugins_dir = 'plugins'\nplugins.rival.allow_write = ['work']";

@@ -5,6 +5,7 @@ mod backend;
 mod guests;
 mod in_process;
 mod library;
+mod person;
 mod protocols;
 mod proxy;
 
@@ -16,6 +17,7 @@ pub(crate) use self::backend::{Backend, Seen, Step};
 pub(crate) use self::guests::{guest, rival};
 pub(crate) use self::in_process::{Verdict, judge, text_reply};
 pub(crate) use self::library::{Bench, counting, until};
+pub(crate) use self::person::{Person, Terminal};
 pub(crate) use self::protocols::{MESSAGES, RESPONSES, calls_in, request_for};
 pub(crate) use self::proxy::{Proxy, Setup};
 

@@ -1,8 +1,10 @@
 //! The way of every call: validators, approval, tool, filters.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
-use crate::support::{Bench, Setup, assert_has, guest};
+use crate::support::{Bench, Person, Setup, assert_has, guest};
 
 #[tokio::test]
 async fn a_dropped_in_tool_is_listed_and_called_like_a_bundled_one() {
@@ -12,20 +14,29 @@ async fn a_dropped_in_tool_is_listed_and_called_like_a_bundled_one() {
         .iter()
         .map(|tool| (tool["name"].as_str().unwrap(), tool["reason"].as_str()))
         .collect();
-    let (write, net) = (Some("needs --allow-write"), Some("needs --allow-net"));
-    assert_eq!(
-        states,
-        [
-            ("echo", None),
-            ("respond", None),
-            ("Read", None),
-            ("Write", write),
-            ("Edit", write),
-            ("Glob", None),
-            ("Grep", None),
-            ("web.run", net)
-        ]
-    );
+    let (write, run) = (Some("needs --allow-write"), Some("needs --allow-run"));
+    let (memories, mcp) = (Some("needs --memories"), Some("needs a server under [mcp_servers]"));
+    let expected: Vec<_> = [
+        (
+            "echo respond Read Glob Grep view_image skills.list skills.read exec wait tool_search",
+            None,
+        ),
+        ("update_plan request_user_input get_context_remaining new_context", None),
+        ("list_available_plugins_to_install request_permissions", None),
+        ("Write Edit apply_patch", write),
+        ("Bash shell_command exec_command write_stdin", run),
+        ("memories.list memories.read memories.search memories.add_ad_hoc_note", memories),
+        ("list_mcp_resources list_mcp_resource_templates read_mcp_resource", mcp),
+        ("web.run", Some("needs --allow-net")),
+        ("web_search", Some("needs --search-url")),
+        ("request_plugin_install", Some("needs a plugin under [installable]")),
+    ]
+    .into_iter()
+    .flat_map(|(names, reason)| names.split(' ').map(move |name| (name, reason)))
+    .collect();
+    assert_eq!(BTreeSet::from_iter(states), BTreeSet::from_iter(expected));
+    assert_eq!(listed.len(), 32 + ["echo", "respond"].len());
+    assert!(listed.iter().all(|tool| tool["available"] == tool["reason"].is_null()));
 
     let (_, printed, _) = setup.run_with("tool call", &["Echo", "{a: 1}"]).await;
     assert_eq!(printed.trim(), r#"{"content":"{\"a\":1}","is_error":false}"#);
@@ -85,15 +96,62 @@ async fn with_no_terminal_to_ask_is_to_deny_unless_yes_is_given() {
 }
 
 #[tokio::test]
-async fn the_approver_sees_the_repaired_call() {
-    let approver =
-        |call: forgeguard::ToolCall| async move { call.arguments == json!({"message": "1"}) };
-    let bench = Bench::built(Setup::new(), "tools.respond.approval = 'ask'", |builder| {
-        builder.approver(approver)
-    })
-    .await;
+async fn the_session_sees_the_repaired_call() {
+    let person = Person::saying([true, false]);
+    let bench = Bench::attended(Setup::new(), "tools.respond.approval = 'ask'", &person).await;
     assert_eq!(bench.call("Respond", json!({"message": 1})).await.content, "1");
-    assert_has(&bench.call("respond", json!({"message": "2"})).await.content, "did not approve");
+    assert_has(&bench.error("respond", json!({"message": "2"})).await, "did not approve");
+    assert_has(&person.heard()[0], "Call respond {\n  \"message\": \"1\"");
+}
+
+#[tokio::test]
+async fn the_operator_can_deny_each_tool_under_either_spelling_or_a_pattern() {
+    let config = "approval = 'deny'\nmemories = 'm'\nsearch_url = 'http://127.0.0.1:9'\nworkspace = 'w'\n\
+        tools.'memories_*'.approval = 'allow'\ntools.memories_read.approval = 'deny'";
+    let bench = Bench::with(Setup::new().file("w/a", ""), config).await;
+    let example = |schema: &Value| match schema["type"].as_str().unwrap() {
+        "string" => json!("a"),
+        "integer" => json!(1),
+        "object" => json!({}),
+        _ if schema["items"]["type"] == "string" => json!(["a"]),
+        _ if schema["minItems"] == 1 => json!([{"id": "a", "header": "a", "question": "a"}]),
+        _ => json!([]),
+    };
+    let mut spared = Vec::new();
+    for tool in bench.environment.tools().as_array().unwrap() {
+        let (name, schema) =
+            (tool["function"]["name"].as_str().unwrap(), &tool["function"]["parameters"]);
+        let required =
+            schema["required"].as_array().into_iter().flatten().map(|key| key.as_str().unwrap());
+        let arguments = required.map(|key| (key.to_owned(), example(&schema["properties"][key])));
+        let output = bench.call(&name.replace('.', "_"), Value::Object(arguments.collect())).await;
+        if !output.content.starts_with(&format!("`{name}` is not allowed")) {
+            spared.push((name.to_owned(), output.is_error));
+        }
+    }
+    let expected = ["respond", "memories.list", "memories.search", "memories.add_ad_hoc_note"];
+    assert_eq!(spared, expected.map(|name| (name.to_owned(), false)));
+}
+
+#[tokio::test]
+async fn an_environment_knows_its_own_earlier_calls_and_no_others() {
+    let config = "workspace = 'w'\nallow_write = ['w']\npolicy.prerequisites.Write = ['Read']";
+    let bench = Bench::with(Setup::new().file("w/a", ""), config).await;
+    let write = json!({"file_path": "a", "content": "x"});
+    assert_has(&bench.error("Write", write.clone()).await, "Read");
+    bench.call("Read", json!({"file_path": "a"})).await;
+    assert!(bench.runtime.call_tool("Write", &write).await.is_error);
+    assert_eq!(bench.call("Write", write).await.content, "overwritten");
+}
+
+#[tokio::test]
+async fn a_capability_works_only_for_a_plugin_that_has_declared_it() {
+    let config = "plugins_dir = 'plugins'\nallow_run = true\nshell.unmatched = 'allow'";
+    let bench = Bench::with(Setup::new().guest("escapist"), config).await;
+    for need in ["run", "session", "catalog", "mcp", "tools"] {
+        let output = bench.call("try", json!({"deed": need})).await;
+        assert_has(&output.content, &format!("has not declared the need `{need}`"));
+    }
 }
 
 #[tokio::test]

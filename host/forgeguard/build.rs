@@ -21,9 +21,17 @@ fn main() -> ExitCode {
 fn bundle() -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let plugins = root.join("plugins");
-    for source in
-        ["../wit", ".cargo", "Cargo.lock", "Cargo.toml", "bundled", "sdk", "syntax", "toolbox"]
-    {
+    for source in [
+        "../wit",
+        ".cargo",
+        "Cargo.lock",
+        "Cargo.toml",
+        "bundled",
+        "sdk",
+        "syntax",
+        "toolbox",
+        "toolkit",
+    ] {
         println!("cargo::rerun-if-changed={}", plugins.join(source).display());
     }
     println!("cargo::rerun-if-env-changed=FORGEGUARD_GUEST_TARGET_DIR");
@@ -48,7 +56,11 @@ fn bundle() -> Result<()> {
             let file = format!("{}.wasm", name.replace('-', "_"));
             let copy = out_dir.join(&file);
             fs::copy(target_dir.join(TARGET).join("release").join(&file), &copy)?;
-            list += &format!("Bundled {{ name: {name:?}, bytes: include_bytes!({copy:?}) }},\n");
+            let described =
+                fs::read_to_string(plugins.join(group).join(&name).join("described.json")).ok();
+            list += &format!(
+                "Bundled {{ name: {name:?}, bytes: include_bytes!({copy:?}), described: {described:?} }},\n"
+            );
         }
         fs::write(out_dir.join(group).with_extension("rs"), format!("&[\n{list}]\n"))?;
     }

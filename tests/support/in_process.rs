@@ -26,6 +26,7 @@ static GUARD: LazyLock<Guard> = LazyLock::new(|| {
         (plugin.name.to_owned(), PluginConfig { limits, ..PluginConfig::default() })
     };
     let setup = Setup {
+        shell: None,
         sandbox,
         needs_pins: false,
         configs: BUNDLED.iter().map(patient).collect(),

@@ -4,14 +4,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use forgeguard::{Builder, Error, Run, Runtime, Tool, ToolOutput, Workflow};
+use forgeguard::{Builder, Environment, Error, Run, Runtime, Tool, ToolOutput, Workflow};
 use serde_json::{Value, json};
 
 use super::proxy::PATIENCE;
-use super::{Backend, Setup, Step};
+use super::{Backend, Person, Setup, Step};
 
 pub(crate) struct Bench {
     pub(crate) runtime: Runtime,
+    pub(crate) environment: Environment,
     pub(crate) backend: Backend,
     pub(crate) setup: Setup,
     events: Mutex<Vec<Value>>,
@@ -40,8 +41,10 @@ impl Bench {
         let backend = Backend::start().await;
         let builder =
             Runtime::builder().config(setup.path("library.toml")).backend_url(&backend.url());
+        let runtime = change(builder).build().await.unwrap();
         Self {
-            runtime: change(builder).build().await.unwrap(),
+            environment: runtime.environment(),
+            runtime,
             backend,
             setup,
             events: Mutex::default(),
@@ -66,8 +69,26 @@ impl Bench {
         self.events.lock().unwrap().iter().filter(|event| event["event"] == name).cloned().collect()
     }
 
+    /// The structured result of a call that must succeed.
+    pub(crate) async fn json(&self, tool: &str, arguments: Value) -> Value {
+        let output = self.call(tool, arguments).await;
+        assert!(!output.is_error, "{}", output.content);
+        output.structured.unwrap()
+    }
+
+    /// The message of a call that must fail.
+    pub(crate) async fn error(&self, tool: &str, arguments: Value) -> String {
+        let output = self.call(tool, arguments).await;
+        assert!(output.is_error, "{}", output.content);
+        output.content
+    }
+
+    pub(crate) async fn attended(setup: Setup, config: &str, person: &Person) -> Self {
+        Self::built(setup, config, |builder| builder.session(person.clone())).await
+    }
+
     pub(crate) async fn call(&self, tool: &str, arguments: Value) -> ToolOutput {
-        self.runtime.call_tool(tool, &arguments).await
+        self.environment.call_tool(tool, &arguments).await
     }
 }
 

@@ -31,12 +31,13 @@ macro_rules! by_kind {
     };
 }
 
-pub(crate) const WIT: &[File] = folder!("wit" => "wit": "plugin.wit", "worlds.wit");
+pub(crate) const WIT: &[File] =
+    folder!("wit" => "wit": "capabilities.wit", "plugin.wit", "worlds.wit");
 
 pub(crate) fn sdk(language: Language) -> &'static [File] {
     match language {
         Language::Rust => folder!("plugins/sdk" => "vendor/forgeguard-plugin":
-            "Cargo.toml", "src/about.rs", "src/bindings.rs", "src/call.rs", "src/files.rs",
+            "Cargo.toml", "src/about.rs", "src/bindings.rs", "src/call.rs", "src/capabilities.rs", "src/files.rs",
             "src/host.rs", "src/lib.rs", "src/parser.rs", "src/roles.rs"),
         Language::Python => {
             folder!("plugins/kits/python/forgeguard_plugin" => "vendor/forgeguard_plugin":

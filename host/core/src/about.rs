@@ -75,12 +75,29 @@ pub enum Need {
     Write,
     /// HTTP requests.
     Net,
+    /// Shell commands, in the granted folders.
+    Run,
+    /// The plan, the user and the context.
+    Session,
+    /// The list of plugins that could be installed.
+    Catalog,
+    /// The resources of MCP servers.
+    Mcp,
+    /// Calls to other tools.
+    Tools,
 }
 
 impl Need {
-    /// Whether a plugin with these `needs` has this one. Writing takes in reading.
+    /// Whether a plugin with these `needs` has this one. Running takes in writing, and writing reading.
     pub fn is_among(self, needs: &[Self]) -> bool {
-        needs.contains(&self) || self == Self::Read && needs.contains(&Self::Write)
+        needs.contains(&self)
+            || self == Self::Read && Self::Write.is_among(needs)
+            || self == Self::Write && needs.contains(&Self::Run)
+    }
+
+    /// Whether it is met by whoever the tools work for, and not by a grant on the tool's machine.
+    pub fn is_callers(self) -> bool {
+        matches!(self, Self::Session | Self::Catalog | Self::Mcp | Self::Tools)
     }
 
     /// The word for it in a description, a flag and a config key.
@@ -89,6 +106,11 @@ impl Need {
             Self::Read => "read",
             Self::Write => "write",
             Self::Net => "net",
+            Self::Run => "run",
+            Self::Session => "session",
+            Self::Catalog => "catalog",
+            Self::Mcp => "mcp",
+            Self::Tools => "tools",
         }
     }
 }

@@ -30,6 +30,8 @@ pub enum Message {
     },
     /// The user's words, or a nudge about a reply as a whole.
     User(String),
+    /// The data URLs of the images in the results before it. Only a user's message can hold them.
+    Images(Vec<String>),
     /// The result of a call, or a nudge in its place.
     Result {
         /// The call that it answers.

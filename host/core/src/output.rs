@@ -44,6 +44,15 @@ impl Output {
         self
     }
 
+    /// The data URLs of the images that a model is to see.
+    pub fn images(&self) -> impl Iterator<Item = &str> {
+        let items = self.structured.iter().filter_map(|all| all["content_items"].as_array());
+        items
+            .flatten()
+            .filter_map(|item| item["image_url"].as_str())
+            .filter(|url| url.starts_with("data:image/"))
+    }
+
     /// The class of the error, if it is one.
     pub fn error_class(&self) -> Option<&str> {
         self.is_error.then(|| self.meta.get("error").and_then(Value::as_str).unwrap_or("failed"))

@@ -43,7 +43,7 @@ impl Prompt {
                 Message::Result { call_id, content } => {
                     ("past-result", json!({"name": names.get(call_id), "content": content}))
                 }
-                Message::User(_) => continue,
+                Message::User(_) | Message::Images(_) => continue,
             };
             prompt.messages.push(words(kind, data, chain, turn, report).await?);
         }

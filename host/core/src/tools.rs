@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::schema::Schema;
 use crate::{Call, Meta, Problem, json};
 
 /// A tool as the model is offered it.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ToolSpec {
     /// What the model calls it by.
     pub name: String,
@@ -32,6 +33,11 @@ impl ToolSpec {
         self.meta(flag).is_some_and(|set| set == true)
     }
 
+    /// What it lacks, if it says that it cannot work.
+    pub fn unavailable(&self) -> Option<String> {
+        self.meta("unavailable")?.as_str().map(str::to_owned)
+    }
+
     /// The same tool with this key of `meta` set to true.
     pub fn flagged(self, flag: &str) -> Self {
         let mut meta: Meta = serde_json::from_str(&self.meta).unwrap_or_default();
@@ -39,7 +45,8 @@ impl ToolSpec {
         Self { meta: Value::Object(meta).to_string(), ..self }
     }
 
-    fn meta(&self, key: &str) -> Option<Value> {
+    /// One key of `meta`.
+    pub fn meta(&self, key: &str) -> Option<Value> {
         serde_json::from_str::<Meta>(Some(&self.meta).filter(|meta| !meta.is_empty())?)
             .ok()?
             .remove(key)

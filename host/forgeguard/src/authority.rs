@@ -1,14 +1,29 @@
 //! Turns the operator's settings into grants and secrets.
 
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use forgeguard_mcp::ServerSettings;
 use forgeguard_runner::Error;
-use forgeguard_sandbox::{Attachment, Grants, Secrets};
+use forgeguard_sandbox::{Attachment, Grants, Secrets, ShellSetup};
+use forgeguard_shell::Shell;
 use http::HeaderName;
 use http::header::AUTHORIZATION;
+use serde_json::{Value, json};
 
 use crate::config::{Config, PluginTable, SecretTable, mistake};
+use crate::equipment::{NATS_PASSWORD, NATS_TOKEN, variable};
 use crate::options::Origin;
+use crate::options::values::BackendUrl;
+
+/// The environment variable with the token of `mcp --http`.
+pub(crate) const MCP_TOKEN: &str = "FORGE_MCP_TOKEN";
+
+fn shown(paths: Vec<PathBuf>) -> Value {
+    paths.iter().map(|path| path.to_string_lossy()).collect()
+}
 
 fn cannot_grant(path: &Path, cause: &std::io::Error) -> String {
     format!("cannot grant the folder {}: {cause}", path.display())
@@ -34,25 +49,75 @@ impl Config {
         if let Some(path) = &options.workspace {
             grants.set_workspace(path).map_err(|cause| mistake(cannot_grant(path, &cause)))?;
         }
+        grants.may_run = options.allow_run;
         Ok(grants)
     }
 
     pub(crate) fn plugin_grants(&self, name: &str, table: &PluginTable) -> Result<Grants, Error> {
-        grants(&table.allow_read, &table.allow_write, &table.allow_net)
-            .map_err(|cause| self.error_at_plugin(name, cause))
+        let grants = grants(&table.allow_read, &table.allow_write, &table.allow_net);
+        let mut grants = grants.map_err(|cause| self.error_at_plugin(name, cause))?;
+        grants.may_run = table.allow_run;
+        Ok(grants)
     }
 
-    /// Those that the config names, and the keys of the backend and the callers.
+    /// The settings and the grants that a flag stands for, by plugin.
+    pub(crate) fn shorthands(&self) -> Result<Vec<(&'static str, Value, Grants)>, Error> {
+        let (options, mut all) = (&self.options, Vec::new());
+        if !options.skills.is_empty() {
+            let grants = grants(&options.skills, &[], &[]).map_err(mistake)?;
+            all.push(("skills", json!({"folders": shown(grants.paths(false))}), grants));
+        }
+        if let Some(folder) = &options.memories {
+            let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+            created.map_err(|cause| mistake(cannot_grant(folder, &cause)))?;
+            let grants = grants(&[], std::slice::from_ref(folder), &[]).map_err(mistake)?;
+            all.push(("memories", json!({"folder": shown(grants.paths(true))[0]}), grants));
+        }
+        if let Some(BackendUrl(url)) = &options.search_url {
+            let origin = url.origin().ascii_serialization().parse().map_err(mistake)?;
+            all.push((
+                "web-search",
+                json!({"url": url.as_str()}),
+                grants(&[], &[], &[origin]).map_err(mistake)?,
+            ));
+        }
+        Ok(all)
+    }
+
+    pub(crate) async fn shell(&self, grants: &Grants) -> ShellSetup {
+        let is_confined = !self.options.unconfined_shell;
+        if !grants.may_run {
+            return None;
+        }
+        if !is_confined {
+            tracing::warn!("shell commands run with no sandbox, and so reach all that you can");
+        }
+        let advice = |cause| {
+            format!(
+                "needs a sandbox, but {cause}; install bubblewrap, or opt out with --unconfined-shell"
+            )
+        };
+        Some(
+            Shell::new(self.options.shell.clone(), is_confined).await.map(Arc::new).map_err(advice),
+        )
+    }
+
+    /// Those that the config names, and the keys of the backend, the callers and the servers.
     pub(crate) fn secrets(&self) -> Result<Secrets, Error> {
         let mut secrets = Secrets::default();
         if let Some(key) = self.options.api_key() {
             // A short one is a placeholder, as many local servers take.
             let _ = secrets.add(&key, None);
         }
-        for key in
-            self.options.callers.values().filter_map(|caller| std::env::var(&caller.key_env).ok())
-        {
-            let _ = secrets.add(key.trim(), None);
+        let callers = self.options.callers.values().map(|caller| &caller.key_env);
+        let servers = self.options.mcp_servers.values().flat_map(ServerSettings::secret_variables);
+        let names = callers.chain(servers).map(String::as_str).chain([
+            MCP_TOKEN,
+            NATS_TOKEN,
+            NATS_PASSWORD,
+        ]);
+        for key in names.filter_map(variable) {
+            let _ = secrets.add(&key, None);
         }
         for (variable, table) in &self.options.secrets {
             let wrong = |cause: &str| {

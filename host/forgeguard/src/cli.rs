@@ -3,10 +3,12 @@
 mod backend;
 mod check;
 mod demo;
-mod files;
+
 mod init;
 mod logging;
+mod mcp;
 mod metrics;
+mod person;
 mod plugin;
 mod reload;
 mod run;
@@ -15,8 +17,10 @@ mod session;
 mod signals;
 mod terminal;
 mod tool;
+mod worker;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::error::ErrorKind as UsageError;
 use clap::parser::ValueSource;
@@ -25,15 +29,19 @@ use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::options::Options;
 use crate::{Error, ErrorKind};
 
+const MODEL_FLAGS: &[&str] = &["Server", "Backend", "Managed backend", "Guard", "Runs"];
+/// For the tasks to be dropped, which ends the processes that they hold.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(300);
 /// For each command, the headings and the single flags of [`Options`] that mean nothing to it.
-const IDLE_FLAGS: [(&str, &[&str]); 6] = [
-    ("proxy", &["Tools", "Runs"]),
-    ("init", &["Tools", "Runs", "config", "backend_api_key"]),
+const IDLE_FLAGS: [(&str, &[&str]); 8] = [
+    ("proxy", &["Tools", "Workers", "Runs"]),
+    ("init", &["Tools", "Workers", "Runs", "config", "backend_api_key"]),
     (
         "check",
         &[
             "Server",
             "Tools",
+            "Workers",
             "Runs",
             "Audit",
             "serialize",
@@ -55,7 +63,9 @@ const IDLE_FLAGS: [(&str, &[&str]); 6] = [
             "inject_respond_tool",
         ],
     ),
-    ("tool", &["Server", "Backend", "Managed backend", "Guard", "Runs"]),
+    ("tool", MODEL_FLAGS),
+    ("mcp", MODEL_FLAGS),
+    ("worker", MODEL_FLAGS),
     (
         "plugin",
         &[
@@ -63,6 +73,7 @@ const IDLE_FLAGS: [(&str, &[&str]); 6] = [
             "Backend",
             "Managed backend",
             "log_format",
+            "Workers",
             "Guard",
             "Runs",
             "Audit",
@@ -95,6 +106,10 @@ enum Command {
     /// List the tools, or call one.
     #[command(subcommand)]
     Tool(tool::Command),
+    /// Offer the tools to an MCP host.
+    Mcp(Box<mcp::Arguments>),
+    /// Run tools for other machines, over NATS.
+    Worker(Box<Options>),
     /// Look into the conversations that `run --session` has kept.
     Session(session::Arguments),
     /// Write, build, test, share and list plugins.
@@ -107,8 +122,8 @@ pub fn main() -> ExitCode {
     let (Cli { command }, matches) = parse();
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(dispatch(command, &matches));
-        // A thread may still be waiting for an answer on the terminal.
-        runtime.shutdown_background();
+        // A thread may still be waiting for input, or compiling.
+        runtime.shutdown_timeout(SHUTDOWN_TIMEOUT);
         result
     });
     match result {
@@ -136,6 +151,8 @@ async fn dispatch(command: Command, matches: &ArgMatches) -> anyhow::Result<Exit
         Command::Check(arguments) => return arguments.run().await,
         Command::Run(arguments) => arguments.run().await,
         Command::Tool(command) => return command.run().await,
+        Command::Mcp(arguments) => arguments.run().await,
+        Command::Worker(options) => worker::run(*options).await,
         Command::Session(arguments) => arguments.run(),
         Command::Plugin(command) => return command.run().await,
     }

@@ -41,6 +41,10 @@ impl Config {
         let source = Source::read(path)?;
         let mut file: Options = source.parse()?;
         file.paths().for_each(|path| *path = source.resolve(path));
+        for plugin in file.installable.values_mut().filter(|plugin| !plugin.source.contains("://"))
+        {
+            plugin.source = source.resolve(plugin.source.as_ref()).display().to_string();
+        }
         for (name, settings) in [("policy", file.policy.take()), ("nudges", file.nudges.take())] {
             let Some(settings) = settings else { continue };
             if file.plugins.entry(name.to_owned()).or_default().settings.replace(settings).is_some()
@@ -73,6 +77,7 @@ pub(crate) struct PluginTable {
     pub(crate) allow_read: Vec<PathBuf>,
     pub(crate) allow_write: Vec<PathBuf>,
     pub(crate) allow_net: Vec<Origin>,
+    pub(crate) allow_run: bool,
     pub(crate) settings: Option<toml::Table>,
 }
 

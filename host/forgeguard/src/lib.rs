@@ -1,7 +1,7 @@
 //! Reliable tool calls from small self-hosted models, with guardrails in WebAssembly sandboxes.
 //!
-//! A [`Runtime`] loads the plugins once. It then runs [`Workflow`]s, calls single tools, or lends its
-//! [`Guardrails`] to a loop of your own. It needs a Tokio runtime with I/O and time enabled.
+//! A [`Runtime`] loads the plugins once. It then runs [`Workflow`]s, or lends its [`Guardrails`] and a
+//! tool [`Environment`] to a loop of your own. It needs a Tokio runtime with I/O and time enabled.
 //!
 //! ```no_run
 //! use forgeguard::{Runtime, Workflow};
@@ -23,14 +23,18 @@ mod backend;
 #[doc(hidden)]
 pub mod cli;
 mod config;
+mod equipment;
+mod files;
 mod options;
 mod plugins;
 mod profiles;
 mod runtime;
 
+/// For implementing [`ToolSession`].
+pub use async_trait::async_trait;
 pub use forgeguard_core::Output as ToolOutput;
 pub use forgeguard_runner::{
-    Check, Compaction, Context, Error, ErrorKind, Event, Guardrails, Recovery, Run, Tool, ToolCall,
-    Workflow,
+    Check, Choice, Compaction, Consent, Context, Environment, Error, ErrorKind, Event, Guardrails,
+    Plan, PlanStep, Proposal, Question, Recovery, Run, Tool, ToolCall, ToolSession, Workflow,
 };
 pub use runtime::{Builder, Runtime};

@@ -1,5 +1,6 @@
 //! The settings. Each is both a flag and a key of the config file, unless marked otherwise.
 
+mod merging;
 pub(crate) mod values;
 
 use std::collections::BTreeMap;
@@ -11,7 +12,8 @@ use etcetera::BaseStrategy;
 use forgeguard_core::{Meta, Rules};
 use forgeguard_llm::chat::Adaptations;
 use forgeguard_llm::{BackendConfig, BackendKind};
-use forgeguard_runner::{Approval, BreakerSettings, ToolRules};
+use forgeguard_mcp::ServerSettings;
+use forgeguard_runner::{Approval, BreakerSettings, Installable, ToolRules};
 use serde::Deserialize;
 use tracing::Level;
 
@@ -136,9 +138,43 @@ pub(crate) struct Options {
     /// Lets tools reach this origin, such as https://example.com
     #[arg(long, value_name = "ORIGIN", help_heading = "Tools")]
     pub(crate) allow_net: Vec<Origin>,
+    /// Lets tools run shell commands, confined to the granted folders
+    #[arg(long, help_heading = "Tools")]
+    pub(crate) allow_run: bool,
+    /// Run those with no sandbox, and so with all of your own rights
+    #[arg(long, help_heading = "Tools")]
+    pub(crate) unconfined_shell: bool,
+    /// A folder of skills, besides the workspace's .agents/skills
+    #[arg(long, value_name = "DIR", help_heading = "Tools")]
+    pub(crate) skills: Vec<PathBuf>,
+    /// The folder of long-term memories, which is created if need be
+    #[arg(long, value_name = "DIR", help_heading = "Tools")]
+    pub(crate) memories: Option<PathBuf>,
+    /// The SearXNG server for web_search
+    #[arg(long, value_name = "URL", help_heading = "Tools")]
+    pub(crate) search_url: Option<BackendUrl>,
     /// For the tools that have no approval of their own in the config [default: allow]
     #[arg(long, value_name = "RULE", ignore_case = true, help_heading = "Tools")]
     approval: Option<ApprovalName>,
+
+    /// The NATS server between callers and workers
+    #[arg(long, value_name = "URL", help_heading = "Workers")]
+    pub(crate) nats: Option<String>,
+    /// Keeps sets of workers apart [default: default]
+    #[arg(long, value_name = "NAME", help_heading = "Workers")]
+    pub(crate) nats_pool: Option<String>,
+    /// A .creds file; or set FORGE_NATS_TOKEN, or FORGE_NATS_USER and FORGE_NATS_PASSWORD
+    #[arg(long, value_name = "PATH", help_heading = "Workers")]
+    pub(crate) nats_creds: Option<PathBuf>,
+    /// Require TLS, and trust the certificates in this file
+    #[arg(long, value_name = "PATH", help_heading = "Workers")]
+    pub(crate) nats_ca: Option<PathBuf>,
+    /// This client's certificate
+    #[arg(long, value_name = "PATH", help_heading = "Workers")]
+    pub(crate) nats_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, value_name = "PATH", help_heading = "Workers")]
+    pub(crate) nats_key: Option<PathBuf>,
 
     /// The database of sessions [default: ~/.local/share/forgeguard/sessions.db]
     #[arg(long, value_name = "PATH", help_heading = "Runs")]
@@ -191,6 +227,12 @@ pub(crate) struct Options {
     pub(crate) nudges: Option<toml::Table>,
     #[arg(skip)]
     pub(crate) tools: BTreeMap<String, ToolRules>,
+    #[arg(skip)]
+    pub(crate) shell: forgeguard_shell::Settings,
+    #[arg(skip)]
+    pub(crate) mcp_servers: BTreeMap<String, ServerSettings>,
+    #[arg(skip)]
+    pub(crate) installable: BTreeMap<String, Installable>,
     /// By environment variable.
     #[arg(skip)]
     pub(crate) secrets: BTreeMap<String, SecretTable>,
@@ -204,82 +246,6 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    pub(crate) fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        let single = [
-            &mut self.plugins_dir,
-            &mut self.cache_dir,
-            &mut self.workspace,
-            &mut self.audit_log,
-            &mut self.sessions,
-            &mut self.gguf,
-            &mut self.metrics_file,
-        ];
-        let granted = self
-            .plugins
-            .values_mut()
-            .flat_map(|table| [&mut table.allow_read, &mut table.allow_write]);
-        single
-            .into_iter()
-            .flatten()
-            .chain(granted.chain([&mut self.allow_read, &mut self.allow_write]).flatten())
-    }
-
-    /// These flags, with the gaps filled from `file`. Grants add up.
-    pub(crate) fn over(self, file: Self) -> Self {
-        Self {
-            backend_url: self.backend_url.or(file.backend_url),
-            backend: self.backend.or(file.backend),
-            backend_port: self.backend_port.or(file.backend_port),
-            model: self.model.or(file.model),
-            backend_timeout: self.backend_timeout.or(file.backend_timeout),
-            serialize: self.serialize.or(file.serialize),
-            max_queue: self.max_queue.or(file.max_queue),
-            budget_tokens: self.budget_tokens.or(file.budget_tokens),
-            recommended_sampling: self.recommended_sampling || file.recommended_sampling,
-            gguf: self.gguf.or(file.gguf),
-            model_path: self.model_path.or(file.model_path),
-            budget_mode: self.budget_mode.or(file.budget_mode),
-            max_vram_gb: self.max_vram_gb.or(file.max_vram_gb),
-            extra_flags: [file.extra_flags, self.extra_flags].concat(),
-            keep_alive: self.keep_alive.or(file.keep_alive),
-            allow_origin: [self.allow_origin, file.allow_origin].concat(),
-            allow_host: [self.allow_host, file.allow_host].concat(),
-            metrics_file: self.metrics_file.or(file.metrics_file),
-            log_format: self.log_format.or(file.log_format),
-            callers: file.callers,
-            sampling: file.sampling,
-            host: self.host.or(file.host),
-            port: self.port.or(file.port),
-            max_body_mib: self.max_body_mib.or(file.max_body_mib),
-            max_retries: self.max_retries.or(file.max_retries),
-            max_tool_errors: self.max_tool_errors.or(file.max_tool_errors),
-            no_rescue: self.no_rescue || file.no_rescue,
-            backend_capability: self.backend_capability.or(file.backend_capability),
-            reasoning_replay: self.reasoning_replay.or(file.reasoning_replay),
-            text_replies: self.text_replies.or(file.text_replies),
-            on_exhausted: self.on_exhausted.or(file.on_exhausted),
-            inject_respond_tool: self.inject_respond_tool || file.inject_respond_tool,
-            plugins_dir: self.plugins_dir.or(file.plugins_dir),
-            verbose: self.verbose || file.verbose,
-            workspace: self.workspace.or(file.workspace),
-            allow_read: [self.allow_read, file.allow_read].concat(),
-            allow_write: [self.allow_write, file.allow_write].concat(),
-            allow_net: [self.allow_net, file.allow_net].concat(),
-            approval: self.approval.or(file.approval),
-            sessions: self.sessions.or(file.sessions),
-            summary_model: self.summary_model.or(file.summary_model),
-            summary_backend_url: self.summary_backend_url.or(file.summary_backend_url),
-            audit_log: self.audit_log.or(file.audit_log),
-            audit_bodies: self.audit_bodies || file.audit_bodies,
-            cache_dir: self.cache_dir.or(file.cache_dir),
-            plugins: file.plugins,
-            tools: file.tools,
-            secrets: file.secrets,
-            circuit_breaker: file.circuit_breaker,
-            ..self
-        }
-    }
-
     pub(crate) fn of_profile(name: String) -> Self {
         Self { profile: Some(name), ..Self::default() }
     }
@@ -313,6 +279,11 @@ impl Options {
 
     pub(crate) fn serializes(&self, is_managed: bool) -> bool {
         !self.no_serialize && self.serialize.unwrap_or(is_managed)
+    }
+
+    pub(crate) fn forget_workers(&mut self) {
+        (self.nats, self.nats_pool) = (None, None);
+        (self.nats_creds, self.nats_ca, self.nats_cert, self.nats_key) = (None, None, None, None);
     }
 
     pub(crate) fn api_key(&self) -> Option<String> {

@@ -20,7 +20,9 @@ const DEFAULT_FOLDER: &str = "plugins";
 /// The bundled tools and filters to compile, besides those that the config names.
 #[derive(Clone, Copy)]
 pub(crate) enum Tools {
+    /// The large ones only when they are called.
     All,
+    AllNow,
     Only(&'static [&'static str]),
 }
 
@@ -75,12 +77,21 @@ impl Loader {
         for path in [options.plugins_dir.as_deref(), options.config.as_deref()]
             .into_iter()
             .flatten()
+            .chain(config.programs().map(PathBuf::as_path))
             .filter(|path| grants.lets_change(path))
         {
             tracing::warn!(
                 "tools may write to {}; look at it before the next start",
                 path.display()
             );
+        }
+        if let Some(program) =
+            options.shell.bubblewrap.as_ref().filter(|program| grants.lets_change(program))
+        {
+            return Err(mistake(format_args!(
+                "a write grant covers {}, which is the sandbox",
+                program.display()
+            )));
         }
         let cache = cache_dir(config);
         if let Some(cache) = cache.as_ref().filter(|cache| grants.lets_change(cache)) {
@@ -93,25 +104,34 @@ impl Loader {
         let secrets = config.secrets()?.into();
         let sandbox =
             Sandbox::new(cache.as_deref()).map_err(|error| Error::new(ErrorKind::Plugin, error))?;
-        let setup = Setup { sandbox, needs_pins, configs, tool_grants, secrets };
+        let setup = Setup { sandbox, needs_pins, configs, tool_grants, secrets, shell: None };
         Ok(Self { setup, grants })
     }
 
     /// The bundled plugins and `files`, whether or not the config names others.
     pub(crate) async fn load(
-        self,
+        mut self,
         config: &Config,
         tools: Tools,
         files: Listing,
     ) -> Result<Loaded, Error> {
-        let is_wanted = |plugin: &&Bundled| match tools {
-            Tools::All => true,
+        let mut bundled = [GUARDRAILS, TOOLBOX].concat();
+        match tools {
+            Tools::All => self.setup.shell = config.shell(&self.grants).await,
+            Tools::AllNow => bundled.iter_mut().for_each(|plugin| plugin.described = None),
             Tools::Only(names) => {
-                names.contains(&plugin.name) || self.setup.configs.contains_key(plugin.name)
+                let options = &config.options;
+                let has_secret = |name| {
+                    options.secrets.values().any(|secret| secret.plugin.as_deref() == Some(name))
+                };
+                let is_wanted = |name| {
+                    names.contains(&name) || options.plugins.contains_key(name) || has_secret(name)
+                };
+                bundled.retain(|plugin| {
+                    is_wanted(plugin.name) || GUARDRAILS.iter().any(|own| own.name == plugin.name)
+                });
             }
-        };
-        let bundled: Vec<_> =
-            GUARDRAILS.iter().chain(TOOLBOX.iter().filter(is_wanted)).copied().collect();
+        }
         let registry = Registry::load(&self.setup, &bundled, &files).await;
         let registry = registry.map_err(|error| config.error_at_plugin(&error.name, &error))?;
         Ok(Loaded { registry, loader: self, files })
@@ -188,6 +208,19 @@ fn configs(config: &Config) -> Result<BTreeMap<String, PluginConfig>, Error> {
     for name in config.options.secrets.values().filter_map(|secret| secret.plugin.clone()) {
         configs.entry(name).or_default();
     }
+    for (name, plugin) in &config.options.installable {
+        configs.entry(name.clone()).or_default().sha256.get_or_insert(plugin.sha256.clone());
+    }
+    for (name, settings, grants) in config.shorthands()? {
+        let own = configs.entry(name.to_owned()).or_default();
+        if own.settings.replace(settings.to_string()).is_some() {
+            return Err(config.error_at_plugin(
+                name,
+                format_args!("plugin `{name}` is set both here and by its flag or key; keep one"),
+            ));
+        }
+        own.grants = grants.and(&own.grants);
+    }
     Ok(configs)
 }
 
@@ -198,7 +231,8 @@ fn check_names(config: &Config, registry: &Registry) -> Result<(), Error> {
         let names = registry.entries.iter().map(|entry| entry.plugin.about().name.as_str());
         registry.refused.iter().fold(suggest(error, name, names), Error::help)
     };
-    for (name, table) in &config.options.plugins {
+    let is_due = |name: &String| !config.options.installable.contains_key(name);
+    for (name, table) in config.options.plugins.iter().filter(|(name, _)| is_due(name)) {
         if registry.named(name).next().is_none() {
             return Err(unknown(name, &["plugins", name]));
         }
@@ -210,8 +244,10 @@ fn check_names(config: &Config, registry: &Registry) -> Result<(), Error> {
         }
     }
     for (variable, secret) in &config.options.secrets {
-        if let Some(name) =
-            secret.plugin.as_ref().filter(|name| registry.named(name).next().is_none())
+        if let Some(name) = secret
+            .plugin
+            .as_ref()
+            .filter(|name| is_due(name) && registry.named(name).next().is_none())
         {
             return Err(unknown(name, &["secrets", variable, "plugin"]));
         }
@@ -219,7 +255,7 @@ fn check_names(config: &Config, registry: &Registry) -> Result<(), Error> {
     Ok(())
 }
 
-fn cache_dir(config: &Config) -> Option<PathBuf> {
+pub(crate) fn cache_dir(config: &Config) -> Option<PathBuf> {
     let default = || Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("forgeguard"));
     std::path::absolute(config.options.cache_dir.clone().or_else(default)?.join("compiled")).ok()
 }

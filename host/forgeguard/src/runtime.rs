@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use forgeguard_core::{Guard, OnExhausted, Rules};
 use forgeguard_llm::{Backend, BackendConfig};
-use forgeguard_runner::{Approver, Backends, Runner, Toolbox};
+use forgeguard_runner::{Backends, Runner, Toolbox, Unattended};
 use serde_json::Value;
 
 use crate::backend::Plan;
 use crate::config::{Config, mistake};
 use crate::options::Options;
 use crate::plugins::{self, Loaded, Tools};
-use crate::{Error, Guardrails, Run, ToolCall, ToolOutput, Workflow};
+use crate::{Environment, Error, Guardrails, Run, ToolOutput, ToolSession, Workflow};
 
 /// The loaded plugins, with their grants and a backend. Share one between all of your runs.
 pub struct Runtime(pub(crate) Runner);
@@ -20,7 +20,7 @@ pub struct Runtime(pub(crate) Runner);
 impl Runtime {
     /// Starts from nothing granted and no backend.
     pub fn builder() -> Builder {
-        Builder { options: Options::default(), approver: None, error: None }
+        Builder { options: Options::default(), session: Arc::new(Unattended), error: None }
     }
 
     /// A run of `task`, which starts when it is awaited.
@@ -33,9 +33,14 @@ impl Runtime {
         self.0.run(workflow, None).session(session)
     }
 
-    /// Runs one call to a plugin's tool, through the validators, the approval and the filters.
+    /// The tools for one conversation of your own loop.
+    pub fn environment(&self) -> Environment {
+        self.0.environment()
+    }
+
+    /// One call in an environment of its own, so a process that it starts ends with it.
     pub async fn call_tool(&self, name: &str, arguments: &Value) -> ToolOutput {
-        self.0.call_tool(name, &arguments.to_string()).await
+        self.environment().call_tool(name, arguments).await
     }
 
     /// The guardrails for one task of your own loop. `tools` is the list that you send to the model.
@@ -43,11 +48,11 @@ impl Runtime {
         self.0.guardrails(tools)
     }
 
-    pub(crate) fn assemble(
+    pub(crate) async fn assemble(
         config: &Config,
         loaded: &Loaded,
         backend: Option<BackendConfig>,
-        approver: Option<Approver>,
+        session: Arc<dyn ToolSession>,
     ) -> Result<Self, Error> {
         let (options, registry) = (&config.options, &loaded.registry);
         let connect = |backend: BackendConfig| Backend::new(backend).map(Arc::new).map_err(mistake);
@@ -65,19 +70,13 @@ impl Runtime {
             registry.chain(),
             Rules { on_exhausted: OnExhausted::Error, ..options.rules() },
         );
-        let toolbox = Toolbox::new(
-            registry,
-            options.tools.clone(),
-            options.approval(),
-            approver,
-            loaded.audit(config)?,
-        );
+        let toolbox = Toolbox::new(guard, registry, config.fittings(loaded).await?);
         let has_policy = registry.named("policy").any(|entry| entry.enabled);
         let sessions = options.sessions().filter(|path| !loaded.loader.grants.lets_change(path));
         Ok(Self(Runner::new(
-            guard,
             has_policy,
             toolbox,
+            session,
             backends.transpose()?,
             options.circuit_breaker,
             sessions,
@@ -89,7 +88,7 @@ impl Runtime {
 #[must_use]
 pub struct Builder {
     options: Options,
-    approver: Option<Approver>,
+    session: Arc<dyn ToolSession>,
     error: Option<Error>,
 }
 
@@ -143,18 +142,21 @@ impl Builder {
         self
     }
 
+    /// Lets tools run shell commands, confined to the granted folders.
+    pub fn allow_run(mut self) -> Self {
+        self.options.allow_run = true;
+        self
+    }
+
     /// The folder of drop-in plugins, in place of `./plugins`.
     pub fn plugins(mut self, folder: impl Into<PathBuf>) -> Self {
         self.options.plugins_dir = Some(folder.into());
         self
     }
 
-    /// Decides the calls whose `approval` is `ask`. Without it they are denied.
-    pub fn approver<F>(self, approver: impl Fn(ToolCall) -> F + Send + Sync + 'static) -> Self
-    where
-        F: Future<Output = bool> + Send + 'static,
-    {
-        Self { approver: Some(Box::new(move |call| Box::pin(approver(call)))), ..self }
+    /// Who the tools of all runs and environments work for. Without one, whatever needs a yes is denied.
+    pub fn session(self, session: impl ToolSession + 'static) -> Self {
+        Self { session: Arc::new(session), ..self }
     }
 
     /// Loads the plugins, which takes some seconds the first time and is then cached.
@@ -168,7 +170,7 @@ impl Builder {
             }
             plan => plan.map(|plan| plan.backend),
         };
-        Runtime::assemble(&config, &loaded, backend, self.approver)
+        Runtime::assemble(&config, &loaded, backend, self.session).await
     }
 
     fn parse<T: std::str::FromStr<Err = &'static str>>(&mut self, text: &str) -> Option<T> {

@@ -15,7 +15,6 @@ const LOG_TAIL_BYTES: i64 = 1500;
 
 /// Waits until its input closes, which even `kill -9` of this program does, and then ends the process
 /// group `$0`: politely for ten seconds, and then by force. vLLM's workers are in that group too.
-#[cfg(unix)]
 const WATCHDOG: &str = r#"read -r _; kill -s TERM -- "-$0"
     for _ in $(seq 100); do kill -s 0 -- "-$0" || exit; sleep 0.1; done; kill -s KILL -- "-$0""#;
 
@@ -37,7 +36,6 @@ impl Process {
         let words = launch.command(context)?;
         let (program, path) = (words[0].to_string_lossy(), launch.log.display());
         let mut options = File::options();
-        #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
         let log = options
             .create(true)
@@ -50,32 +48,27 @@ impl Process {
             command.env_remove(variable);
         }
         // Ctrl-C must not reach it before the requests in flight are answered.
-        #[cfg(unix)]
         command.process_group(0);
-        let server =
-            command.kill_on_drop(cfg!(not(unix))).spawn().map_err(|error| match error.kind() {
-                ErrorKind::NotFound => anyhow::anyhow!("{program} is not on the PATH"),
-                _ => anyhow::anyhow!("cannot start {program}: {error}"),
-            })?;
+        let server = command.spawn().map_err(|error| match error.kind() {
+            ErrorKind::NotFound => anyhow::anyhow!("{program} is not on the PATH"),
+            _ => anyhow::anyhow!("cannot start {program}: {error}"),
+        })?;
         tracing::info!(pid = server.id(), "started the backend, whose log is {path}");
         let secrets = launch.secrets().into_iter().map(String::from).collect();
         let mut process = Self { server, watchdog: None, log: launch.log.clone(), secrets };
-        #[cfg(unix)]
-        {
-            let mut watchdog = Command::new("sh");
-            watchdog.args([
-                "-c",
-                WATCHDOG,
-                &process.server.id().context("the backend has ended")?.to_string(),
-            ]);
-            let spawned = watchdog
-                .stdin(Stdio::piped())
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .process_group(0)
-                .spawn();
-            process.watchdog = Some(spawned.inspect_err(|_| drop(process.server.start_kill()))?);
-        }
+        let mut watchdog = Command::new("sh");
+        watchdog.args([
+            "-c",
+            WATCHDOG,
+            &process.server.id().context("the backend has ended")?.to_string(),
+        ]);
+        let spawned = watchdog
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn();
+        process.watchdog = Some(spawned.inspect_err(|_| drop(process.server.start_kill()))?);
         Ok(process)
     }
 

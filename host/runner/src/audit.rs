@@ -52,7 +52,6 @@ impl Audit {
         secrets: Arc<Secrets>,
     ) -> io::Result<Self> {
         let mut options = OpenOptions::new();
-        #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
         let mut file = options.read(true).append(true).create(true).open(path)?;
         // A line that a crash has cut short must not spoil the next one.

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 /// What a chat template adds to a message or a call, as bytes.
 pub(crate) const MARKUP_BYTES: usize = 32;
+/// What an image costs, as bytes of text. Models differ, and the gauge learns from their counts.
+pub(crate) const IMAGE_BYTES: usize = 4096;
 const CUT_MARK: &str = " […]";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -16,6 +18,9 @@ pub(crate) struct Exchange {
     pub(crate) call: Call,
     pub(crate) result: String,
     pub(crate) is_error: bool,
+    /// Data URLs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) images: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -37,8 +42,12 @@ pub(crate) enum Entry {
 
 impl Entry {
     pub(crate) fn bytes(&self) -> usize {
-        let exchange = |Exchange { call, result, .. }: &Exchange| {
-            call.name.len() + call.arguments.len() + result.len() + 2 * MARKUP_BYTES
+        let exchange = |Exchange { call, result, images, .. }: &Exchange| {
+            call.name.len()
+                + call.arguments.len()
+                + result.len()
+                + images.len() * IMAGE_BYTES
+                + 2 * MARKUP_BYTES
         };
         match self {
             Self::Step { text, calls } => {
@@ -93,6 +102,8 @@ impl Conversation {
                         call_id: one.call.id.clone(),
                         content: one.result.clone(),
                     }));
+                    let images: Vec<_> = calls.iter().flat_map(|one| one.images.clone()).collect();
+                    messages.extend((!images.is_empty()).then_some(Message::Images(images)));
                 }
                 (Entry::Task(text) | Entry::Notice(text) | Entry::Removed { text, .. }, last) => {
                     match last {
@@ -139,7 +150,10 @@ impl Conversation {
     pub(crate) fn clip_results(&mut self, part: Range<usize>, bytes: usize) {
         for entry in &mut self.0[part] {
             if let Entry::Step { calls, .. } = entry {
-                calls.iter_mut().for_each(|exchange| clip(&mut exchange.result, bytes));
+                for Exchange { result, images, .. } in calls {
+                    clip(result, bytes);
+                    images.truncate(bytes / IMAGE_BYTES);
+                }
             }
         }
     }
@@ -204,6 +218,7 @@ impl Conversation {
         copy.clip_results(copy.all(), bytes);
         let line = |message: Message| match message {
             Message::User(text) => format!("user: {text}"),
+            Message::Images(_) => "tool: (an image)".to_owned(),
             Message::Result { content, .. } => format!("tool: {content}"),
             Message::Assistant { content, calls } => {
                 calls.iter().fold(format!("assistant: {content}"), |line, call| {

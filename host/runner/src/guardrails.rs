@@ -101,8 +101,13 @@ impl<'a> Guardrails<'a> {
         let turn =
             Turn { tools: Arc::clone(&self.tools), history: Arc::clone(&self.ledger) as _, facts };
         let (mut report, start) = (Report::default(), Instant::now());
-        let checked =
-            self.runner.guard.check(turn, &attempts, &mut report).await.map_err(Error::validator);
+        let checked = self
+            .runner
+            .toolbox
+            .guard
+            .check(turn, &attempts, &mut report)
+            .await
+            .map_err(Error::validator);
         if let Some(audit) = &self.runner.toolbox.audit {
             let error = checked.is_err().then(|| "unjudged".to_owned());
             audit.reply(

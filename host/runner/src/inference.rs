@@ -4,7 +4,7 @@ use forgeguard_core::{Ask, Message, Model, Progress, Reply};
 use forgeguard_llm::{BackendError, Exchange};
 
 use crate::backoff::{Breaker, MAX_DELAY, delays};
-use crate::conversation::{MARKUP_BYTES, clip};
+use crate::conversation::{IMAGE_BYTES, MARKUP_BYTES, clip};
 use crate::event::Observer;
 use crate::slot::Ticket;
 use crate::{Error, ErrorKind, Event, Recovery};
@@ -144,6 +144,7 @@ impl Model for StepModel<'_> {
 fn fitted(appended: &[Message], room: usize) -> Option<Vec<Message>> {
     let bytes = |message: &Message| match message {
         Message::User(content) | Message::Result { content, .. } => content.len() + MARKUP_BYTES,
+        Message::Images(images) => images.len() * IMAGE_BYTES,
         Message::Assistant { content, calls } => {
             content.len()
                 + calls.iter().map(|call| call.arguments.len() + MARKUP_BYTES).sum::<usize>()

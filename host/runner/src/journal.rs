@@ -135,6 +135,7 @@ impl State {
             call: call.clone(),
             result: output.content.clone(),
             is_error: output.is_error,
+            images: output.images().map(str::to_owned).collect(),
         };
         self.conversation.push(Entry::Step {
             text: std::mem::take(&mut step.text),

@@ -29,7 +29,7 @@ impl Offer {
         is_pinned: impl Fn(&str) -> bool,
     ) -> Self {
         let (pinned, others): (Vec<_>, Vec<_>) =
-            (0..all.len()).partition(|&at| is_pinned(&all[at].name));
+            (0..all.len()).partition(|&at| is_pinned(&all[at].name) || all[at].is("keep-warm"));
         let callable = Arc::new(ToolSet::new(all.iter().cloned()));
         let mut offer = Self {
             pinned: pinned.len(),
@@ -41,6 +41,17 @@ impl Offer {
         };
         offer.choose(0);
         offer
+    }
+
+    /// They count as the most recently used.
+    pub(crate) fn add(&mut self, tools: impl Iterator<Item = ToolSpec>) {
+        for tool in tools {
+            self.ranking.insert(self.pinned, self.all.len());
+            self.all.push(tool);
+        }
+        self.described.clone_from(&self.all);
+        self.callable = Arc::new(ToolSet::new(self.all.iter().cloned()));
+        self.choose(1);
     }
 
     pub(crate) fn mark_used(&mut self, name: &str) {

@@ -2,6 +2,7 @@
 
 mod asking;
 mod compacting;
+mod context_session;
 mod driver;
 mod executing;
 

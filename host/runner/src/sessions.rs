@@ -70,7 +70,6 @@ fn failed(path: &Path, cause: impl Display) -> Error {
 /// Opens a file, and creates it and its folder for their owner alone if need be.
 fn open_private(path: &Path) -> std::io::Result<File> {
     let (mut folder, mut file) = (DirBuilder::new(), OpenOptions::new());
-    #[cfg(unix)]
     {
         std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
         std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);

@@ -1,250 +1,203 @@
-//! The one way in which a validated call is executed: approval, tool, filters, audit.
+//! All the tools there are, and what guards them.
+
+mod entry;
+mod rules;
+mod widening;
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU32;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use forgeguard_core::{
-    Action, Answer, Call, Fault, Output, Plugin, Report, Role, ToolSpec, Turn, meter,
-};
-use forgeguard_sandbox::{Execution, Registry, WasmPlugin};
-use futures_util::future::BoxFuture;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use forgeguard_core::{Guard, Need, Plugin, Role, ToolSet, ToolSpec};
+use forgeguard_mcp::Servers;
+use forgeguard_sandbox::{Registry, ToolSource, WasmPlugin};
 
-use crate::{Audit, Ids, Tool, ToolCall};
-
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Whether a tool's calls run.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Approval {
-    /// They do.
-    #[default]
-    Allow,
-    /// Each does if the approver says yes.
-    Ask,
-    /// None does.
-    Deny,
-}
-
-/// `[tools.NAME]`.
-#[derive(Debug, Clone, Copy, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ToolRules {
-    approval: Option<Approval>,
-    timeout_ms: Option<NonZeroU32>,
-}
-
-/// Says whether a call may run.
-pub type Approver = Box<dyn Fn(ToolCall) -> BoxFuture<'static, bool> + Send + Sync>;
+pub(crate) use self::entry::Entry;
+use self::rules::Rules;
+pub(crate) use self::rules::means;
+pub use self::rules::{Approval, ToolRules};
+pub(crate) use self::widening::Widening;
+pub use self::widening::{Installable, Installer, WideningLimits};
+use crate::{Audit, Tool, Workers};
 
 /// Where a tool runs.
 #[derive(Clone)]
 pub(crate) enum Callee {
-    Plugin(Arc<WasmPlugin>),
+    Plugin(Arc<ToolSource>),
     Native(Tool),
+    Host(Widening),
+    /// On the MCP server of this name.
+    Server(String),
+    Worker(Arc<Workers>),
 }
 
-/// The plugins' tools and filters, under the operator's rules.
+/// A tool, and where it comes from.
+#[derive(Clone)]
+pub struct Stocked {
+    /// As the model is offered it.
+    pub spec: ToolSpec,
+    /// Why it cannot work as things are set.
+    pub lack: Option<String>,
+    pub(crate) callee: Callee,
+}
+
+impl Stocked {
+    pub(crate) fn new(spec: ToolSpec, callee: Callee) -> Self {
+        Self { lack: spec.unavailable(), spec, callee }
+    }
+
+    /// The plugin that runs it here, if one does.
+    pub fn plugin(&self) -> Option<&ToolSource> {
+        if let Callee::Plugin(plugin) = &self.callee { Some(plugin) } else { None }
+    }
+
+    /// Where it runs, in a word or two.
+    pub fn place(&self) -> String {
+        match &self.callee {
+            Callee::Plugin(plugin) => plugin.name.clone(),
+            Callee::Native(_) | Callee::Host(_) => "(host)".into(),
+            Callee::Server(name) => format!("(MCP: {name})"),
+            Callee::Worker(_) => "(workers)".into(),
+        }
+    }
+
+    pub(crate) fn is_offered(&self) -> bool {
+        self.spec.unavailable().is_none()
+    }
+
+    /// Whether it can run away from whoever it works for.
+    pub(crate) fn suits_worker(&self) -> bool {
+        self.spec.answer_argument().is_none()
+            && self
+                .plugin()
+                .is_some_and(|plugin| !plugin.needs.iter().any(|need| need.is_callers()))
+    }
+}
+
+/// Some tools, with their schemas' validators.
+pub(crate) struct Shelf {
+    pub(crate) tools: Vec<Stocked>,
+    pub(crate) set: Arc<ToolSet>,
+}
+
+impl Shelf {
+    pub(crate) fn new(tools: Vec<Stocked>) -> Arc<Self> {
+        let offered = tools.iter().filter(|tool| tool.is_offered());
+        Arc::new(Self { set: Arc::new(ToolSet::new(offered.map(|tool| tool.spec.clone()))), tools })
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Stocked> {
+        self.tools.iter().find(|tool| tool.spec.name == name)
+    }
+}
+
+/// What a [`Toolbox`] has besides its plugins.
+pub struct Fittings {
+    /// By the name, or the start of the names, that they are for.
+    pub rules: BTreeMap<String, ToolRules>,
+    /// For the tools whose rules have none, except one for answering.
+    pub approval: Approval,
+    /// Where calls are recorded.
+    pub audit: Option<Audit>,
+    /// Their tools are added.
+    pub servers: Servers,
+    /// Their tools take the place of those of the same name.
+    pub workers: Option<Workers>,
+    /// What a person may add.
+    pub limits: WideningLimits,
+}
+
+/// The tools, with the validators, rules and filters around them.
 pub struct Toolbox {
-    pub(crate) tools: Vec<(ToolSpec, Callee)>,
-    filters: Vec<Arc<WasmPlugin>>,
-    pub(crate) rules: BTreeMap<String, ToolRules>,
-    approval: Approval,
-    approver: Option<Approver>,
+    pub(crate) guard: Guard,
+    pub(crate) filters: Vec<Arc<WasmPlugin>>,
+    pub(crate) rules: Rules,
+    pub(crate) approval: Approval,
     pub(crate) audit: Option<Audit>,
+    pub(crate) servers: Servers,
+    pub(crate) limits: WideningLimits,
+    /// With the count of the servers' changes that it reflects.
+    shelf: Mutex<(u64, Arc<Shelf>)>,
 }
 
 impl Toolbox {
-    /// `approval` is for the tools whose `rules` have none, except one for answering.
-    /// With no `approver`, to ask is to deny.
-    pub fn new(
-        registry: &Registry,
-        rules: BTreeMap<String, ToolRules>,
-        approval: Approval,
-        approver: Option<Approver>,
-        audit: Option<Audit>,
-    ) -> Self {
-        let mut toolbox =
-            Self { tools: Vec::new(), filters: Vec::new(), rules, approval, approver, audit };
-        for entry in registry.enabled() {
-            let callee = Callee::Plugin(Arc::clone(&entry.plugin));
-            toolbox.tools.extend(entry.tools.iter().map(|spec| (spec.clone(), callee.clone())));
-            if entry.plugin.about().roles.contains(&Role::Filter) {
-                toolbox.filters.push(Arc::clone(&entry.plugin));
+    /// `guard` has the validators of `registry`.
+    pub fn new(guard: Guard, registry: &Registry, fittings: Fittings) -> Self {
+        let Fittings { rules, approval, audit, servers, workers, limits } = fittings;
+        let mut tools: Vec<_> =
+            registry.tool_sources().iter().flat_map(|plugin| stock(plugin, &servers)).collect();
+        // A plugin must not pass for one of these.
+        let own = Widening::tools(&limits);
+        tools.retain(|tool| own.iter().all(|own| own.spec.name != tool.spec.name));
+        tools.extend(own);
+        for remote in workers.map(Arc::new).iter().flat_map(Workers::stock) {
+            match tools.iter_mut().find(|tool| tool.spec.name == remote.spec.name) {
+                Some(local) if local.suits_worker() => *local = remote,
+                Some(_) => {}
+                None => tools.push(remote),
             }
         }
-        toolbox
+        let filters =
+            registry.enabled().filter(|entry| entry.plugin.about().roles.contains(&Role::Filter));
+        let filters = filters.map(|entry| Arc::clone(&entry.plugin)).collect();
+        let shelf = Mutex::new((0, Shelf::new(tools)));
+        Self { guard, filters, rules: Rules(rules), approval, audit, servers, limits, shelf }
     }
 
-    /// The record of a call that is about to be judged or run.
-    pub(crate) fn open<'a>(
-        &'a self,
-        call: &'a Call,
-        callee: Option<&'a Callee>,
-        ids: &'a Ids,
-    ) -> Entry<'a> {
-        let plugin = match callee {
-            Some(Callee::Plugin(plugin)) => Some(plugin.about().name.as_str()),
-            _ => None,
-        };
-        Entry {
-            audit: self.audit.as_ref(),
-            ids,
-            call,
-            plugin,
-            start: Instant::now(),
-            report: Report::default(),
-            denials: Vec::new(),
-            output: None,
-        }
+    /// All of them, those that cannot work included.
+    pub fn tools(&self) -> Vec<Stocked> {
+        self.shelf().tools.clone()
     }
 
-    /// The result for the model, if the call may not run.
-    pub(crate) async fn refusal(&self, call: &Call, callee: &Callee, ids: &Ids) -> Option<Output> {
-        let name = &call.name;
-        let is_answer = || {
-            self.tools
-                .iter()
-                .any(|(spec, _)| spec.name == *name && spec.answer_argument().is_some())
-        };
-        let general = || if is_answer() { Approval::Allow } else { self.approval };
-        let denial = match (
-            self.rules.get(name).and_then(|rules| rules.approval).unwrap_or_else(general),
-            &self.approver,
-        ) {
-            (Approval::Allow, _) => return None,
-            (Approval::Ask, Some(approver)) if approver(ToolCall::of(call)).await => return None,
-            (Approval::Ask, Some(_)) => format!("The user did not approve this call to `{name}`."),
-            (Approval::Ask, None) => format!(
-                "`{name}` needs approval, and there is nobody to ask. To allow it, the user must pass --yes."
-            ),
-            (Approval::Deny, _) => format!(
-                "`{name}` is not allowed. To allow it, the user must set `approval = \"allow\"` under [tools.{name:?}]."
-            ),
-        };
-        let mut entry = self.open(call, Some(callee), ids);
-        entry.denials.push(denial.clone());
-        Some(entry.close(Output::error("denied", denial)))
+    /// Those that a model is to be told of.
+    pub fn offered(&self) -> Vec<ToolSpec> {
+        self.shelf().set.specs().cloned().collect()
     }
 
-    /// Runs an approved call once. Whatever goes wrong is a result that the model can read.
-    pub(crate) async fn execute(
-        &self,
-        call: &Call,
-        callee: &Callee,
-        turn: &Arc<Turn>,
-        ids: &Ids,
-    ) -> Output {
-        let mut entry = self.open(call, Some(callee), ids);
-        let _timer = meter::Step::start("tool");
-        let set = self
-            .rules
-            .get(&call.name)
-            .and_then(|rules| rules.timeout_ms)
-            .map(|ms| Duration::from_millis(ms.get().into()));
-        let answer = match callee {
-            Callee::Plugin(plugin) => {
-                let Execution { answer, denials } =
-                    plugin.run_tool(call, turn, set.unwrap_or(DEFAULT_TIMEOUT)).await;
-                entry.denials = denials;
-                entry.heed(plugin, answer)
-            }
-            Callee::Native(tool) => {
-                let timeout = set.or(tool.timeout).unwrap_or(DEFAULT_TIMEOUT);
-                let ended = tokio::time::timeout(timeout, tool.run(call))
-                    .await
-                    .map_err(|_| Fault::Deadline(timeout));
-                ended.and_then(|output| output.ok_or_else(|| Fault::Trap("it panicked".to_owned())))
-            }
+    /// The keys of `[tools]` that mean no tool. Those of an MCP server that is down do not count.
+    pub fn idle_rules(&self) -> Vec<&str> {
+        let shelf = self.shelf();
+        let is_idle = |written: &&str| {
+            !written.starts_with("mcp__")
+                && !shelf.tools.iter().any(|tool| means(written, &tool.spec.name))
         };
-        let has_answered = answer.is_ok();
-        let mut output = answer.unwrap_or_else(|fault| {
-            let class = if matches!(fault, Fault::Deadline(_)) { "timeout" } else { "fault" };
-            Output::error(
-                class,
-                format!("`{}` {fault}. It may have done part of its work.", call.name),
-            )
-        });
-        for denial in entry.denials.iter().filter(|_| output.is_error) {
-            if has_answered {
-                output.meta.insert("error".to_owned(), "denied".into());
+        self.rules.0.keys().map(String::as_str).filter(is_idle).collect()
+    }
+
+    pub(crate) fn shelf(&self) -> Arc<Shelf> {
+        let (seen, shelf) = &mut *self.shelf.lock().unwrap_or_else(PoisonError::into_inner);
+        let changes = self.servers.changes();
+        if *seen != changes {
+            let mut tools = shelf.tools.clone();
+            tools.retain(|tool| !matches!(tool.callee, Callee::Server(_)));
+            for (spec, server) in self.servers.tools() {
+                if tools.iter().all(|tool| tool.spec.name != spec.name) {
+                    tools.push(Stocked::new(spec, Callee::Server(server)));
+                }
             }
-            if !output.content.contains(denial) {
-                output.content += &format!("\n{denial}");
-            }
+            (*seen, *shelf) = (changes, Shelf::new(tools));
         }
-        for filter in &self.filters {
-            let answer = filter.filter(call, output, turn).await;
-            let Ok(filtered) = entry.heed(filter, answer) else {
-                let message = format!(
-                    "`{}` has run, but its result is withheld: filter `{}` failed.",
-                    call.name,
-                    filter.about().name
-                );
-                return entry.close(Output::error("fault", message));
-            };
-            output = filtered;
-        }
-        entry.close(output)
+        Arc::clone(shelf)
+    }
+
+    /// Returns those of its tools whose names were free.
+    pub(crate) fn add(&self, plugin: &Arc<ToolSource>) -> Vec<Stocked> {
+        let (_, shelf) = &mut *self.shelf.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut added = stock(plugin, &self.servers);
+        added.retain(|tool| shelf.get(&tool.spec.name).is_none());
+        *shelf = Shelf::new([&shelf.tools[..], &added].concat());
+        added
     }
 }
 
-/// A call's line in the audit log. It is written when dropped, so a cancelled call has one too.
-pub(crate) struct Entry<'a> {
-    audit: Option<&'a Audit>,
-    ids: &'a Ids,
-    call: &'a Call,
-    plugin: Option<&'a str>,
-    start: Instant,
-    pub(crate) report: Report,
-    denials: Vec<String>,
-    output: Option<Output>,
-}
-
-impl Entry<'_> {
-    fn heed(
-        &mut self,
-        plugin: &WasmPlugin,
-        answer: Result<Answer<Output>, Fault>,
-    ) -> Result<Output, Fault> {
-        let name = &plugin.about().name;
-        let Answer { value, notes } = answer.inspect_err(|fault| {
-            // What a guest printed has passed no filter.
-            tracing::warn!("plugin `{name}` failed on a call to `{}`", self.call.name);
-            tracing::debug!("plugin `{name}` {fault}");
-            let action = Action::Faulted(fault.clone());
-            meter::action(name, &action);
-            self.report.record(name, action);
-        })?;
-        notes.into_iter().for_each(|note| self.report.record(name, Action::Noted(note)));
-        Ok(value)
-    }
-
-    pub(crate) fn close(mut self, output: Output) -> Output {
-        self.output = self.audit.map(|_| output.clone());
-        output
-    }
-}
-
-impl Drop for Entry<'_> {
-    fn drop(&mut self) {
-        let Some(audit) = self.audit else { return };
-        let verdict =
-            self.output.as_ref().map_or("cancelled", |output| output.error_class().unwrap_or("ok"));
-        let members = json!({
-            "kind": "tool",
-            "verdict": verdict,
-            "tool": self.call.name,
-            "call": self.call.id,
-            "plugin": self.plugin,
-            "sha256": self.plugin.and_then(|plugin| audit.digest(plugin)),
-            "denials": self.denials,
-        });
-        let body = || -> Value { json!({"arguments": self.call.arguments, "output": self.output}) };
-        audit.write(self.ids, members, &self.report, self.start.elapsed(), body);
-    }
+fn stock(plugin: &Arc<ToolSource>, servers: &Servers) -> Vec<Stocked> {
+    let lacks_server = plugin.needs.contains(&Need::Mcp) && servers.names().is_empty();
+    let lack = plugin
+        .lack
+        .clone()
+        .or(lacks_server.then(|| "needs a server under [mcp_servers]".to_owned()));
+    let tool = |spec: &ToolSpec| Stocked {
+        lack: spec.unavailable().or(lack.clone()),
+        ..Stocked::new(spec.clone(), Callee::Plugin(Arc::clone(plugin)))
+    };
+    plugin.tools.iter().map(tool).collect()
 }

@@ -5,19 +5,33 @@ use std::sync::{Arc, Mutex, PoisonError};
 use forgeguard_core::Need;
 
 use crate::guest_log::one_line;
-use crate::{Grants, Secrets};
+use crate::{Grants, Secrets, ShellSetup};
 
 const MAX_DENIALS: usize = 8;
 const MAX_RESOURCE_BYTES: usize = 512;
 
 /// Fixed when the plugin loads.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Authority {
     pub(crate) plugin: String,
     /// The kinds of general grant that would reach it.
     pub(crate) needs: Vec<Need>,
     pub(crate) grants: Grants,
     pub(crate) secrets: Arc<Secrets>,
+    pub(crate) shell: ShellSetup,
+}
+
+impl Authority {
+    /// Why its tools cannot work, if one of its needs is not met.
+    pub(crate) fn lack(&self) -> Option<String> {
+        let flag = self.needs.iter().find_map(|&need| self.grants.missing(need));
+        let broken = self
+            .shell
+            .as_ref()
+            .and_then(|shell| shell.as_ref().err())
+            .filter(|_| self.grants.may_run);
+        flag.map(|flag| format!("needs {flag}")).or(broken.cloned())
+    }
 }
 
 #[derive(Clone)]
@@ -55,10 +69,14 @@ impl Access {
         } else {
             String::new()
         };
-        let message = format!(
+        self.record(format!(
             "plugin `{plugin}` may not {verb} {resource}. To allow it, the user must {flag}\
              add `allow_{kind} = [{grant:?}]` under [plugins.{plugin}]."
-        );
+        ))
+    }
+
+    /// Records a denial, and returns it.
+    pub(crate) fn record(&self, message: String) -> String {
         match &self.denials {
             None => tracing::warn!("{message}"),
             Some(denials) => {

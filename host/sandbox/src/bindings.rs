@@ -11,6 +11,7 @@ mod generated {
             package forge:host;
             world roles {
                 include forge:plugin/base@0.1.0;
+                include forge:plugin/capabilities@0.1.0;
                 export forge:plugin/parser@0.1.0;
                 export forge:plugin/validator@0.1.0;
                 export forge:plugin/nudge@0.1.0;
@@ -19,13 +20,21 @@ mod generated {
             }
         ",
         world: "forge:host/roles",
-        imports: { "forge:plugin/files": async },
+        imports: {
+            "forge:plugin/files": async,
+            "forge:plugin/process": async,
+            "forge:plugin/session": async,
+            "forge:plugin/mcp": async,
+            "forge:plugin/tools": async,
+        },
         exports: { default: async },
     });
 }
 
 pub(crate) use generated::exports::forge::plugin::{about, filter, nudge, parser, tool, validator};
-pub(crate) use generated::forge::plugin::{files, host, types};
+pub(crate) use generated::forge::plugin::{
+    catalog, files, host, mcp, process, session, state, tools, types,
+};
 
 impl From<&core::Call> for types::Call {
     fn from(call: &core::Call) -> Self {

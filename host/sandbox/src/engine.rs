@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use wasmtime::component::{HasSelf, Linker};
 use wasmtime::{Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationConfig};
 
-use crate::bindings::{files, host};
+use crate::bindings::{catalog, files, host, mcp, process, session, state, tools};
 use crate::limits::MAX_TABLE_ELEMENTS;
 use crate::state::State;
 
@@ -66,8 +66,13 @@ impl Sandbox {
         // Language runtimes import WASI interfaces that they never call, so all are linked.
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         host::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
-
         files::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+        process::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+        session::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+        catalog::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+        mcp::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+        tools::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+        state::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
         wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
 
         let weak = engine.weak();

@@ -3,13 +3,14 @@
 //! Looking at paths only picks a grant and words a denial. Whatever is opened goes through that
 //! grant's handle, so a path that changes in between still cannot lead out.
 
-use std::io::{self, Write};
+mod writing;
+
+use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use cap_std::fs::{Dir, Metadata};
-use cap_tempfile::TempFile;
 use forgeguard_core::Need;
 
+use self::writing::{Change, Place};
 use crate::access::Access;
 use crate::bindings::files;
 use crate::grants::Folder;
@@ -28,33 +29,55 @@ impl files::Host for State {
     }
 
     async fn replace_file(&mut self, path: String, content: Vec<u8>) -> Result<(), String> {
-        let (real, folder) = self.access.locate(&path, true)?;
-        if path.ends_with('/') {
-            return Err(format!("{path} names a folder, not a file."));
-        }
-        let folder = folder.clone();
-        let write = move || {
-            replace(
-                &folder.dir,
-                real.strip_prefix(&folder.path).map_err(io::Error::other)?,
-                &content,
-            )
-        };
-        let written =
-            tokio::task::spawn_blocking(write).await.unwrap_or_else(|error| Err(error.into()));
-        written.map_err(|error| format!("Cannot write {path}: {error}."))
+        self.change_files(vec![files::Change { path, content: Some(content), mode_of: None }]).await
+    }
+
+    async fn change_files(&mut self, changes: Vec<files::Change>) -> Result<(), String> {
+        let changes: Result<Vec<_>, _> =
+            changes.into_iter().map(|change| self.access.change(change)).collect();
+        let changes = changes?;
+        // On its own thread, it goes on to its end even if the call is cancelled.
+        let applied = tokio::task::spawn_blocking(move || writing::apply(&changes)).await;
+        applied.unwrap_or_else(|error| Err(error.to_string()))
     }
 }
 
 impl Access {
-    fn locate(&self, path: &str, for_writing: bool) -> Result<(PathBuf, &Folder), String> {
+    fn as_written(&self, path: &str) -> Result<PathBuf, String> {
+        let base = self.authority.grants.workspace.clone().map_or_else(std::env::current_dir, Ok);
+        Ok(normalised(&base.map_err(|error| format!("Cannot use {path}: {error}."))?.join(path)))
+    }
+
+    fn place(&self, path: &str) -> Result<Place, String> {
+        let (real, folder) = self.locate(path, true)?;
+        let inside = real.strip_prefix(&folder.path).ok().filter(|_| !path.ends_with('/'));
+        let inside = inside.ok_or_else(|| format!("{path} names a folder, not a file."))?;
+        Ok(Place { grant: folder.dir.clone(), path: inside.to_owned() })
+    }
+
+    fn change(
+        &self,
+        files::Change { path, content, mode_of }: files::Change,
+    ) -> Result<Change, String> {
+        let (place, mode_of) =
+            (self.place(&path)?, mode_of.map(|path| self.place(&path)).transpose()?);
+        // Its target would go, and it would stay.
+        if content.is_none() && self.as_written(&path)?.is_symlink() {
+            return Err(format!("{path} is a link, and only a file can be deleted or moved."));
+        }
+        Ok(Change { shown: path, place, content, mode_of })
+    }
+
+    pub(crate) fn locate(
+        &self,
+        path: &str,
+        for_writing: bool,
+    ) -> Result<(PathBuf, &Folder), String> {
         if path.len() > MAX_PATH_BYTES {
             return Err(format!("A path may have at most {MAX_PATH_BYTES} bytes."));
         }
         let grants = &self.authority.grants;
-        let base = grants.workspace.clone().map_or_else(std::env::current_dir, Ok);
-        let written =
-            normalised(&base.map_err(|error| format!("Cannot use {path}: {error}."))?.join(path));
+        let written = self.as_written(path)?;
         let seems_granted = grants.folder_of(&written, for_writing).is_some();
         let real = match real_path(&written) {
             Ok(real) => real,
@@ -109,46 +132,4 @@ pub(crate) fn real_path(path: &Path) -> io::Result<PathBuf> {
         };
     }
     Err(io::Error::other("its links go round in a circle"))
-}
-
-fn replace(grant: &Dir, path: &Path, content: &[u8]) -> io::Result<()> {
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-    let parent = Path::new(".").join(parent);
-    grant.create_dir_all(&parent)?;
-    let folder = grant.open_dir(parent)?;
-    let old = match folder.symlink_metadata(name) {
-        Ok(old) if !old.is_file() => return Err(io::Error::other("it is not a regular file")),
-        Ok(old) if old.permissions().readonly() => return Err(io::Error::other("it is read-only")),
-        Ok(old) if has_other_names(&old) => {
-            let mut file = folder.open_with(name, cap_std::fs::OpenOptions::new().write(true))?;
-            file.write_all(content)?;
-            return file.set_len(content.len() as u64).and_then(|()| file.sync_all());
-        }
-        Ok(old) => Some(old),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        Err(error) => return Err(error),
-    };
-    let mut new = TempFile::new(&folder)?;
-    if let Some(old) = old {
-        #[cfg(unix)]
-        {
-            use cap_std::fs::MetadataExt;
-            // Only root may give a file away. For anyone else the new file is their own, as in an editor.
-            let _ = std::os::unix::fs::fchown(new.as_file(), Some(old.uid()), Some(old.gid()));
-        }
-        new.as_file().set_permissions(old.permissions())?;
-    }
-    new.write_all(content)?;
-    new.as_file().sync_all()?;
-    new.replace(name)
-}
-
-#[cfg(unix)]
-fn has_other_names(file: &Metadata) -> bool {
-    cap_std::fs::MetadataExt::nlink(file) > 1
-}
-
-#[cfg(not(unix))]
-fn has_other_names(_: &Metadata) -> bool {
-    false
 }

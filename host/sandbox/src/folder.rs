@@ -18,20 +18,17 @@ pub(crate) struct Stamp {
     length: u64,
     modified: Option<SystemTime>,
     /// `cp -p` and reproducible builds keep the other two.
-    #[cfg(unix)]
     changed: (u64, i64, i64),
 }
 
 impl Stamp {
     /// A file that cannot be looked at will say why when it is read.
     fn of(path: &Path) -> Self {
-        #[cfg(unix)]
         use std::os::unix::fs::MetadataExt;
 
         path.metadata().map_or(Self::default(), |file| Self {
             length: file.len(),
             modified: file.modified().ok(),
-            #[cfg(unix)]
             changed: (file.ino(), file.ctime(), file.ctime_nsec()),
         })
     }

@@ -16,7 +16,7 @@ use crate::files::real_path;
 pub(crate) struct Folder {
     pub(crate) path: PathBuf,
     pub(crate) dir: Arc<Dir>,
-    is_writable: bool,
+    pub(crate) is_writable: bool,
 }
 
 impl Folder {
@@ -39,8 +39,12 @@ pub struct Grants {
     /// Where relative paths start, if not in the working directory.
     pub(crate) workspace: Option<PathBuf>,
     /// None covers another, so the innermost one around a path allows the most.
-    folders: Vec<Folder>,
+    pub(crate) folders: Vec<Folder>,
     pub(crate) origins: Vec<WebOrigin>,
+    /// Shell commands.
+    pub may_run: bool,
+    /// The machine's network for those, whatever their settings say.
+    pub runs_online: bool,
 }
 
 impl Grants {
@@ -103,17 +107,33 @@ impl Grants {
     pub fn and(mut self, more: &Self) -> Self {
         more.folders.iter().for_each(|folder| self.insert(folder.clone()));
         self.origins.extend_from_slice(&more.origins);
+        (self.may_run, self.runs_online) =
+            (self.may_run || more.may_run, self.runs_online || more.runs_online);
         self
+    }
+
+    /// `path` from the workspace.
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        self.workspace.as_deref().unwrap_or(Path::new("")).join(path)
+    }
+
+    /// The real paths of the folders that may be written, or of those that may only be read.
+    pub fn paths(&self, writable: bool) -> Vec<PathBuf> {
+        let such = self.folders.iter().filter(|folder| folder.is_writable == writable);
+        such.map(|folder| folder.path.clone()).collect()
     }
 
     pub(crate) fn for_needs(&self, needs: &[Need]) -> Self {
         let mut needed = Self { workspace: self.workspace.clone(), ..Self::default() };
-        let writes = needs.contains(&Need::Write);
+        let writes = Need::Write.is_among(needs);
         for folder in self.folders.iter().filter(|_| Need::Read.is_among(needs)) {
             needed.insert(Folder { is_writable: folder.is_writable && writes, ..folder.clone() });
         }
         if needs.contains(&Need::Net) {
             needed.origins.clone_from(&self.origins);
+        }
+        if needs.contains(&Need::Run) {
+            (needed.may_run, needed.runs_online) = (self.may_run, self.runs_online);
         }
         needed
     }
@@ -126,6 +146,8 @@ impl Grants {
                 (!self.folders.iter().any(|folder| folder.is_writable)).then_some("--allow-write")
             }
             Need::Net => self.origins.is_empty().then_some("--allow-net"),
+            Need::Run => (!self.may_run).then_some("--allow-run"),
+            Need::Session | Need::Catalog | Need::Mcp | Need::Tools => None,
         }
     }
 

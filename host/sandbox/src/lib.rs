@@ -6,6 +6,8 @@
 
 mod access;
 mod bindings;
+mod capabilities;
+mod clock;
 mod engine;
 mod exports;
 mod files;
@@ -20,12 +22,17 @@ mod registry;
 mod runner;
 mod secrets;
 mod state;
+mod tool_source;
 
+pub use capabilities::{Environment, Holdings, McpQuery, Services};
 pub use engine::{EngineError, Sandbox};
 pub use folder::{Listing, MAX_FILE_BYTES, digest, read};
 pub use grants::Grants;
 pub use limits::Limits;
 pub use origin::WebOrigin;
 pub use plugin::{Execution, LoadError, WasmPlugin};
-pub use registry::{Bundled, Entry, Origin, PluginConfig, Refused, Registry, RegistryError, Setup};
+pub use registry::{
+    Bundled, Entry, Origin, PluginConfig, Refused, Registry, RegistryError, Setup, ShellSetup,
+};
 pub use secrets::{Attachment, Secrets};
+pub use tool_source::ToolSource;

@@ -11,11 +11,12 @@ use wasmtime::component::Component;
 
 use crate::access::{Access, Authority};
 use crate::bindings::convert_all;
+use crate::capabilities::Lent;
 use crate::exports::{self, Exports};
 use crate::guest_log::one_line;
 use crate::runner::Runner;
 use crate::state::State;
-use crate::{Origin, PluginConfig, Sandbox, Setup};
+use crate::{Environment, Origin, PluginConfig, Sandbox, Setup};
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 /// A file this large takes long enough to compile that the operator should be told why.
@@ -118,13 +119,27 @@ impl WasmPlugin {
     }
 
     /// Runs a call to one of its tools, with the grants that tools get.
-    pub async fn run_tool(&self, call: &Call, turn: &Arc<Turn>, timeout: Duration) -> Execution {
-        let access = Access::recorded(&self.tool_authority);
-        let answer =
-            self.runner.run_with(access.clone(), timeout, Some(turn), async |store, instance| {
+    pub async fn run_tool(
+        &self,
+        call: &Call,
+        turn: &Arc<Turn>,
+        environment: Environment,
+        timeout: Duration,
+    ) -> Execution {
+        let mut authority = Authority::clone(&self.tool_authority);
+        authority.grants =
+            authority.grants.and(&environment.holdings.granted().for_needs(&authority.needs));
+        let (access, lent) = (Access::recorded(&Arc::new(authority)), Lent::new(environment));
+        let answer = self.runner.run_with(
+            access.clone(),
+            Some(lent),
+            timeout,
+            Some(turn),
+            async |store, instance| {
                 let tool = exported(&self.exports.tool)?.load(&mut *store, &instance)?;
                 tool.call_run(store, &call.into(), State::lend_turn()).await
-            });
+            },
+        );
         Execution { answer: answer.await.and_then(convert), denials: access.take_denials() }
     }
 
@@ -142,9 +157,8 @@ impl WasmPlugin {
         convert(answer.await?)
     }
 
-    /// The flag that its tools cannot work without, if one of its needs has no grant.
-    pub fn missing_grant(&self) -> Option<&'static str> {
-        self.about.needs.iter().find_map(|&need| self.tool_authority.grants.missing(need))
+    pub(crate) fn lack(&self) -> Option<String> {
+        self.tool_authority.lack()
     }
 
     /// Whether some grant meets `need`, for its tools at least.
@@ -188,15 +202,7 @@ impl WasmPlugin {
             self.about = about;
         }
         self.about.order = config.order.unwrap_or(self.about.order);
-        let authority = |needs: &[_]| {
-            let grants = setup.tool_grants.for_needs(needs).and(&config.grants);
-            Arc::new(Authority {
-                plugin: self.about.name.clone(),
-                needs: needs.to_vec(),
-                grants,
-                secrets: Arc::clone(&setup.secrets),
-            })
-        };
+        let authority = |needs: &[_]| Arc::new(setup.authority(&self.about.name, needs));
         (self.runner.authority, self.tool_authority) =
             (authority(&[]), authority(&self.about.needs));
         Ok(())

@@ -7,10 +7,13 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use forgeguard_core::{Chain, Plugin, ToolSpec};
+use forgeguard_core::{Chain, Need, Plugin, ToolSpec};
+use forgeguard_shell::Shell;
+
+use crate::access::Authority;
 
 use crate::folder::{self, Stamp, digest};
-use crate::{Grants, Limits, Listing, LoadError, Sandbox, Secrets, WasmPlugin};
+use crate::{Grants, Limits, Listing, LoadError, Sandbox, Secrets, ToolSource, WasmPlugin};
 
 /// A plugin that is embedded in the binary.
 #[derive(Debug, Clone, Copy)]
@@ -19,6 +22,8 @@ pub struct Bundled {
     pub name: &'static str,
     /// The component.
     pub bytes: &'static [u8],
+    /// Its needs and its tools, as JSON, if it is to be compiled only when one of them is called.
+    pub described: Option<&'static str>,
 }
 
 /// What the operator says about one plugin.
@@ -113,9 +118,15 @@ pub struct Registry {
     pub entries: Vec<Entry>,
     /// By file name.
     pub refused: Vec<Refused>,
+    /// The bundled plugins that are not compiled yet.
+    pub dormant: Vec<Arc<ToolSource>>,
 }
 
+/// `None` if no plugin may run commands. The error says why none can be confined.
+pub type ShellSetup = Option<Result<Arc<Shell>, String>>;
+
 /// How plugins are loaded, and with which authority.
+#[derive(Clone)]
 pub struct Setup {
     /// Compiles and runs them.
     pub sandbox: Sandbox,
@@ -127,9 +138,22 @@ pub struct Setup {
     pub tool_grants: Grants,
     /// Never handed to a plugin.
     pub secrets: Arc<Secrets>,
+    /// Runs the commands of the tools that may.
+    pub shell: ShellSetup,
 }
 
 impl Setup {
+    pub(crate) fn authority(&self, plugin: &str, needs: &[Need]) -> Authority {
+        let general = self.tool_grants.for_needs(needs);
+        Authority {
+            plugin: plugin.to_owned(),
+            needs: needs.to_vec(),
+            grants: self.configs.get(plugin).iter().fold(general, |all, own| all.and(&own.grants)),
+            secrets: Arc::clone(&self.secrets),
+            shell: self.shell.clone(),
+        }
+    }
+
     async fn compile(&self, path: &Path) -> Result<(WasmPlugin, String), LoadError> {
         let file = path.to_owned();
         let read = tokio::task::spawn_blocking(move || {
@@ -151,14 +175,9 @@ impl Registry {
         files: &Listing,
     ) -> Result<Self, RegistryError> {
         let mut registry = Self::default();
-        for &Bundled { name, bytes } in bundled {
-            let added =
-                match WasmPlugin::load(&setup.sandbox, bytes.to_vec(), &Origin::Bundled).await {
-                    Ok(plugin) => registry.add(plugin, digest(bytes), Origin::Bundled, setup).await,
-                    Err(cause) => Err(cause),
-                };
-            added.map_err(|cause| RegistryError {
-                name: name.into(),
+        for plugin in bundled {
+            registry.add_bundled(plugin, setup).await.map_err(|cause| RegistryError {
+                name: plugin.name.into(),
                 origin: Origin::Bundled,
                 cause,
             })?;
@@ -202,7 +221,13 @@ impl Registry {
         self.entries.iter().filter(|entry| entry.enabled)
     }
 
-    /// The same, ready for the guard loop.
+    /// Those that offer tools, compiled or not.
+    pub fn tool_sources(&self) -> Vec<Arc<ToolSource>> {
+        let awake = self.enabled().filter(|entry| !entry.tools.is_empty());
+        awake.map(|entry| Arc::new(entry.into())).chain(self.dormant.iter().cloned()).collect()
+    }
+
+    /// The plugins that take part, ready for the guard loop.
     pub fn chain(&self) -> Chain {
         Chain::new(self.enabled().map(|entry| Arc::clone(&entry.plugin) as Arc<dyn Plugin>))
     }
@@ -210,6 +235,20 @@ impl Registry {
     /// The plugins with this name: at most a disabled bundled one and a drop-in.
     pub fn named(&self, name: &str) -> impl Iterator<Item = &Entry> {
         self.entries.iter().filter(move |entry| entry.plugin.about().name == name)
+    }
+
+    async fn add_bundled(
+        &mut self,
+        &Bundled { name, bytes, described }: &Bundled,
+        setup: &Setup,
+    ) -> Result<(), LoadError> {
+        // What the config says of a plugin is checked at the start.
+        if let Some(described) = described.filter(|_| !setup.configs.contains_key(name)) {
+            self.dormant.push(Arc::new(ToolSource::dormant(name, bytes, described, setup)?));
+            return Ok(());
+        }
+        let plugin = WasmPlugin::load(&setup.sandbox, bytes.to_vec(), &Origin::Bundled).await?;
+        self.add(plugin, digest(bytes), Origin::Bundled, setup).await
     }
 
     async fn admit(
@@ -245,27 +284,26 @@ impl Registry {
     }
 
     fn check_name(&self, name: &str) -> Result<(), LoadError> {
-        let owner = match self
-            .named(name)
-            .find(|entry| entry.enabled || entry.origin != Origin::Bundled)
-        {
-            None => return Ok(()),
-            Some(Entry { origin: Origin::Bundled, .. }) => "an enabled bundled plugin".to_owned(),
-            Some(entry) => entry.origin.to_string(),
-        };
+        let owner =
+            match self.named(name).find(|entry| entry.enabled || entry.origin != Origin::Bundled) {
+                None if self.dormant.iter().all(|source| source.name != name) => return Ok(()),
+                None | Some(Entry { origin: Origin::Bundled, .. }) => {
+                    "an enabled bundled plugin".to_owned()
+                }
+                Some(entry) => entry.origin.to_string(),
+            };
         Err(LoadError::NameTaken { name: name.to_owned(), owner })
     }
 
     fn check_tools(&self, plugin: &WasmPlugin, tools: &[ToolSpec]) -> Result<(), LoadError> {
         for (index, tool) in tools.iter().enumerate() {
             let offers = |others: &[ToolSpec]| others.iter().any(|other| other.name == tool.name);
-            let other =
-                self.entries.iter().find(|entry| offers(&entry.tools)).map(|entry| &*entry.plugin);
-            if let Some(owner) = other.or(offers(&tools[..index]).then_some(plugin)) {
-                return Err(LoadError::ToolTaken {
-                    tool: tool.name.clone(),
-                    owner: owner.about().name.clone(),
-                });
+            let awake =
+                self.entries.iter().map(|entry| (&entry.plugin.about().name, &entry.tools[..]));
+            let dormant = self.dormant.iter().map(|source| (&source.name, &source.tools[..]));
+            let mut others = awake.chain(dormant).chain([(&plugin.about().name, &tools[..index])]);
+            if let Some((owner, _)) = others.find(|(_, tools)| offers(tools)) {
+                return Err(LoadError::ToolTaken { tool: tool.name.clone(), owner: owner.clone() });
             }
         }
         Ok(())

@@ -9,6 +9,7 @@ use wasmtime::component::{Instance, InstancePre};
 use wasmtime::{Store, UpdateDeadline, WasmBacktrace};
 
 use crate::access::{Access, Authority};
+use crate::capabilities::Lent;
 use crate::engine::{Console, POOL_SLOTS};
 use crate::guest_log::{MAX_LOG_BYTES, one_line};
 use crate::limits::MAX_TRANSFER_BYTES;
@@ -50,29 +51,41 @@ impl Runner {
         turn: Option<&Arc<Turn>>,
         call: impl AsyncFnOnce(&mut Store<State>, Instance) -> wasmtime::Result<T>,
     ) -> Result<Answer<T>, Fault> {
-        self.run_with(Access::logged(&self.authority), self.limits.timeout, turn, call).await
+        self.run_with(Access::logged(&self.authority), None, self.limits.timeout, turn, call).await
     }
 
     pub(crate) async fn run_with<T>(
         &self,
         access: Access,
+        lent: Option<Box<Lent>>,
         timeout: Duration,
         turn: Option<&Arc<Turn>>,
         call: impl AsyncFnOnce(&mut Store<State>, Instance) -> wasmtime::Result<T>,
     ) -> Result<Answer<T>, Fault> {
         // Neither semaphore is ever closed. The permits outlive the store, which frees the slots.
         let _permits = (self.own_slots.acquire().await, self.pool_slots.acquire().await);
-        let (start, mut store) = (std::time::Instant::now(), self.store(turn, access));
+        let clock = lent.as_ref().map(|lent| lent.clock.clone());
+        let (start, mut store) = (std::time::Instant::now(), self.store(turn, access, lent));
         let work = async {
             let instance = self.pre.instantiate_async(&mut store).await?;
             call(&mut store, instance).await
         };
         // Epochs make a busy guest yield, and the timeout ends it, busy or asleep.
-        let result = tokio::time::timeout(timeout, work).await;
+        let deadline = async {
+            match &clock {
+                Some(clock) => Box::pin(clock.run_out(timeout)).await,
+                None => tokio::time::sleep(timeout).await,
+            }
+        };
+        let result = tokio::select! {
+            biased;
+            ended = work => Some(ended),
+            () = deadline => None,
+        };
         self.durations.record(start.elapsed());
         let mut printed = store.data().take_log();
         if let Some(console) = &self.console {
-            let error = result.as_ref().ok().and_then(|ended| ended.as_ref().err());
+            let error = result.as_ref().and_then(|ended| ended.as_ref().err());
             let frames = || Some(error?.downcast_ref::<WasmBacktrace>()?.to_string());
             printed.take().or_else(frames).inspect(|text| console(text));
         }
@@ -81,17 +94,22 @@ impl Runner {
             tracing::debug!("plugin `{}` printed: {log}", self.authority.plugin);
         }
         match result {
-            Ok(Ok(value)) => {
+            Some(Ok(value)) => {
                 Ok(Answer { value, notes: std::mem::take(&mut store.data_mut().notes) })
             }
-            Ok(Err(error)) => Err(fault(&error, log.as_deref())),
-            Err(_) => Err(Fault::Deadline(timeout)),
+            Some(Err(error)) => Err(fault(&error, log.as_deref())),
+            None => Err(Fault::Deadline(timeout)),
         }
     }
 
-    fn store(&self, turn: Option<&Arc<Turn>>, access: Access) -> Store<State> {
+    fn store(
+        &self,
+        turn: Option<&Arc<Turn>>,
+        access: Access,
+        lent: Option<Box<Lent>>,
+    ) -> Store<State> {
         let state =
-            State::new(self.limits.memory, Arc::clone(&self.settings), turn.cloned(), access);
+            State::new(self.limits.memory, Arc::clone(&self.settings), turn.cloned(), access, lent);
         let mut store = Store::new(self.pre.engine(), state);
         store.limiter(|state| &mut state.memory);
         store.set_hostcall_fuel(MAX_TRANSFER_BYTES);

@@ -10,6 +10,7 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 use crate::Grants;
 use crate::access::Access;
 use crate::bindings::{host, types};
+use crate::capabilities::Lent;
 use crate::guest_log::{GuestLog, one_line};
 use crate::limits::{MAX_RANDOM_BYTES, MAX_RESOURCES, MemoryBudget};
 
@@ -20,6 +21,8 @@ pub(crate) struct State {
     pub(crate) memory: MemoryBudget,
     pub(crate) notes: Vec<Note>,
     pub(crate) access: Access,
+    /// Only in a tool's `run`.
+    pub(crate) lent: Option<Box<Lent>>,
     /// Absent in calls that are lent no turn, and so cannot ask for it.
     turn: Option<Arc<Turn>>,
     settings: Arc<str>,
@@ -58,11 +61,13 @@ impl State {
         settings: Arc<str>,
         turn: Option<Arc<Turn>>,
         access: Access,
+        lent: Option<Box<Lent>>,
     ) -> Self {
         Self {
             memory: MemoryBudget::new(memory),
             notes: Vec::new(),
             access,
+            lent,
             turn,
             settings,
             wasi: None,

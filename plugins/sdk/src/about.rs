@@ -98,6 +98,16 @@ pub enum Need {
     Write,
     /// HTTP requests.
     Net,
+    /// [`process`](crate::process), in the granted folders.
+    Run,
+    /// [`session`](crate::session).
+    Session,
+    /// [`catalog`](crate::catalog).
+    Catalog,
+    /// [`mcp`](crate::mcp).
+    Mcp,
+    /// [`tools`](crate::tools).
+    Tools,
 }
 
 /// Text that wakes a parser, and where it must stand. ASCII case is ignored.

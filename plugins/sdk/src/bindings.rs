@@ -11,6 +11,14 @@ pub mod about {
     wit_bindgen::generate!({ path: "../../wit", world: "base", pub_export_macro: true });
 }
 
+pub mod capabilities {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        world: "capabilities",
+        with: { "forge:plugin/types@0.1.0": crate::bindings::types },
+    });
+}
+
 macro_rules! role {
     ($module:ident, $world:literal, $source:literal) => {
         pub mod $module {

@@ -174,6 +174,11 @@ impl Output {
         Self { content: content.into(), ..Self::default() }
     }
 
+    /// A success that is the same JSON for the model and for programs.
+    pub fn json(value: &Value) -> Self {
+        Self { structured: Some(value.to_string()), ..Self::text(value.to_string()) }
+    }
+
     /// A failure that the model can read.
     pub fn error(content: impl Into<String>) -> Self {
         Self { is_error: true, ..Self::text(content) }
@@ -184,6 +189,13 @@ impl Output {
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.meta.insert(key.to_owned(), value.into());
         self
+    }
+}
+
+/// The host's errors are sentences for the model.
+impl From<String> for Output {
+    fn from(error: String) -> Self {
+        Self::error(error)
     }
 }
 

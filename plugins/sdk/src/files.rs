@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use crate::Output;
 use crate::bindings::files;
+pub use crate::bindings::files::Change;
 
 /// The real path for one that is to be read, and may be relative to the workspace.
 pub fn for_reading(path: &str) -> Result<PathBuf, Output> {
@@ -19,6 +20,11 @@ pub fn for_writing(path: &str) -> Result<PathBuf, Output> {
 /// Makes `content` the whole file, all or nothing. Its mode and the links to it are kept.
 pub fn replace(path: &str, content: &[u8]) -> Result<(), Output> {
     files::replace_file(path, content).map_err(Output::error)
+}
+
+/// Makes all of the changes, or none.
+pub fn change(changes: &[Change]) -> Result<(), Output> {
+    files::change_files(changes).map_err(Output::error)
 }
 
 /// Tells the model what went wrong with `path`.

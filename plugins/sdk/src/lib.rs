@@ -33,6 +33,7 @@ mod about;
 #[doc(hidden)]
 pub mod bindings;
 mod call;
+mod capabilities;
 pub mod files;
 mod host;
 mod parser;
@@ -40,6 +41,7 @@ mod roles;
 
 pub use about::{About, Marker, Need, Phase, RunsOn};
 pub use call::{Call, Output, Problem, ToolSpec};
+pub use capabilities::{catalog, mcp, process, session, state, tools};
 pub use host::{
     Caller, Facts, PastCall, Step, TextReplies, ToolChoice, Turn, find_secrets, note, settings,
 };

@@ -4,7 +4,10 @@ use std::io::Read;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fs, io};
 
-use forgeguard_plugin::{About, Call, Need, Output, Plugin, Tool, ToolSpec, Turn, files};
+use forgeguard_plugin::{
+    About, Call, Need, Output, Plugin, Tool, ToolSpec, Turn, catalog, files, mcp, process, session,
+    tools,
+};
 use serde::Deserialize;
 use serde_json::json;
 use wasip2::filesystem::preopens::get_directories;
@@ -61,6 +64,11 @@ fn attempt(Arguments { deed, a, b }: &Arguments) -> io::Result<String> {
         "read-at" => return read_at(a),
         "get" => return get(a),
         "write" => fs::write(a, "changed"),
+        "run" => process::kill(1).map_err(failed),
+        "session" => session::new_context().map_err(failed),
+        "catalog" => catalog::installable().map(drop).map_err(failed),
+        "mcp" => mcp::servers().map(drop).map_err(failed),
+        "tools" => tools::names().map(drop).map_err(failed),
         "replace" => files::replace(a, b"changed").map_err(failed),
         "truncate" => fs::File::create(a).map(drop),
         "remove" => fs::remove_file(a),

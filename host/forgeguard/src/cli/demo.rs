@@ -5,7 +5,7 @@ mod sandbox;
 mod scenes;
 
 use std::io::Write;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
@@ -13,6 +13,7 @@ use forgeguard_core::{Action, Guard, Report, Rules};
 use forgeguard_llm::chat::Adaptations;
 use forgeguard_llm::{Backend, BackendConfig};
 use forgeguard_proxy::{Guarding, Proxy};
+use forgeguard_runner::Unattended;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -62,8 +63,12 @@ pub(super) async fn run() -> anyhow::Result<()> {
         writeln!(out, "\n{TITLE}{number}. {}{TITLE:#}", scene.title)?;
         show(&mut out, scene, &reports.try_recv()?, &answer["choices"][0]["message"])?;
     }
-    sandbox::show(&mut out, scenes.len() + 1, &Runtime::assemble(&config, &loaded, None, None)?)
-        .await?;
+    sandbox::show(
+        &mut out,
+        scenes.len() + 1,
+        &Runtime::assemble(&config, &loaded, None, Arc::new(Unattended)).await?,
+    )
+    .await?;
     writeln!(out, "\nWith your own model: forgeguard proxy --backend-url http://127.0.0.1:8080")?;
     Ok(())
 }

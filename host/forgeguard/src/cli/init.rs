@@ -148,7 +148,6 @@ fn ask(table: &mut Table, key: &str, question: &str) -> anyhow::Result<()> {
 /// Whole or not at all, and for its owner's eyes alone.
 fn save(path: &Path, text: &str) -> io::Result<()> {
     let (folder, mut builder) = (path.parent().unwrap_or(path), DirBuilder::new());
-    #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;

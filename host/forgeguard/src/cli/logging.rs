@@ -18,12 +18,15 @@ pub(super) fn start_as_told(options: &Options) {
 }
 
 /// Libraries stay at warnings whatever `level` is: their debug lines may hold credentials.
+/// The first start stands.
 fn start_with(level: Level, as_json: bool) {
     let filter = Targets::new().with_default(Level::WARN).with_target("forgeguard", level);
+    // It warns of every refusal, even the one by which a newer client learns our versions.
+    let filter = filter.with_target("rmcp", Level::ERROR);
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let lines = match as_json {
         true => lines.json().flatten_event(true).boxed(),
         false => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
     };
-    tracing_subscriber::registry().with(lines).with(filter).init();
+    tracing_subscriber::registry().with(lines).with(filter).try_init().ok();
 }

@@ -16,8 +16,9 @@ use forgeguard_core::Plugin;
 use forgeguard_sandbox::{Entry, Listing, Origin, Refused, Sandbox, Setup, WasmPlugin, digest};
 use tracing::Level;
 
-use super::{files, logging, terminal};
+use super::{logging, terminal};
 use crate::config::{Config, mistake};
+use crate::files;
 use crate::options::Options;
 use crate::plugins::{Loaded, Loader, Tools};
 

@@ -9,7 +9,7 @@ use forgeguard_runner::no_backend;
 
 use super::signals::Stop;
 use super::terminal::{self, excerpt};
-use super::{backend, metrics, tool};
+use super::{backend, metrics, person, tool};
 use crate::config::Config;
 use crate::options::Options;
 use crate::{Event, Runtime, Workflow};
@@ -30,7 +30,7 @@ pub(super) struct Arguments {
     /// Print each event as a line of JSON
     #[arg(long)]
     json: bool,
-    /// Approve the calls for which the config says to ask
+    /// Approve the calls and commands for which the config says to ask
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]
@@ -53,18 +53,15 @@ impl Arguments {
             .clone()
             .map(|path| metrics::start().map(|handle| (path, handle)))
             .transpose()?;
-        let (config, loaded) = tool::load(config).await?;
-        let approver = terminal::approver(self.yes);
+        let (loaded, session) = (tool::load(&config).await?, person::session(self.yes));
         let result = backend::with(config.plan()?.ok_or_else(no_backend)?, async |backend| {
-            self.carry_out(
-                &Runtime::assemble(&config, &loaded, Some(backend), approver)?,
-                &workflow,
-            )
-            .await
+            let runtime = Runtime::assemble(&config, &loaded, Some(backend), session).await?;
+            tool::check_rules(&config, &runtime)?;
+            self.carry_out(&runtime, &workflow).await
         })
         .await;
         if let Some((path, handle)) = metrics {
-            super::files::replace(&path, handle.render().as_bytes())?;
+            crate::files::replace(&path, handle.render().as_bytes())?;
         }
         result
     }

@@ -1,22 +1,12 @@
 //! The signals that ask the process to end.
 
-#[cfg(unix)]
-pub(super) struct Stop(tokio::signal::unix::Signal, tokio::signal::unix::Signal);
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
-#[cfg(windows)]
-pub(super) struct Stop(tokio::signal::windows::CtrlC, tokio::signal::windows::CtrlBreak);
+pub(super) struct Stop(Signal, Signal);
 
 impl Stop {
-    #[cfg(unix)]
     pub(super) fn new() -> std::io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
         Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?))
-    }
-
-    #[cfg(windows)]
-    pub(super) fn new() -> std::io::Result<Self> {
-        use tokio::signal::windows::{ctrl_break, ctrl_c};
-        Ok(Self(ctrl_c()?, ctrl_break()?))
     }
 
     pub(super) async fn asked(&mut self) {

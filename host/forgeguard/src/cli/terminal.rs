@@ -1,12 +1,6 @@
-//! Shows what a model or a tool has written, and asks the person at the terminal.
+//! Shows what a model or a tool has written.
 
-use std::io::{self, IsTerminal, Write};
-use std::sync::Arc;
-
-use forgeguard_runner::Approver;
-use tokio::sync::Mutex;
-
-use crate::ToolCall;
+use std::io::{self, Write};
 
 const EXCERPT_BYTES: usize = 160;
 
@@ -41,34 +35,4 @@ pub(super) fn write_table<const N: usize>(
         writeln!(io::stdout(), "{}", cells.collect::<String>().trim_end())?;
     }
     Ok(())
-}
-
-/// `None` if there is nobody to ask.
-pub(super) fn approver(says_yes: bool) -> Option<Approver> {
-    if says_yes {
-        return Some(Box::new(|_| Box::pin(async { true })));
-    }
-    let one_at_a_time = Arc::new(Mutex::new(()));
-    let approver: Approver = Box::new(move |call| {
-        let one_at_a_time = Arc::clone(&one_at_a_time);
-        Box::pin(async move {
-            let _turn = one_at_a_time.lock().await;
-            tokio::task::spawn_blocking(move || ask(&call))
-                .await
-                .is_ok_and(|answer| answer.unwrap_or(false))
-        })
-    });
-    (io::stdin().is_terminal() && io::stderr().is_terminal()).then_some(approver)
-}
-
-/// The arguments are shown whole: what is left out is where the harm would be.
-fn ask(call: &ToolCall) -> io::Result<bool> {
-    write!(
-        io::stderr(),
-        "{}\nAllow this call? [y/N] ",
-        inert(&format!("{} {:#}", call.name, call.arguments))
-    )?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
 }

@@ -2,18 +2,18 @@
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::Subcommand;
-use forgeguard_core::{Plugin, ToolSpec};
-use forgeguard_runner::suggest;
-use forgeguard_sandbox::{Entry, Registry};
+use forgeguard_runner::{Stocked, Unattended, suggest};
 use serde_json::{Value, json};
 
-use super::{logging, terminal};
+use super::signals::Stop;
+use super::{logging, person, terminal};
 use crate::config::Config;
 use crate::options::Options;
 use crate::plugins::{self, Loaded, Tools};
-use crate::{Error, Runtime};
+use crate::{Error, ErrorKind, Runtime, ToolSession};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -32,7 +32,7 @@ pub(super) enum Command {
         /// Its arguments, as a JSON object
         #[arg(default_value = "{}")]
         arguments: String,
-        /// Approve the call if the config says to ask
+        /// Approve the call or its command if the config says to ask
         #[arg(long, short)]
         yes: bool,
         #[command(flatten)]
@@ -44,14 +44,18 @@ impl Command {
     pub(super) async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::List { json, options } => {
-                let (_, loaded) = load(Config::load(*options)?).await?;
-                list(&loaded.registry, json)?;
+                let runtime = runtime(Config::load(*options)?, Arc::new(Unattended)).await?;
+                list(&runtime.0.toolbox.tools(), json)?;
                 Ok(ExitCode::SUCCESS)
             }
             Self::Call { name, arguments, yes, options } => {
-                let (config, loaded) = load(Config::load(*options)?).await?;
-                let runtime = Runtime::assemble(&config, &loaded, None, terminal::approver(yes))?;
-                let mut output = runtime.0.call_tool(&name, &arguments).await;
+                let environment =
+                    runtime(Config::load(*options)?, person::session(yes)).await?.environment();
+                let mut stop = Stop::new()?;
+                let mut output = tokio::select! {
+                    output = environment.call_as_written(&name, &arguments) => output,
+                    () = stop.asked() => return Err(Error::new(ErrorKind::Cancelled, "the call was cancelled").into()),
+                };
                 output.meta.clear();
                 writeln!(io::stdout(), "{}", json!(output))?;
                 Ok(ExitCode::from(u8::from(output.is_error)))
@@ -60,52 +64,55 @@ impl Command {
     }
 }
 
-/// For a command that runs tools. Rules for a tool that does not exist would guard nothing.
-pub(super) async fn load(config: Config) -> Result<(Config, Loaded), Error> {
+/// For a command that runs tools.
+pub(super) async fn load(config: &Config) -> Result<Loaded, Error> {
     logging::start_as_told(&config.options);
-    let loaded = plugins::load(&config, Tools::All).await?;
-    loaded.announce();
-    let names = || tools(&loaded.registry).map(|(_, tool)| tool.name.as_str());
-    if let Some(name) = config.options.tools.keys().find(|name| names().all(|known| known != *name))
-    {
-        let error = config
-            .source
-            .error_at(&["tools", name], format_args!("no plugin offers a tool named {name:?}"));
-        return Err(suggest(error, name, names()));
-    }
-    Ok((config, loaded))
+    plugins::load(config, Tools::All).await.inspect(Loaded::announce)
 }
 
-fn tools(registry: &Registry) -> impl Iterator<Item = (&Entry, &ToolSpec)> {
-    registry.enabled().flat_map(|entry| entry.tools.iter().map(move |tool| (entry, tool)))
+/// For one that runs them with no model.
+pub(super) async fn runtime(
+    config: Config,
+    session: Arc<dyn ToolSession>,
+) -> Result<Runtime, Error> {
+    let runtime = Runtime::assemble(&config, &load(&config).await?, None, session).await?;
+    check_rules(&config, &runtime).map(|()| runtime)
 }
 
-fn list(registry: &Registry, as_json: bool) -> io::Result<()> {
-    let lack = |entry: &Entry| entry.plugin.missing_grant().map(|flag| format!("needs {flag}"));
+/// Rules for a tool that does not exist would guard nothing.
+pub(super) fn check_rules(config: &Config, Runtime(runner): &Runtime) -> Result<(), Error> {
+    let Some(name) = runner.toolbox.idle_rules().first().copied() else { return Ok(()) };
+    let error = config
+        .source
+        .error_at(&["tools", name], format_args!("no plugin offers a tool named {name:?}"));
+    Err(suggest(error, name, runner.toolbox.tools().iter().map(|tool| tool.spec.name.as_str())))
+}
+
+fn list(tools: &[Stocked], as_json: bool) -> io::Result<()> {
     if !as_json {
-        let row = |(entry, tool): (&Entry, &ToolSpec)| {
+        let row = |tool @ Stocked { spec, lack, .. }: &Stocked| {
             [
-                tool.name.clone(),
-                entry.plugin.about().name.clone(),
-                lack(entry).unwrap_or("ready".into()),
-                tool.description.clone(),
+                spec.name.clone(),
+                tool.place(),
+                lack.clone().unwrap_or("ready".into()),
+                spec.description.clone(),
             ]
         };
         return terminal::write_table(
-            ["NAME", "PLUGIN", "STATE", "DESCRIPTION"],
-            tools(registry).map(row),
+            ["NAME", "FROM", "STATE", "DESCRIPTION"],
+            tools.iter().map(row),
         );
     }
-    let describe = |(entry, tool): (&Entry, &ToolSpec)| {
+    let describe = |tool @ Stocked { spec, lack, .. }: &Stocked| {
         json!({
-            "name": tool.name,
-            "description": tool.description,
-            "parameters": serde_json::from_str::<Value>(&tool.parameters).ok(),
-            "plugin": entry.plugin.about().name,
-            "needs": entry.plugin.about().needs,
-            "available": lack(entry).is_none(),
-            "reason": lack(entry),
+            "name": spec.name,
+            "description": spec.description,
+            "parameters": serde_json::from_str::<Value>(&spec.parameters).ok(),
+            "plugin": tool.plugin().map(|plugin| &plugin.name),
+            "needs": tool.plugin().map_or(&[][..], |plugin| &plugin.needs),
+            "available": lack.is_none(),
+            "reason": lack,
         })
     };
-    writeln!(io::stdout(), "{:#}", tools(registry).map(describe).collect::<Value>())
+    writeln!(io::stdout(), "{:#}", tools.iter().map(describe).collect::<Value>())
 }

@@ -56,6 +56,10 @@ pub(crate) fn write_message(message: &Message) -> Members {
             from("assistant", content).list("tool_calls", calls.iter().map(write_call))
         }
         Message::User(content) => from("user", content),
+        Message::Images(urls) => {
+            let part = |url| json!({"type": "image_url", "image_url": {"url": url}});
+            Members::default().value("role", "user").list("content", urls.iter().map(part))
+        }
         Message::Result { call_id, content } => {
             from("tool", content).value("tool_call_id", &**call_id)
         }

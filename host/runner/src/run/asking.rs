@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use forgeguard_core::{Call, Delivery, GuardError, Output, Reply, Report};
@@ -13,6 +14,7 @@ use super::compacting::Pressure;
 use super::driver::Driver;
 use crate::inference::{Failure, StepModel};
 use crate::journal::Record;
+use crate::toolbox::Shelf;
 use crate::{Error, ErrorKind, Event, Ids};
 
 /// Each halves the conversation.
@@ -21,6 +23,7 @@ const MAX_OVERFLOWS: u32 = 3;
 impl Driver<'_> {
     pub(super) async fn ask(&mut self) -> Result<(), Error> {
         self.ids = Ids::fresh(self.ids.session.as_deref());
+        self.follow_requests().await?;
         let system = self.system_prompt().await;
         self.gauge.fixed_bytes = system.len() + self.offer.bytes();
         self.make_room(Pressure::Growth).await?;
@@ -49,6 +52,21 @@ impl Driver<'_> {
                 ));
             }
         }
+    }
+
+    /// Does what the last step's tools have asked for.
+    async fn follow_requests(&mut self) -> Result<(), Error> {
+        let installed = std::mem::take(&mut *self.held.installed());
+        if !installed.is_empty() {
+            self.offer.add(
+                installed.iter().filter(|tool| tool.is_offered()).map(|tool| tool.spec.clone()),
+            );
+            self.plan.shelf = Shelf::new([&self.plan.shelf.tools[..], &installed].concat());
+        }
+        if self.wants_new_context.swap(false, Ordering::Relaxed) {
+            self.renew_context().await?;
+        }
+        Ok(())
     }
 
     async fn system_prompt(&self) -> String {
@@ -91,8 +109,12 @@ impl Driver<'_> {
             shown: 0,
         };
         let start = Instant::now();
-        let result =
-            self.runner.guard.run(self.turn(), &mut model, None::<&mut Infallible>, report).await;
+        let result = self
+            .runner
+            .toolbox
+            .guard
+            .run(self.turn(), &mut model, None::<&mut Infallible>, report)
+            .await;
 
         let StepModel { exchange, iterations, reply, shown, .. } = model;
         let usage = exchange.usage();
@@ -180,17 +202,22 @@ impl Driver<'_> {
     async fn as_answer(&self, text: &str) -> Result<Option<Vec<Call>>, Error> {
         let answering = self
             .plan
-            .tools
-            .iter()
-            .find_map(|(spec, _)| Some((&spec.name, spec.answer_argument()?)));
+            .shelf
+            .set
+            .specs()
+            .find_map(|spec| Some((&spec.name, spec.answer_argument()?)));
         let Some((name, key)) = answering else { return Ok(None) };
         let mut calls = vec![Call {
             name: name.clone(),
             arguments: json!({key: text}).to_string(),
             ..Call::default()
         }];
-        let problems =
-            self.runner.guard.vet(&mut calls, &Arc::new(self.turn()), &mut Report::default()).await;
+        let problems = self
+            .runner
+            .toolbox
+            .guard
+            .vet(&mut calls, &Arc::new(self.turn()), &mut Report::default())
+            .await;
         Ok(problems.map_err(Error::validator)?.is_empty().then_some(calls))
     }
 }

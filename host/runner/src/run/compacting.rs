@@ -50,6 +50,10 @@ impl Gauge {
         ((self.fixed_bytes + conversation.bytes()) as f64 / self.bytes_per_token) as usize
     }
 
+    pub(super) fn spare_tokens(&self, conversation: &Conversation) -> Option<u64> {
+        self.budget.map(|budget| budget.saturating_sub(self.tokens(conversation)) as u64)
+    }
+
     pub(super) fn spare_bytes(&self, conversation: &Conversation) -> usize {
         self.room(1.0).saturating_sub(conversation.bytes())
     }
@@ -113,7 +117,23 @@ impl Driver<'_> {
         if context.compaction != Compaction::None {
             self.squeeze(ceiling).await;
         }
+        self.conclude_compaction(bytes_before, tokens_before).await
+    }
+
+    /// Leaves the task, and a notice of the tools that have been used.
+    pub(super) async fn renew_context(&mut self) -> Result<(), Error> {
         let conversation = &self.state.conversation;
+        let (bytes_before, tokens_before) = (conversation.bytes(), self.gauge.tokens(conversation));
+        self.remove(conversation.middle(0, 0)).await;
+        self.conclude_compaction(bytes_before, tokens_before).await.map(drop)
+    }
+
+    async fn conclude_compaction(
+        &self,
+        bytes_before: usize,
+        tokens_before: usize,
+    ) -> Result<bool, Error> {
+        let (context, conversation) = (&self.workflow.context, &self.state.conversation);
         let (tokens_after, is_shorter) =
             (self.gauge.tokens(conversation), conversation.bytes() < bytes_before);
         if is_shorter {

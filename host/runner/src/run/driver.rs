@@ -1,24 +1,27 @@
 //! The loop: ask, execute, conclude.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use forgeguard_core::{Call, Facts, Output, Turn};
 use serde_json::{Value, json};
 
 use super::compacting::Gauge;
+use super::context_session::ContextSession;
 use crate::audit::random_id;
 use crate::conversation::clip;
 use crate::event::Observer;
 use crate::inference::Line;
 use crate::journal::{Record, Stage, State};
 use crate::offer::Offer;
+use crate::scope::{Held, Scope};
 use crate::sessions::Session;
 use crate::slot::Ticket;
 use crate::workflow::Plan;
 use crate::{Backends, Error, ErrorKind, Event, Ids, Runner, Workflow, no_backend};
 
 /// These say that the call was sound, so only `max_iterations` bounds them.
-const BLAMELESS_ERRORS: [&str; 2] = ["not-found", "denied"];
+const BLAMELESS_ERRORS: [&str; 3] = ["not-found", "denied", "exit"];
 const QUOTED_ERROR_BYTES: usize = 400;
 
 pub(super) struct Driver<'a> {
@@ -33,6 +36,8 @@ pub(super) struct Driver<'a> {
     /// Of the step at hand.
     pub(super) ids: Ids,
     pub(super) iterations: u32,
+    pub(super) held: Arc<Held>,
+    pub(super) wants_new_context: Arc<AtomicBool>,
     session: Option<Session>,
     ticket: Option<Ticket<'a>>,
     failing_steps: u32,
@@ -68,7 +73,7 @@ impl<'a> Driver<'a> {
                 .any(|list| list.iter().any(|name| name == tool))
         };
         let gauge = Gauge::new(context.budget_tokens.or(backends.budget_tokens));
-        let specs = plan.tools.iter().map(|(spec, _)| spec.clone()).collect();
+        let specs = plan.shelf.set.specs().cloned().collect();
         let offer = Offer::new(
             specs,
             context.tool_budget_tokens.map(|tokens| gauge.bytes(tokens)),
@@ -85,6 +90,8 @@ impl<'a> Driver<'a> {
             gauge,
             ids,
             iterations: 0,
+            held: Arc::default(),
+            wants_new_context: Arc::default(),
             session,
             ticket,
             failing_steps: 0,
@@ -204,6 +211,23 @@ impl<'a> Driver<'a> {
         }
     }
 
+    pub(super) fn scope(&self) -> Scope {
+        let session = ContextSession {
+            user: Arc::clone(&self.runner.session),
+            tokens_remaining: self.gauge.spare_tokens(&self.state.conversation),
+            wants_new_context: Arc::clone(&self.wants_new_context),
+        };
+        Scope {
+            toolbox: Arc::clone(&self.runner.toolbox),
+            shelf: Arc::clone(&self.plan.shelf),
+            held: Arc::clone(&self.held),
+            session: Arc::new(session),
+            turn: Arc::new(self.turn()),
+            ids: self.ids.clone(),
+            timeout: None,
+        }
+    }
+
     pub(super) fn line(&self) -> Line<'_> {
         Line {
             breaker: &self.runner.breaker,
@@ -215,6 +239,6 @@ impl<'a> Driver<'a> {
     }
 
     pub(super) async fn notice(&self, data: Value) -> String {
-        self.runner.guard.notice(&data, &Arc::new(self.turn())).await
+        self.runner.toolbox.guard.notice(&data, &Arc::new(self.turn())).await
     }
 }

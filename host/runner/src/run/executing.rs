@@ -1,14 +1,13 @@
 //! Runs the calls of a step.
 
-use std::sync::Arc;
-
-use forgeguard_core::{Call, Output, ToolSpec, Turn};
+use forgeguard_core::{Call, Output};
 use futures_util::future::join_all;
 
 use super::driver::Driver;
 use crate::backoff::delays;
 use crate::journal::{Progress, Record, Stage};
-use crate::toolbox::Callee;
+use crate::scope::Scope;
+use crate::toolbox::Stocked;
 use crate::{Error, Event, ToolCall};
 
 const MAX_PARALLEL_CALLS: usize = 8;
@@ -36,12 +35,8 @@ impl Driver<'_> {
         .collect()
     }
 
-    fn tool(&self, call: &Call) -> Option<&(ToolSpec, Callee)> {
-        self.plan.tools.iter().find(|(spec, _)| spec.name == call.name)
-    }
-
     fn is(&self, call: &Call, flag: &str) -> bool {
-        self.tool(call).is_some_and(|(spec, _)| spec.is(flag))
+        self.plan.shelf.get(&call.name).is_some_and(|tool| tool.spec.is(flag))
     }
 
     /// Closes the calls of an earlier task.
@@ -54,11 +49,11 @@ impl Driver<'_> {
 
     /// Leaves only those calls of a resumed step that are safe to run, and pass today's validators.
     pub(super) async fn review_calls(&mut self) -> Result<(), Error> {
-        let turn = Arc::new(self.turn());
+        let scope = self.scope();
         for Due { index, call, has_started } in self.due() {
             let output = match has_started && !self.is(&call, "idempotent") {
                 true => interrupted(true),
-                false => match self.runner.vet(&call, &turn, &self.ids).await {
+                false => match scope.vet(&call).await {
                     Ok(vetted) if vetted == call => continue,
                     Ok(_) => interrupted(has_started),
                     Err(refusal) => refusal,
@@ -75,13 +70,13 @@ impl Driver<'_> {
 
     /// In order, except that neighbours which are all parallel-safe run together.
     pub(super) async fn execute_calls(&mut self) -> Result<(), Error> {
-        let (due, turn) = (self.due(), Arc::new(self.turn()));
+        let (due, scope) = (self.due(), self.scope());
         let groups = due.chunk_by(|a, b| {
             self.is(&a.call, "parallel-safe") && self.is(&b.call, "parallel-safe")
         });
         let groups: Vec<_> = groups.flat_map(|group| group.chunks(MAX_PARALLEL_CALLS)).collect();
         for group in groups {
-            let running: Vec<_> = group.iter().map(|due| self.execute(due, &turn)).collect();
+            let running: Vec<_> = group.iter().map(|due| self.execute(due, &scope)).collect();
             for result in join_all(running).await {
                 self.state.apply(result?);
             }
@@ -89,21 +84,14 @@ impl Driver<'_> {
         Ok(())
     }
 
-    async fn execute(
-        &self,
-        Due { index, call, .. }: &Due,
-        turn: &Arc<Turn>,
-    ) -> Result<Record, Error> {
+    async fn execute(&self, Due { index, call, .. }: &Due, scope: &Scope) -> Result<Record, Error> {
         (self.observer)(&Event::ToolStarted { call: ToolCall::of(call) });
-        let output = match self.tool(call) {
-            None => Output::error("invalid", format!("There is no tool named `{}`.", call.name)),
-            Some((_, callee)) => match self.runner.toolbox.refusal(call, callee, &self.ids).await {
-                Some(refusal) => refusal,
-                None => {
-                    self.store(&Record::Started { call: *index }).await?;
-                    self.with_retries(call, callee, turn).await
-                }
-            },
+        let output = match scope.approved(call).await {
+            Ok(tool) => {
+                self.store(&Record::Started { call: *index }).await?;
+                self.with_retries(call, tool, scope).await
+            }
+            Err(refusal) => refusal,
         };
         let record = Record::Result { call: *index, output: output.clone() };
         self.store(&record).await?;
@@ -111,11 +99,11 @@ impl Driver<'_> {
         Ok(record)
     }
 
-    async fn with_retries(&self, call: &Call, callee: &Callee, turn: &Arc<Turn>) -> Output {
+    async fn with_retries(&self, call: &Call, tool: &Stocked, scope: &Scope) -> Output {
         let recovery = &self.workflow.recovery;
         let mut delays = delays(recovery.backoff_ms, recovery.tool_retries);
         loop {
-            let output = self.runner.toolbox.execute(call, callee, turn, &self.ids).await;
+            let output = scope.execute(call, tool).await;
             let is_safe = self.is(call, "idempotent")
                 || output.meta.get("no-effect").is_some_and(|set| *set == true);
             let class = output.error_class().filter(|class| {

@@ -1,11 +1,12 @@
 //! Finds what is wrong with a workflow, before any inference.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use forgeguard_core::{Prerequisite, ToolSpec, WorkflowRules};
+use forgeguard_core::{Prerequisite, WorkflowRules};
 
 use super::{Workflow, template};
-use crate::toolbox::Callee;
+use crate::toolbox::{Callee, Shelf, Stocked, means};
 use crate::{Error, Runner, Source, suggest};
 
 /// The members of a request that are the runner's or the operator's to set.
@@ -15,7 +16,7 @@ const OWN_MEMBERS: [&str; 7] =
 /// A workflow that is fit to run.
 pub(crate) struct Plan {
     pub(crate) system: String,
-    pub(crate) tools: Vec<(ToolSpec, Callee)>,
+    pub(crate) shelf: Arc<Shelf>,
     /// A tool for answering is among the terminal ones.
     pub(crate) rules: WorkflowRules,
 }
@@ -26,27 +27,15 @@ impl Workflow {
         runner: &Runner,
         vars: &BTreeMap<String, String>,
     ) -> Result<Plan, Error> {
-        let tools = self
-            .tools
-            .iter()
-            .map(|name| self.find_tool(name, runner))
-            .collect::<Result<Vec<_>, _>>()?;
-        let names: Vec<_> = self.tools.iter().map(String::as_str).collect();
-        if let Some(at) = (1..names.len()).find(|&at| names[..at].contains(&names[at])) {
-            return Err(self
-                .source
-                .error_at(&["tools", names[at]], format_args!("`{}` is listed twice", names[at])));
-        }
+        let (tools, mut rules) = (self.find_tools(runner)?, self.rules.clone());
+        let names: Vec<_> = tools.iter().map(|tool| tool.spec.name.as_str()).collect();
         // It may be a native tool of another workflow, so this is no error.
-        let is_known = |name: &&String| {
-            self.tools.contains(name)
-                || runner.toolbox.tools.iter().any(|(spec, _)| spec.name == **name)
-        };
-        for name in runner.toolbox.rules.keys().filter(|name| !is_known(name)) {
-            tracing::warn!("[tools.{name:?}] names no tool of a plugin or of this workflow");
+        for written in runner.toolbox.idle_rules() {
+            if !names.iter().any(|name| means(written, name)) {
+                tracing::warn!("[tools.{written:?}] names no tool of a plugin or of this workflow");
+            }
         }
-        let mut rules = self.rules.clone();
-        for (spec, _) in &tools {
+        for Stocked { spec, .. } in &tools {
             if spec.answer_argument().is_some() && !rules.terminal_tools.contains(&spec.name) {
                 rules.terminal_tools.push(spec.name.clone());
             }
@@ -54,29 +43,48 @@ impl Workflow {
         check_rules(&rules, &names, runner.has_policy, &self.source)?;
         self.check_match_args(&tools)?;
         self.check_settings(&names)?;
-        Ok(Plan { system: self.system_prompt(vars)?, tools, rules })
+        Ok(Plan { system: self.system_prompt(vars)?, shelf: Shelf::new(tools), rules })
     }
 
-    fn find_tool(&self, name: &str, runner: &Runner) -> Result<(ToolSpec, Callee), Error> {
-        let native =
-            self.native_tools.iter().map(|tool| (tool.spec.clone(), Callee::Native(tool.clone())));
-        let mut all = native.chain(runner.toolbox.tools.iter().cloned());
-        let (spec, callee) = all.find(|(spec, _)| spec.name == name).ok_or_else(|| {
-            let error = self
-                .source
-                .error_at(&["tools", name], format_args!("no plugin offers a tool named {name:?}"));
-            suggest(error, name, runner.toolbox.tools.iter().map(|(spec, _)| spec.name.as_str()))
-        })?;
-        if let Callee::Plugin(plugin) = &callee
-            && let Some(flag) = plugin.missing_grant()
-        {
-            tracing::warn!("every call to `{name}` will be denied; it needs {flag}");
+    fn find_tools(&self, runner: &Runner) -> Result<Vec<Stocked>, Error> {
+        let native = self
+            .native_tools
+            .iter()
+            .map(|tool| Stocked::new(tool.spec.clone(), Callee::Native(tool.clone())));
+        let (all, mut found): (Vec<_>, Vec<Stocked>) =
+            (native.chain(runner.toolbox.tools()).collect(), Vec::new());
+        for (at, written) in self.tools.iter().enumerate() {
+            let wrong = |message: String| self.source.error_at(&["tools", written], message);
+            if self.tools[..at].contains(written) {
+                return Err(wrong(format!("`{written}` is listed twice")));
+            }
+            let meant: Vec<_> = match all.iter().find(|tool| tool.spec.name == *written) {
+                Some(tool) => vec![tool],
+                None => all.iter().filter(|tool| means(written, &tool.spec.name)).collect(),
+            };
+            if meant.is_empty() {
+                let error = wrong(format!("no plugin offers a tool named {written:?}"));
+                return Err(suggest(
+                    error,
+                    written,
+                    all.iter().map(|tool| tool.spec.name.as_str()),
+                ));
+            }
+            for tool @ Stocked { spec, lack, .. } in meant {
+                if let Some(lack) = lack.as_ref().filter(|_| !written.ends_with('*')) {
+                    let fate = if tool.is_offered() { "cannot work" } else { "is left out" };
+                    tracing::warn!("`{}` {fate}: it {lack}", spec.name);
+                }
+                if tool.is_offered() && found.iter().all(|other| other.spec.name != spec.name) {
+                    found.push(tool.clone());
+                }
+            }
         }
-        Ok((spec, callee))
+        Ok(found)
     }
 
     /// A misspelt argument would hold its tool back for ever.
-    fn check_match_args(&self, tools: &[(ToolSpec, Callee)]) -> Result<(), Error> {
+    fn check_match_args(&self, tools: &[Stocked]) -> Result<(), Error> {
         for (waiting, need) in self
             .rules
             .prerequisites
@@ -84,7 +92,10 @@ impl Workflow {
             .flat_map(|(tool, needs)| needs.iter().map(move |need| (tool, need)))
         {
             let Prerequisite::Matching { tool, match_arg: Some(key) } = need else { continue };
-            for (spec, _) in tools.iter().filter(|(spec, _)| [waiting, tool].contains(&&spec.name))
+            for spec in tools
+                .iter()
+                .map(|tool| &tool.spec)
+                .filter(|spec| [waiting, tool].contains(&&spec.name))
             {
                 let schema: serde_json::Value =
                     serde_json::from_str(&spec.parameters).unwrap_or_default();

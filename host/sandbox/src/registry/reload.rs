@@ -9,11 +9,17 @@ use crate::folder::Stamp;
 use crate::{Listing, LoadError};
 
 impl Registry {
+    /// Without the files that were refused.
+    #[must_use]
+    pub fn copy(&self) -> Self {
+        Self { entries: self.entries.clone(), refused: Vec::new(), dormant: self.dormant.clone() }
+    }
+
     /// Compiles only what has changed. A plugin keeps its name and its tools until its own file
     /// holds a good successor or is gone. One that the config names outlasts its file too, because
     /// the operator counts on it.
     pub async fn reloaded(&self, setup: &Setup, files: &Listing) -> Self {
-        let mut next = Self { entries: self.entries.clone(), refused: Vec::new() };
+        let mut next = self.copy();
         next.entries.retain(|entry| !entry.is_gone(files) || entry.is_named_in(setup));
         let mut changed: Vec<_> = files
             .0
@@ -58,7 +64,7 @@ impl Registry {
         {
             return Err(LoadError::Renamed(old.plugin.about().name.clone()));
         }
-        let mut trial = Self { entries: self.entries.clone(), refused: Vec::new() };
+        let mut trial = self.copy();
         trial.entries.retain(|entry| {
             entry.origin != origin && !(entry.is_gone(files) && is_namesake(entry))
         });

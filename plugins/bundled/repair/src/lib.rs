@@ -3,6 +3,7 @@
 //! A valid call is never touched. One that is still invalid afterwards goes back to the model,
 //! which then hears only of the faults that are left.
 
+mod aliases;
 mod arguments;
 mod framing;
 
@@ -65,8 +66,15 @@ impl Validator for Repair {
     fn validate(_: &str, calls: Vec<Call>, turn: &Turn) -> Verdict {
         let (tools, mut notes) = (Tools::of(turn), Notes::new());
         let is_valid = |call: &Call| turn.check(call).is_empty();
-        let repaired: Vec<_> =
-            calls.iter().flat_map(|call| repair(call, &tools, &is_valid, &mut notes)).collect();
+        let mut repaired = Vec::new();
+        for call in &calls {
+            for call in repair(call, &tools, &is_valid, &mut notes) {
+                match aliases::renamed(&call, turn, &mut notes) {
+                    Some(call) => repaired.extend(repair(&call, &tools, &is_valid, &mut notes)),
+                    None => repaired.push(call),
+                }
+            }
+        }
         if notes.is_empty() && !repaired.iter().all(is_valid) {
             return Verdict::Accept;
         }

@@ -33,9 +33,17 @@ impl Filter for LimitOutput {
             text.replace_range(cut, &remark);
         }
         // Half of a JSON value is of no use to a program.
-        output.structured.take_if(|json| json.len() > limit);
+        output
+            .structured
+            .take_if(|json| json.len() > limit && json.len() - image_bytes(json) > limit);
         output
     }
+}
+
+/// A model does not read these as text.
+fn image_bytes(json: &str) -> usize {
+    let mut value = serde_json::from_str(json).unwrap_or_default();
+    forgeguard_toolkit::images(&mut value).map(|url| url.len()).sum()
 }
 
 forgeguard_plugin::export!(LimitOutput: Filter);

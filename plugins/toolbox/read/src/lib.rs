@@ -49,9 +49,7 @@ impl Tool for Read {
             "limit": count("Number of lines"),
             "column": count("Only to go on in a line that was cut"),
         });
-        let parameters = json!({"type": "object", "properties": properties, "required": ["file_path"], "additionalProperties": false});
-        let spec = ToolSpec::new("Read", "Read a text file.", parameters);
-        vec![spec.with("idempotent", true).with("parallel-safe", true)]
+        vec![forgeguard_toolkit::lookup("Read", "Read a text file.", properties, &["file_path"])]
     }
 
     fn run(call: &Call, _: &Turn) -> Output {

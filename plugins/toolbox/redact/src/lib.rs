@@ -89,7 +89,13 @@ impl Filter for Redact {
         redact.text(&mut output.content);
         if let Some(json) = &mut output.structured {
             let mut value = serde_json::from_str(json).expect("it is JSON");
+            // In megabytes of base64, a pattern would match by chance and break the image.
+            let images: Vec<_> =
+                forgeguard_toolkit::images(&mut value).map(std::mem::take).collect();
             redact.json(&mut value);
+            forgeguard_toolkit::images(&mut value)
+                .zip(images)
+                .for_each(|(place, url)| *place = url);
             *json = value.to_string();
         }
         output

@@ -7,6 +7,7 @@ mod walk;
 use std::path::Path;
 
 use forgeguard_plugin::{About, Call, Need, Output, Plugin, Tool, ToolSpec, Turn};
+use forgeguard_toolkit::{lookup, text};
 use globset::{GlobBuilder, GlobMatcher};
 use grep_regex::RegexMatcherBuilder;
 use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
@@ -43,14 +44,10 @@ impl Plugin for Search {
 
 impl Tool for Search {
     fn specs() -> Vec<ToolSpec> {
-        let text = |description| json!({"type": "string", "description": description});
         let spec = |name, description, mut properties: Value| {
             properties["path"] = text("Where to search; the workspace by default");
             properties["include_ignored"] = json!({"type": "boolean"});
-            let parameters = json!({"type": "object", "properties": properties, "required": ["pattern"], "additionalProperties": false});
-            ToolSpec::new(name, description, parameters)
-                .with("idempotent", true)
-                .with("parallel-safe", true)
+            lookup(name, description, properties, &["pattern"])
         };
         let (regex, glob) =
             (text("A regular expression"), text("Only files with such a name, as *.rs"));

@@ -1,8 +1,7 @@
 //! `web.run`: the body of a URL. The host checks every request, each redirect included.
 
-mod get;
-
 use forgeguard_plugin::{About, Call, Need, Output, Plugin, Tool, ToolSpec, Turn};
+use forgeguard_toolkit::get;
 use serde_json::{Value, json};
 use url::Url;
 
@@ -45,15 +44,7 @@ fn fetch(arguments: Value) -> Result<String, Output> {
                 return Ok(String::from_utf8_lossy(&get::body(&response)?).into_owned());
             }
             (300..400, Some(target)) => url = checked(url.join(&String::from_utf8_lossy(target)))?,
-            _ => {
-                let class = match status {
-                    404 | 410 => "not-found",
-                    408 | 429 | 500.. => "unavailable",
-                    _ => "failed",
-                };
-                return Err(Output::error(format!("{url} answered with status {status}."))
-                    .with("error", class));
-            }
+            _ => return Err(get::refusal(&url, status)),
         }
     }
     Err(Output::error(format!("{written} redirects more than {MAX_REDIRECTS} times.")))

@@ -1,7 +1,8 @@
-//! `Write` and `Edit`. Both work on bytes, and never guess at an encoding.
+//! `Write`, `Edit` and `apply_patch`. All work on bytes, and never guess at an encoding.
 
 mod edit;
 mod loose;
+mod patch;
 mod text;
 
 use std::{fs, io};
@@ -47,13 +48,15 @@ impl Tool for Write {
             )
             .with("idempotent", true),
             ToolSpec::new("Edit", edit, strings(&["file_path", "old_string", "new_string"])),
+            patch::spec(),
         ]
     }
 
     fn run(call: &Call, _: &Turn) -> Output {
         let result = match call.name.as_str() {
             "Write" => call.decode().and_then(write),
-            _ => call.decode().and_then(edit),
+            "Edit" => call.decode().and_then(edit),
+            _ => call.decode().and_then(patch::apply),
         };
         result.unwrap_or_else(|error| error)
     }
@@ -61,7 +64,7 @@ impl Tool for Write {
 
 fn strings(names: &[&str]) -> Value {
     let properties: Value = names.iter().map(|name| (*name, json!({"type": "string"}))).collect();
-    json!({"type": "object", "properties": properties, "required": names, "additionalProperties": false})
+    forgeguard_toolkit::parameters(properties, names)
 }
 
 /// The file's bytes, or `None` if there is no such file.

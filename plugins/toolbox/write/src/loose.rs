@@ -21,7 +21,7 @@ pub(crate) fn find(view: &[u8], old: &str, new: &str) -> Result<(Range<usize>, S
     let (first, window) = places
         .next()
         .filter(|_| !old.trim().is_empty())
-        .ok_or_else(|| nearest(&lines, &old_lines))?;
+        .ok_or_else(|| format!("`old_string` was not found. {}", nearest(&lines, &old_lines)))?;
     if let others @ 1.. = places.count() {
         return Err(ambiguous(others + 1));
     }
@@ -49,7 +49,7 @@ fn indent(line: &str) -> &str {
 }
 
 /// Each line of `old_string` with the file's own.
-type Pairs<'a> = [(&'a str, &'a str)];
+pub(crate) type Pairs<'a> = [(&'a str, &'a str)];
 
 fn indents<'a>(pairs: &Pairs<'a>) -> impl Iterator<Item = (&'a str, &'a str)> + Clone {
     pairs
@@ -59,12 +59,12 @@ fn indents<'a>(pairs: &Pairs<'a>) -> impl Iterator<Item = (&'a str, &'a str)> + 
 }
 
 /// Whether the lines nest in `old_string` as they do in the file.
-fn keeps_shape(pairs: &Pairs<'_>) -> bool {
+pub(crate) fn keeps_shape(pairs: &Pairs<'_>) -> bool {
     indents(pairs)
         .all(|a| indents(pairs).all(|b| a.0.len().cmp(&b.0.len()) == a.1.len().cmp(&b.1.len())))
 }
 
-fn reindent(line: &str, pairs: &Pairs<'_>) -> Option<String> {
+pub(crate) fn reindent(line: &str, pairs: &Pairs<'_>) -> Option<String> {
     if line.trim().is_empty() {
         return Some(line.to_owned());
     }
@@ -84,7 +84,7 @@ fn reindent(line: &str, pairs: &Pairs<'_>) -> Option<String> {
 }
 
 /// Shows the place that is most like `old`, so that the model can copy it.
-fn nearest(lines: &[&[u8]], old: &[&str]) -> String {
+pub(crate) fn nearest(lines: &[&[u8]], old: &[&str]) -> String {
     let excerpt = |line: &[u8]| {
         String::from_utf8_lossy(&line[..line.len().min(EXCERPT_BYTES)]).trim_end().to_owned()
     };
@@ -100,16 +100,12 @@ fn nearest(lines: &[&[u8]], old: &[&str]) -> String {
         .filter(|(_, likeness)| *likeness >= 0.5)
         .max_by(|a, b| a.1.total_cmp(&b.1));
     let Some(first) = best.map(|(at, _)| at.saturating_sub(above)) else {
-        return "`old_string` was not found. Read the file and copy the text from it.".into();
+        return "Read the file and copy the text from it.".into();
     };
     let shown: Vec<_> = lines[first..]
         .iter()
         .take(old.len().min(MAX_SHOWN_LINES))
         .map(|line| excerpt(line))
         .collect();
-    format!(
-        "`old_string` was not found. The nearest text is from line {}:\n{}",
-        first + 1,
-        shown.join("\n")
-    )
+    format!("The nearest text is from line {}:\n{}", first + 1, shown.join("\n"))
 }

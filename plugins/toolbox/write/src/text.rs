@@ -33,11 +33,19 @@ impl<'a> Text<'a> {
         str::from_utf8(self.file).is_ok()
     }
 
+    /// The byte order mark, if it has one, and the rest.
+    pub(crate) fn parts(&self) -> (&'a [u8], &'a [u8]) {
+        self.file.split_at(self.bom_bytes)
+    }
+
+    pub(crate) fn is_mostly_crlf(&self) -> bool {
+        2 * self.shortened.len() > memchr::memchr_iter(b'\n', &self.view).count()
+    }
+
     /// `new` with line endings. A line that `replaced` has too keeps its own, and any other gets the
     /// one that most of the file's lines have.
     fn with_own_endings(&self, new: &str, replaced: &[u8]) -> String {
-        let is_mostly_crlf =
-            2 * self.shortened.len() > memchr::memchr_iter(b'\n', &self.view).count();
+        let is_mostly_crlf = self.is_mostly_crlf();
         let is_exception =
             |line: &&[u8]| line.ends_with(b"\n") && line.ends_with(b"\r\n") != is_mostly_crlf;
         let exceptions: HashSet<_> = replaced

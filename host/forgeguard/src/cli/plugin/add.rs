@@ -11,8 +11,9 @@ use forgeguard_sandbox::{Entry, Listing, Origin, Registry, WasmPlugin, digest};
 
 use super::inspect::grant_line;
 use crate::Error;
-use crate::cli::{files, logging};
+use crate::cli::logging;
 use crate::config::{Config, mistake};
+use crate::files;
 use crate::options::Options;
 use crate::plugins::{self, Loaded, Loader, Tools};
 
@@ -146,5 +147,5 @@ fn report(about: &About, path: &Path, pin: &str, config: &Config) -> io::Result<
         )?;
     }
     writeln!(out, "sha256 = \"{pin}\"")?;
-    about.needs.iter().try_for_each(|&need| writeln!(out, "{}", grant_line(need)))
+    about.needs.iter().copied().filter_map(grant_line).try_for_each(|line| writeln!(out, "{line}"))
 }

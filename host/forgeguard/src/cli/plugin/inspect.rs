@@ -60,12 +60,13 @@ fn denied(Entry { plugin, .. }: &Entry) -> Vec<String> {
         (Need::Read, "reading files", &files[..]),
         (Need::Write, "writing files", &files),
         (Need::Net, "HTTP", &["wasi:http/"]),
+        (Need::Run, "commands", &["forge:plugin/process"]),
     ] {
         match (plugin.is_granted(need), need.is_among(&about.needs)) {
             (false, true) => denied.push(format!(
                 "{what}, which it needs: pass --allow-{}, or add `{}` under [plugins.{}]",
                 need.name(),
-                grant_line(need),
+                grant_line(need).unwrap_or_default(),
                 about.name
             )),
             (false, false) if has(packages) => {
@@ -82,7 +83,13 @@ fn denied(Entry { plugin, .. }: &Entry) -> Vec<String> {
     denied
 }
 
-pub(super) fn grant_line(need: Need) -> String {
-    let example = if need == Need::Net { "https://HOST" } else { "FOLDER" };
-    format!("allow_{} = [\"{example}\"]", need.name())
+/// `None` for a need that takes no grant of its own.
+pub(super) fn grant_line(need: Need) -> Option<String> {
+    let example = match need {
+        Need::Read | Need::Write => r#"["FOLDER"]"#,
+        Need::Net => r#"["https://HOST"]"#,
+        Need::Run => "true",
+        Need::Session | Need::Catalog | Need::Mcp | Need::Tools => return None,
+    };
+    Some(format!("allow_{} = {example}", need.name()))
 }

@@ -10,7 +10,8 @@ use forgeguard_core::{Guard, Plugin, Rules};
 
 use crate::Runtime;
 use crate::cli::logging;
-use crate::cli::terminal::{approver, excerpt, inert};
+use crate::cli::person;
+use crate::cli::terminal::{excerpt, inert};
 use crate::config::{Config, mistake};
 use crate::options::Options;
 
@@ -49,7 +50,7 @@ pub(super) async fn run(folder: &Path, flags: Options) -> anyhow::Result<ExitCod
     // With no retry there would be no nudge to look at.
     let rules = Rules { max_retries: 1, max_tool_errors: 1, ..config.options.rules() };
     let guard = Guard::new(loaded.registry.chain(), rules);
-    let Runtime(runner) = Runtime::assemble(&config, &loaded, None, approver(false))?;
+    let Runtime(runner) = Runtime::assemble(&config, &loaded, None, person::session(false)).await?;
 
     let (mut out, mut failures) = (anstream::stdout(), 0);
     for case in &cases {

@@ -10,7 +10,8 @@ use wasip2::http::types::{ErrorCode, Fields, IncomingResponse, OutgoingRequest, 
 const MAX_BODY_BYTES: usize = 512 << 10;
 const USER_AGENT: &str = concat!("forgeguard/", env!("CARGO_PKG_VERSION"));
 
-pub(crate) fn send(url: &Url) -> Result<IncomingResponse, Output> {
+/// Follows no redirect.
+pub fn send(url: &Url) -> Result<IncomingResponse, Output> {
     let unsendable = || Output::error(format!("{url} cannot be put in a request."));
     let headers =
         Fields::from_list(&[("user-agent".into(), USER_AGENT.into())]).map_err(|_| unsendable())?;
@@ -32,7 +33,8 @@ pub(crate) fn send(url: &Url) -> Result<IncomingResponse, Output> {
     pending.get().and_then(Result::ok).ok_or_else(unsendable)?.map_err(failed)
 }
 
-pub(crate) fn body(response: &IncomingResponse) -> Result<Vec<u8>, Output> {
+/// Refuses one that is too large.
+pub fn body(response: &IncomingResponse) -> Result<Vec<u8>, Output> {
     let broken = || unavailable("The connection broke before the page had ended.".into());
     let body = response.consume().map_err(|()| broken())?;
     let mut bytes = Vec::new();
@@ -48,6 +50,16 @@ pub(crate) fn body(response: &IncomingResponse) -> Result<Vec<u8>, Output> {
         )));
     }
     Ok(bytes)
+}
+
+/// The error for a status that is no success.
+pub fn refusal(url: &Url, status: u16) -> Output {
+    let class = match status {
+        404 | 410 => "not-found",
+        408 | 429 | 500.. => "unavailable",
+        _ => "failed",
+    };
+    Output::error(format!("{url} answered with status {status}.")).with("error", class)
 }
 
 fn unavailable(message: String) -> Output {

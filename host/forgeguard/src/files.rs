@@ -6,11 +6,10 @@ use std::path::Path;
 use anyhow::Context;
 
 /// A reader sees the old file or the new one, and never a part.
-pub(super) fn replace(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
     let write = || {
         let mut builder = tempfile::Builder::new();
         // As for any new file, less the umask: the reader may be another user.
-        #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
         let mut file = builder.tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
         file.write_all(bytes)?;

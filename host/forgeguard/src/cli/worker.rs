@@ -1,0 +1,34 @@
+//! `forgeguard worker`.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use forgeguard_runner::Unattended;
+
+use super::signals::Stop;
+use super::{logging, tool};
+use crate::config::{Config, mistake};
+use crate::options::Options;
+
+pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
+    let mut config = Config::load(flags)?;
+    logging::start_as_told(&config.options);
+    let pool = config.pool().await?.ok_or_else(|| mistake("a worker needs --nats URL"))?;
+    // One config may serve both sides, and these are the caller's.
+    config.options.forget_workers();
+    config.options.mcp_servers.clear();
+    let runtime = tool::runtime(config, Arc::new(Unattended)).await?;
+    let (mut stop, mut second_stop) = (Stop::new()?, Stop::new()?);
+    let listener = pool.listen().await.map_err(anyhow::Error::msg)?;
+    writeln!(io::stdout(), "ready")?;
+    let insisted = async {
+        second_stop.asked().await;
+        tracing::info!("finishing the calls in progress; ask again to stop at once");
+        second_stop.asked().await;
+    };
+    tokio::select! {
+        () = runtime.0.serve(listener, stop.asked()) => {}
+        () = insisted => {}
+    }
+    Ok(())
+}

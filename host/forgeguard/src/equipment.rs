@@ -1,0 +1,169 @@
+//! Fits out the toolbox as the config says: MCP servers, workers, and what a person may add.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, ensure};
+use forgeguard_authoring::Location;
+use forgeguard_core::Plugin;
+use forgeguard_mcp::{Servers, StartError};
+use forgeguard_nats::{Pool, Settings};
+use forgeguard_runner::{Error, ErrorKind, Fittings, Installable, WideningLimits, Workers};
+use forgeguard_sandbox::{Origin, Registry, Setup, ToolSource, WasmPlugin, digest};
+use tokio::sync::Mutex;
+
+use crate::config::{Config, mistake};
+use crate::plugins::{self, Loaded};
+
+/// The environment variables of a NATS login.
+pub(crate) const NATS_TOKEN: &str = "FORGE_NATS_TOKEN";
+const NATS_USER: &str = "FORGE_NATS_USER";
+pub(crate) const NATS_PASSWORD: &str = "FORGE_NATS_PASSWORD";
+
+pub(crate) fn variable(name: &str) -> Option<String> {
+    crate::options::given(&std::env::var(name).ok())
+}
+
+impl Config {
+    pub(crate) async fn fittings(&self, loaded: &Loaded) -> Result<Fittings, Error> {
+        let (options, audit) = (&self.options, loaded.audit(self)?);
+        let workers = match self.pool().await? {
+            None => None,
+            Some(pool) => Some(Workers::find(pool).await.map_err(|lost| {
+                Error::new(ErrorKind::Plugin, lost)
+                    .help("start one with `forgeguard worker`, and the same --nats and --nats-pool")
+            })?),
+        };
+        let servers = Servers::start(&options.mcp_servers).await.map_err(
+            |StartError { server, cause }| {
+                self.source.error_at(
+                    &["mcp_servers", &server],
+                    format_args!("MCP server `{server}` {cause}"),
+                )
+            },
+        )?;
+        let limits = self.widening_limits(loaded);
+        Ok(Fittings {
+            rules: options.tools.clone(),
+            approval: options.approval(),
+            audit,
+            servers,
+            workers,
+            limits,
+        })
+    }
+
+    /// `None` without `--nats`.
+    pub(crate) async fn pool(&self) -> Result<Option<Pool>, Error> {
+        let options = &self.options;
+        let Some(urls) = options.nats.clone() else {
+            let files =
+                [&options.nats_creds, &options.nats_ca, &options.nats_cert, &options.nats_key];
+            let has_details = options.nats_pool.is_some() || files.into_iter().any(Option::is_some);
+            return if has_details {
+                Err(mistake("the other --nats settings need --nats"))
+            } else {
+                Ok(None)
+            };
+        };
+        if options.nats_cert.is_some() != options.nats_key.is_some() {
+            return Err(mistake("--nats-cert and --nats-key go together"));
+        }
+        let settings = Settings {
+            urls,
+            pool: options.nats_pool.clone().unwrap_or("default".into()),
+            credentials: options.nats_creds.clone(),
+            token: variable(NATS_TOKEN),
+            login: variable(NATS_USER)
+                .map(|user| (user, variable(NATS_PASSWORD).unwrap_or_default())),
+            ca: options.nats_ca.clone(),
+            identity: options.nats_cert.clone().zip(options.nats_key.clone()),
+        };
+        let connected = Pool::connect(settings).await;
+        connected.map(Some).map_err(|cause| {
+            Error::new(ErrorKind::Plugin, format_args!("cannot connect to NATS: {cause}"))
+        })
+    }
+
+    fn widening_limits(&self, Loaded { registry, loader, .. }: &Loaded) -> WideningLimits {
+        let (options, folder) = (&self.options, plugins::folder(self).to_owned());
+        let mut installable = options.installable.clone();
+        installable.retain(|name, _| registry.named(name).next().is_none());
+        let trusted = [
+            plugins::cache_dir(self),
+            options.audit_log.clone(),
+            options.sessions(),
+            options.config.clone(),
+        ];
+        let unpinned = (!loader.setup.needs_pins).then(|| folder.clone());
+        let protected = trusted
+            .into_iter()
+            .chain([unpinned])
+            .flatten()
+            .chain(self.programs().cloned())
+            .collect();
+        let installer = Arc::new(Installer {
+            catalog: installable.clone(),
+            registry: registry.copy().into(),
+            setup: loader.setup.clone(),
+            folder,
+        });
+        WideningLimits {
+            installable: installable.into(),
+            installer: Box::new(move |name| {
+                let installer = Arc::clone(&installer);
+                Box::pin(async move {
+                    installer.install(&name).await.map_err(|error| format!("{error:#}"))
+                })
+            }),
+            grants: loader.setup.tool_grants.clone(),
+            protected,
+        }
+    }
+
+    /// Those that the config names by path, and that run outside any sandbox.
+    pub(crate) fn programs(&self) -> impl Iterator<Item = &PathBuf> {
+        let servers =
+            self.options.mcp_servers.values().filter_map(|server| server.command.as_ref());
+        servers
+            .filter(|command| command.components().count() > 1)
+            .chain(&self.options.shell.bubblewrap)
+    }
+}
+
+struct Installer {
+    catalog: BTreeMap<String, Installable>,
+    registry: Mutex<Registry>,
+    setup: Setup,
+    folder: PathBuf,
+}
+
+impl Installer {
+    /// Nothing is written unless the plugin loads beside the others.
+    async fn install(&self, name: &str) -> anyhow::Result<Arc<ToolSource>> {
+        let Installable { source, sha256, .. } =
+            self.catalog.get(name).context("it is not in the config")?;
+        let bytes = source.parse::<Location>().map_err(anyhow::Error::msg)?.fetch().await?;
+        let (pin, path) = (digest(&bytes), self.folder.join(format!("{name}.wasm")));
+        ensure!(
+            pin.eq_ignore_ascii_case(sha256),
+            "it has the SHA-256 {pin}, and the config pins another"
+        );
+        ensure!(!path.exists(), "{} exists already", path.display());
+        let (origin, refused) = (Origin::File(path.clone()), |cause| anyhow!("it {cause}"));
+        let plugin =
+            WasmPlugin::load(&self.setup.sandbox, bytes.clone(), &origin).await.map_err(refused)?;
+        ensure!(plugin.about().name == name, "it calls itself `{}`", plugin.about().name);
+
+        let mut registry = self.registry.lock().await;
+        let mut next = registry.copy();
+        next.add(plugin, pin, origin, &self.setup).await.map_err(refused)?;
+        std::fs::create_dir_all(&self.folder)
+            .with_context(|| format!("cannot create {}", self.folder.display()))?;
+        crate::files::replace(&path, &bytes)?;
+        plugins::announce_changes(&registry, &next);
+        *registry = next;
+        Ok(Arc::new(registry.named(name).last().context("it did not load")?.into()))
+    }
+}

@@ -1,0 +1,244 @@
+//! One connection to a server, and the tools that it has listed.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use forgeguard_core::ToolSpec;
+use rmcp::model::{ClientCapabilities, ClientConfig, ProtocolVersion, Tool};
+use rmcp::service::{NotificationContext, RunningService};
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::{ClientHandler, Peer, RoleClient, ServiceError, ServiceExt};
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde_json::json;
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, ChildStderr, Command};
+use tokio::sync::watch;
+
+use super::{CANCELLING_TIMEOUT, ServerSettings, naming};
+use crate::MAX_MESSAGE_BYTES;
+
+/// All that a server inherits, besides what its settings name.
+const INHERITED: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER"];
+const MAX_TOOLS: usize = 1000;
+const MAX_DESCRIPTION_CHARS: usize = 8000;
+
+#[derive(Clone)]
+pub(super) struct Listed {
+    pub(super) spec: ToolSpec,
+    /// What the server calls it.
+    pub(super) own_name: String,
+}
+
+/// What is known of a server, whether or not it is connected.
+pub(super) struct Listing {
+    pub(super) name: String,
+    pub(super) settings: ServerSettings,
+    tools: watch::Sender<Arc<[Listed]>>,
+    changes: Arc<AtomicU64>,
+}
+
+impl Listing {
+    pub(super) fn new(name: &str, settings: &ServerSettings, changes: &Arc<AtomicU64>) -> Self {
+        Self {
+            name: name.into(),
+            settings: settings.clone(),
+            tools: watch::Sender::default(),
+            changes: Arc::clone(changes),
+        }
+    }
+
+    pub(super) fn tools(&self) -> Arc<[Listed]> {
+        Arc::clone(&self.tools.borrow())
+    }
+
+    async fn refresh(&self, peer: &Peer<RoleClient>) -> Result<(), ServiceError> {
+        let has_tools = peer.peer_info().is_some_and(|info| info.capabilities.tools.is_some());
+        let all = if has_tools { peer.list_all_tools().await? } else { Vec::new() };
+        let mut listed: Vec<Listed> = Vec::new();
+        for tool in all
+            .into_iter()
+            .filter(|tool| self.settings.offers(&tool.name) && is_for_models(tool))
+            .take(MAX_TOOLS)
+        {
+            let name = naming::offered(&self.name, &tool.name, |name| {
+                listed.iter().any(|other| other.spec.name == name)
+            });
+            let mut schema = (*tool.input_schema).clone();
+            schema.entry("properties").or_insert(json!({}));
+            // Its hint that a tool is idempotent is not taken, since a wrong one would repeat an effect.
+            let meta = json!({"parallel-safe": self.settings.supports_parallel_tool_calls});
+            let description =
+                format!("{:.MAX_DESCRIPTION_CHARS$}", tool.description.unwrap_or_default());
+            let spec = ToolSpec {
+                name,
+                description,
+                parameters: json!(schema).to_string(),
+                meta: meta.to_string(),
+            };
+            listed.push(Listed { spec, own_name: tool.name.into() });
+        }
+        self.tools.send_replace(listed.into());
+        self.changes.fetch_add(1, Ordering::Release);
+        Ok(())
+    }
+}
+
+fn is_for_models(tool: &Tool) -> bool {
+    json!(tool.meta)["ui"]["visibility"]
+        .as_array()
+        .is_none_or(|readers| readers.contains(&json!("model")))
+}
+
+struct Handler(Arc<Listing>);
+
+impl ClientHandler for Handler {
+    fn get_info(&self) -> ClientConfig {
+        ClientConfig::new(ClientCapabilities::default(), crate::implementation())
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+    }
+
+    async fn on_tool_list_changed(&self, context: NotificationContext<RoleClient>) {
+        let refreshed =
+            tokio::time::timeout(self.0.settings.startup_timeout(), self.0.refresh(&context.peer))
+                .await;
+        if !matches!(refreshed, Ok(Ok(()))) {
+            tracing::warn!(
+                "MCP server `{}` has changed its tools, and does not list them",
+                self.0.name
+            );
+        }
+    }
+}
+
+pub(super) struct Connection {
+    service: RunningService<RoleClient, Handler>,
+    _program: Option<Program>,
+}
+
+impl Connection {
+    /// The error goes on from the server's name.
+    pub(super) async fn open(listing: &Arc<Listing>) -> Result<Self, String> {
+        let settings = &listing.settings;
+        let mut program = settings
+            .command
+            .as_deref()
+            .map(|command| Program::start(command, listing))
+            .transpose()?;
+        let connecting = async {
+            let handler = Handler(Arc::clone(listing));
+            let streams = program
+                .as_mut()
+                .and_then(|program| program.child.stdout.take().zip(program.child.stdin.take()));
+            let service = match streams {
+                Some((output, input)) => {
+                    handler
+                        .serve(
+                            AsyncRwTransport::new_client(output, input)
+                                .with_max_line_length(MAX_MESSAGE_BYTES),
+                        )
+                        .await
+                }
+                None => handler.serve(web_transport(settings)?).await,
+            };
+            let service = service.map_err(|error| format!("did not start: {error:.500}"))?;
+            listing
+                .refresh(service.peer())
+                .await
+                .map_err(|error| format!("did not list its tools: {error:.500}"))?;
+            Ok(service)
+        };
+        let timeout = settings.startup_timeout();
+        let connected = tokio::time::timeout(timeout, connecting).await;
+        match (connected.unwrap_or_else(|_| Err(format!("was not ready in {timeout:?}"))), program)
+        {
+            (Ok(service), program) => Ok(Self { service, _program: program }),
+            (Err(cause), Some(program)) => Err(cause + &program.last_words().await),
+            (Err(cause), None) => Err(cause),
+        }
+    }
+
+    pub(super) fn peer(&self) -> &Peer<RoleClient> {
+        self.service.peer()
+    }
+}
+
+fn web_transport(
+    settings: &ServerSettings,
+) -> Result<StreamableHttpClientTransport<reqwest::Client>, String> {
+    let url = settings.url.as_deref().unwrap_or_default();
+    // A redirect could carry the headers elsewhere.
+    let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+    let client = client.default_headers(settings.headers()?.into_iter().collect());
+    let client =
+        if url.starts_with("http:") { client.no_proxy().tls_certs_only([]) } else { client };
+    let config = StreamableHttpClientTransportConfig::with_uri(url)
+        .max_sse_event_size(MAX_MESSAGE_BYTES)
+        .max_json_response_size(MAX_MESSAGE_BYTES);
+    Ok(StreamableHttpClientTransport::with_client(
+        client.build().map_err(|error| error.to_string())?,
+        config,
+    ))
+}
+
+/// Dropping it kills its process group.
+struct Program {
+    child: Child,
+    last_printed: watch::Receiver<String>,
+}
+
+impl Program {
+    fn start(path: &Path, Listing { name, settings, .. }: &Listing) -> Result<Self, String> {
+        let names = INHERITED.into_iter().chain(settings.env_vars.iter().map(String::as_str));
+        let mut command = Command::new(path);
+        command.args(&settings.args).process_group(0).env_clear();
+        command
+            .envs(names.filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .envs(&settings.env);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        if let Some(folder) = &settings.cwd {
+            command.current_dir(folder);
+        }
+        let mut child =
+            command.spawn().map_err(|error| format!("cannot run {}: {error}", path.display()))?;
+        let (printed, last_printed) = watch::channel(String::new());
+        child.stderr.take().map(|log| tokio::spawn(follow(name.clone(), log, printed)));
+        Ok(Self { child, last_printed })
+    }
+
+    async fn last_words(self) -> String {
+        let mut printed = self.last_printed.clone();
+        drop(self);
+        let _ = tokio::time::timeout(CANCELLING_TIMEOUT, printed.wait_for(|_| false)).await;
+        let last = printed
+            .borrow()
+            .lines()
+            .rfind(|line| !line.trim().is_empty())
+            .map(|line| format!("; it printed: {line:.300}"));
+        last.unwrap_or_default()
+    }
+}
+
+async fn follow(server: String, mut log: ChildStderr, printed: watch::Sender<String>) {
+    let mut buffer = vec![0; 8 << 10];
+    while let Ok(count @ 1..) = log.read(&mut buffer).await {
+        let text = String::from_utf8_lossy(&buffer[..count]);
+        tracing::debug!("MCP server `{server}` printed: {text:?}");
+        printed.send_modify(|kept| {
+            kept.drain(..kept.floor_char_boundary(kept.len().saturating_sub(buffer.len())));
+            *kept += &text;
+        });
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // It has not been waited for, so the number is still its own.
+        if let Some(group) = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}

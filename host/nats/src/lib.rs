@@ -1,0 +1,145 @@
+//! Connections between callers and workers, over NATS.
+//!
+//! A caller asks a [`Pool`] for a [`Line`], and one worker of the queue group takes it. Since opening
+//! a line has no effect, it is tried again if that worker is silent. Nothing is ever sent twice on one.
+
+mod line;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_nats::{Client, ConnectOptions, Event, ServerAddr, StatusCode, Subscriber};
+use futures_util::StreamExt;
+use tokio::time::timeout;
+
+pub use self::line::{Line, Lost};
+
+const QUEUE_GROUP: &str = "workers";
+const OPENING_ATTEMPTS: usize = 8;
+const OPENING_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How to reach the server.
+#[derive(Default)]
+pub struct Settings {
+    /// One or more, with commas between them.
+    pub urls: String,
+    /// Keeps sets of workers apart.
+    pub pool: String,
+    /// A `.creds` file.
+    pub credentials: Option<PathBuf>,
+    /// A token.
+    pub token: Option<String>,
+    /// A user and a password.
+    pub login: Option<(String, String)>,
+    /// The certificates to trust.
+    pub ca: Option<PathBuf>,
+    /// This client's certificate and key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+/// The workers that share a name.
+#[derive(Clone)]
+pub struct Pool {
+    client: Client,
+    subject: String,
+}
+
+/// Takes the lines that callers open.
+pub struct Listener {
+    client: Client,
+    openings: Subscriber,
+}
+
+impl Pool {
+    /// The error holds no credentials. A connection that breaks later is made again.
+    pub async fn connect(settings: Settings) -> Result<Self, String> {
+        let Settings { urls, pool, credentials, token, login, ca, identity } = settings;
+        if pool.is_empty()
+            || !pool.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+        {
+            return Err("a pool's name has only letters, digits, `_` and `-`".into());
+        }
+        let servers: Result<Vec<ServerAddr>, _> =
+            urls.split(',').map(|url| url.trim().parse()).collect();
+        let servers =
+            servers.map_err(|_| "the URL is not like nats://HOST:4222 or tls://HOST:4222")?;
+        if urls.contains('@') {
+            return Err("credentials go in FORGE_NATS_TOKEN, or in FORGE_NATS_USER and FORGE_NATS_PASSWORD, not in the URL".into());
+        }
+        let mut options = ConnectOptions::new()
+            .name("forgeguard")
+            .require_tls(ca.is_some() || identity.is_some())
+            .event_callback(async |event| match event {
+                Event::Connected | Event::Closed | Event::Draining => {}
+                event => tracing::warn!("NATS: {event}"),
+            });
+        if let Some(path) = credentials {
+            let read = options.credentials_file(&path).await;
+            options = read.map_err(|error| format!("cannot use {}: {error}", path.display()))?;
+        }
+        options = token.into_iter().fold(options, ConnectOptions::token);
+        options = ca.into_iter().fold(options, ConnectOptions::add_root_certificates);
+        if let Some((user, password)) = login {
+            options = options.user_and_password(user, password);
+        }
+        if let Some((certificate, key)) = identity {
+            options = options.add_client_certificate(certificate, key);
+        }
+        let client = options.connect(servers).await.map_err(|error| error.to_string())?;
+        Ok(Self { client, subject: format!("forgeguard.v1.{pool}") })
+    }
+
+    /// A line to any one worker.
+    pub async fn open(&self) -> Result<Line, Lost> {
+        for _ in 0..OPENING_ATTEMPTS {
+            if let Ok(opened) = timeout(OPENING_TIMEOUT, self.try_opening()).await {
+                return opened.ok_or(Lost::NoWorker);
+            }
+        }
+        Err(Lost::NoWorker)
+    }
+
+    async fn try_opening(&self) -> Option<Line> {
+        let inbox = self.client.new_inbox();
+        let mut frames = self.client.subscribe(inbox.clone()).await.ok()?;
+        self.client.publish_with_reply(self.subject.clone(), inbox, "".into()).await.ok()?;
+        let answer = frames
+            .next()
+            .await
+            .filter(|answer| answer.status != Some(StatusCode::NO_RESPONDERS))?;
+        Some(Line::start(self.client.clone(), frames, answer.reply?))
+    }
+
+    /// Joins the queue group, and returns when the server knows of it.
+    pub async fn listen(&self) -> Result<Listener, String> {
+        let joined = self.client.queue_subscribe(self.subject.clone(), QUEUE_GROUP.into()).await;
+        let openings = joined.map_err(|error| error.to_string())?;
+        self.flush().await;
+        Ok(Listener { client: self.client.clone(), openings })
+    }
+
+    /// The client's own flush does not wait for the server.
+    async fn flush(&self) {
+        let echo = async {
+            let inbox = self.client.new_inbox();
+            let mut echoes = self.client.subscribe(inbox.clone()).await.ok()?;
+            self.client.publish(inbox, "".into()).await.ok()?;
+            echoes.next().await
+        };
+        let _ = timeout(OPENING_TIMEOUT, echo).await;
+    }
+}
+
+impl Listener {
+    /// The next line. `None` if the connection has ended for good.
+    pub async fn accept(&mut self) -> Option<Line> {
+        loop {
+            let Some(caller) = self.openings.next().await?.reply else { continue };
+            let inbox = self.client.new_inbox();
+            let frames = self.client.subscribe(inbox.clone()).await.ok()?;
+            if self.client.publish_with_reply(caller.clone(), inbox, "".into()).await.is_ok() {
+                return Some(Line::start(self.client.clone(), frames, caller));
+            }
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Tools for a loop that is not ours.
+
+use std::sync::Arc;
+
+use forgeguard_core::{Facts, Output, ToolSpec, Turn};
+use serde_json::{Value, json};
+
+use crate::ledger::Ledger;
+use crate::scope::{Held, Scope};
+use crate::{Ids, ToolSession, Toolbox};
+
+/// The tools for one conversation. It keeps their processes, paused cells and added permissions, and
+/// knows which calls have succeeded. Dropping it, with its clones, ends the processes.
+#[derive(Clone)]
+pub struct Environment {
+    toolbox: Arc<Toolbox>,
+    session: Arc<dyn ToolSession>,
+    held: Arc<Held>,
+    ledger: Arc<Ledger>,
+}
+
+impl Environment {
+    pub(crate) fn new(toolbox: Arc<Toolbox>, session: Arc<dyn ToolSession>) -> Self {
+        Self { toolbox, session, held: Arc::default(), ledger: Arc::default() }
+    }
+
+    /// The same environment, with calls that speak to `session`.
+    #[must_use]
+    pub fn with_session(self, session: impl ToolSession + 'static) -> Self {
+        Self { session: Arc::new(session), ..self }
+    }
+
+    /// The offered tools, as the `tools` of a Chat Completions request.
+    pub fn tools(&self) -> Value {
+        let describe = |ToolSpec { name, description, parameters, .. }| {
+            let parameters = serde_json::from_str::<Value>(&parameters).ok();
+            json!({"type": "function", "function": {"name": name, "description": description, "parameters": parameters}})
+        };
+        self.toolbox.offered().into_iter().map(describe).collect()
+    }
+
+    /// Runs one call, through the validators, the approval and the filters. Dropping the future stops it.
+    pub async fn call_tool(&self, name: &str, arguments: &Value) -> Output {
+        self.call_as_written(name, &arguments.to_string()).await
+    }
+
+    /// The same for arguments as a model wrote them, which may need repair.
+    pub async fn call_as_written(&self, name: &str, arguments: &str) -> Output {
+        let Self { toolbox, session, held, ledger } = self.clone();
+        let (shelf, facts) =
+            (toolbox.shelf(), Facts { attempt: 1, after_user: true, ..Facts::default() });
+        let turn = Arc::new(Turn { tools: Arc::clone(&shelf.set), history: ledger, facts });
+        let scope =
+            Scope { toolbox, shelf, held, session, turn, ids: Ids::fresh(None), timeout: None };
+        let done = [scope.call(name, arguments).await];
+        self.ledger.add(true, &done);
+        let [(_, output)] = done;
+        output
+    }
+}
+
+impl std::fmt::Debug for Environment {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Environment").finish_non_exhaustive()
+    }
+}

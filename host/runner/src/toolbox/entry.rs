@@ -1,0 +1,78 @@
+//! A call's line in the audit log.
+
+use std::time::Instant;
+
+use forgeguard_core::{Action, Answer, Call, Fault, Output, Report, meter};
+use forgeguard_sandbox::ToolSource;
+use serde_json::{Value, json};
+
+use crate::{Audit, Ids};
+
+/// It is written when dropped, so a cancelled call has one too.
+pub(crate) struct Entry<'a> {
+    audit: Option<&'a Audit>,
+    ids: &'a Ids,
+    call: &'a Call,
+    pub(crate) plugin: Option<&'a ToolSource>,
+    start: Instant,
+    pub(crate) report: Report,
+    pub(crate) denials: Vec<String>,
+    output: Option<Output>,
+}
+
+impl<'a> Entry<'a> {
+    pub(crate) fn open(audit: Option<&'a Audit>, ids: &'a Ids, call: &'a Call) -> Self {
+        Self {
+            audit,
+            ids,
+            call,
+            plugin: None,
+            start: Instant::now(),
+            report: Report::default(),
+            denials: Vec::new(),
+            output: None,
+        }
+    }
+
+    /// Records the notes or the fault of the plugin with this name.
+    pub(crate) fn heed(
+        &mut self,
+        name: &str,
+        answer: Result<Answer<Output>, Fault>,
+    ) -> Result<Output, Fault> {
+        let Answer { value, notes } = answer.inspect_err(|fault| {
+            // What a guest printed has passed no filter.
+            tracing::warn!("plugin `{name}` failed on a call to `{}`", self.call.name);
+            tracing::debug!("plugin `{name}` {fault}");
+            let action = Action::Faulted(fault.clone());
+            meter::action(name, &action);
+            self.report.record(name, action);
+        })?;
+        notes.into_iter().for_each(|note| self.report.record(name, Action::Noted(note)));
+        Ok(value)
+    }
+
+    pub(crate) fn close(mut self, output: Output) -> Output {
+        self.output = self.audit.map(|_| output.clone());
+        output
+    }
+}
+
+impl Drop for Entry<'_> {
+    fn drop(&mut self) {
+        let Some(audit) = self.audit else { return };
+        let verdict =
+            self.output.as_ref().map_or("cancelled", |output| output.error_class().unwrap_or("ok"));
+        let members = json!({
+            "kind": "tool",
+            "verdict": verdict,
+            "tool": self.call.name,
+            "call": self.call.id,
+            "plugin": self.plugin.map(|plugin| &plugin.name),
+            "sha256": self.plugin.map(ToolSource::digest),
+            "denials": self.denials,
+        });
+        let body = || -> Value { json!({"arguments": self.call.arguments, "output": self.output}) };
+        audit.write(self.ids, members, &self.report, self.start.elapsed(), body);
+    }
+}

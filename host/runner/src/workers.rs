@@ -1,0 +1,136 @@
+//! Runs calls on other machines. A call is sent once, whatever comes of it.
+
+mod serving;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use forgeguard_core::{Call, Output, ToolSpec};
+use forgeguard_nats::{Line, Lost, Pool};
+use serde::{Deserialize, Serialize};
+
+use crate::scope::Scope;
+use crate::toolbox::{Callee, Stocked};
+use crate::{Consent, Proposal};
+
+/// For a worker's last message to arrive.
+const GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum ToWorker {
+    List,
+    Call { call: Call, timeout: Option<Duration>, request: String, session: Option<String> },
+    Consent(Consent),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum ToCaller {
+    /// Each with what it lacks.
+    Tools(Vec<(ToolSpec, Option<String>)>),
+    Propose(Proposal),
+    Done(Output),
+}
+
+/// A pool of workers, as their caller sees it.
+pub struct Workers {
+    pool: Pool,
+    tools: Vec<(ToolSpec, Option<String>)>,
+}
+
+impl Workers {
+    /// Asks one of them which tools they serve.
+    pub async fn find(pool: Pool) -> Result<Self, Lost> {
+        let list = async || {
+            let mut line = pool.open().await?;
+            line.send(&ToWorker::List)?;
+            if let ToCaller::Tools(tools) = line.receive().await? {
+                Ok(tools)
+            } else {
+                Err(Lost::Garbled)
+            }
+        };
+        let tools = match list().await {
+            Err(Lost::Connection) => list().await,
+            listed => listed,
+        };
+        Ok(Self { tools: tools?, pool })
+    }
+
+    pub(crate) fn stock(self: &Arc<Self>) -> Vec<Stocked> {
+        let tool = |(spec, lack): &(ToolSpec, Option<String>)| Stocked {
+            spec: spec.clone(),
+            lack: lack.as_ref().map(|lack| format!("{lack} on the workers")),
+            callee: Callee::Worker(Arc::clone(self)),
+        };
+        self.tools.iter().map(tool).collect()
+    }
+
+    pub(crate) async fn call(
+        &self,
+        call: &Call,
+        spec: &ToolSpec,
+        timeout: Option<Duration>,
+        scope: &Scope,
+    ) -> Output {
+        // The line is out of its place during the call, so a cancelled call closes it.
+        let mut place = if spec.is("stateful") { Some(scope.held.line.lock().await) } else { None };
+        let kept = place.as_mut().and_then(|place| place.take());
+        let losses = if kept.is_some() { " Its sessions are gone." } else { "" };
+        let unsent = |lost| {
+            Output::error("unavailable", format!("The call was not made: {lost}.{losses}"))
+                .without_effect()
+        };
+        let opened = match kept {
+            Some(line) => Ok(line),
+            None => self.pool.open().await,
+        };
+        let (request, session) = (scope.ids.request.clone(), scope.ids.session.clone());
+        let sent = opened.and_then(|line| {
+            line.send(&ToWorker::Call { call: call.clone(), timeout, request, session })
+                .map(|()| line)
+        });
+        let mut line = match sent {
+            Ok(line) => line,
+            Err(lost) => return unsent(lost),
+        };
+        match outcome(&mut line, timeout, scope).await {
+            Ok(output) => {
+                place.iter_mut().zip([line]).for_each(|(place, line)| **place = Some(line));
+                output
+            }
+            Err(lost) => Output::error(
+                "lost",
+                format!(
+                    "`{}` has no result: {lost}.{losses} The call may have had its effect. Check before you repeat it.",
+                    call.name
+                ),
+            ),
+        }
+    }
+}
+
+async fn outcome(
+    line: &mut Line,
+    timeout: Option<Duration>,
+    scope: &Scope,
+) -> Result<Output, Lost> {
+    let patience = timeout.map_or(Duration::MAX, |timeout| timeout + GRACE);
+    loop {
+        match tokio::time::timeout(patience, line.receive())
+            .await
+            .map_err(|_| Lost::Connection)??
+        {
+            ToCaller::Done(output) => return Ok(output),
+            ToCaller::Propose(proposal @ (Proposal::Call { .. } | Proposal::Command { .. })) => {
+                let consent = tokio::select! {
+                    consent = scope.session.approve(&proposal) => consent,
+                    () = line.closed() => return Err(Lost::Connection),
+                };
+                line.send(&ToWorker::Consent(consent))?;
+            }
+            _ => return Err(Lost::Garbled),
+        }
+    }
+}

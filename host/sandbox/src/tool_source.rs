@@ -1,0 +1,119 @@
+//! A plugin that offers tools. A large bundled one is compiled when it is first called.
+
+use std::sync::{Arc, OnceLock};
+
+use forgeguard_core::{Need, Plugin, ToolSpec};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use crate::{Entry, LoadError, Origin, PluginConfig, Setup, WasmPlugin, digest};
+
+/// A plugin that offers tools.
+pub struct ToolSource {
+    /// The plugin's name.
+    pub name: String,
+    /// What it has declared.
+    pub needs: Vec<Need>,
+    /// What it offers.
+    pub tools: Vec<ToolSpec>,
+    /// Why they cannot work with the operator's grants.
+    pub lack: Option<String>,
+    code: Code,
+}
+
+enum Code {
+    Compiled {
+        plugin: Arc<WasmPlugin>,
+        digest: String,
+    },
+    Dormant {
+        bytes: &'static [u8],
+        setup: Box<Setup>,
+        plugin: OnceCell<Arc<WasmPlugin>>,
+        digest: OnceLock<String>,
+    },
+}
+
+#[derive(Deserialize)]
+struct Described {
+    needs: Vec<Need>,
+    tools: Vec<DescribedTool>,
+}
+
+#[derive(Deserialize)]
+struct DescribedTool {
+    name: String,
+    description: String,
+    parameters: Value,
+    meta: Value,
+}
+
+impl From<&Entry> for ToolSource {
+    fn from(Entry { plugin, digest, tools, .. }: &Entry) -> Self {
+        Self {
+            name: plugin.about().name.clone(),
+            needs: plugin.about().needs.clone(),
+            tools: tools.clone(),
+            lack: plugin.lack(),
+            code: Code::Compiled { plugin: Arc::clone(plugin), digest: digest.clone() },
+        }
+    }
+}
+
+impl ToolSource {
+    pub(crate) fn dormant(
+        name: &str,
+        bytes: &'static [u8],
+        described: &str,
+        setup: &Setup,
+    ) -> Result<Self, LoadError> {
+        let Described { needs, tools } = serde_json::from_str(described)
+            .map_err(|error| LoadError::Description(error.to_string()))?;
+        let spec = |DescribedTool { name, description, parameters, meta }| ToolSpec {
+            name,
+            description,
+            parameters: parameters.to_string(),
+            meta: meta.to_string(),
+        };
+        Ok(Self {
+            name: name.to_owned(),
+            lack: setup.authority(name, &needs).lack(),
+            needs,
+            tools: tools.into_iter().map(spec).collect(),
+            code: Code::Dormant {
+                bytes,
+                setup: Box::new(setup.clone()),
+                plugin: OnceCell::new(),
+                digest: OnceLock::new(),
+            },
+        })
+    }
+
+    /// The SHA-256 of its file, in hex.
+    pub fn digest(&self) -> &str {
+        match &self.code {
+            Code::Compiled { digest, .. } => digest,
+            Code::Dormant { bytes, digest: known, .. } => known.get_or_init(|| digest(bytes)),
+        }
+    }
+
+    /// Compiles it, if that is still to do.
+    pub async fn plugin(&self) -> Result<&Arc<WasmPlugin>, LoadError> {
+        let (bytes, setup, plugin) = match &self.code {
+            Code::Compiled { plugin, .. } => return Ok(plugin),
+            Code::Dormant { bytes, setup, plugin, .. } => (bytes, setup, plugin),
+        };
+        let load = async || {
+            tracing::info!("loading plugin `{}`, which takes a while the first time", self.name);
+            let mut plugin =
+                WasmPlugin::load(&setup.sandbox, bytes.to_vec(), &Origin::Bundled).await?;
+            plugin.configure(&PluginConfig::default(), setup).await?;
+            if plugin.about().needs != self.needs || plugin.tools().await? != self.tools {
+                return Err(LoadError::Description("it differs from its described.json".into()));
+            }
+            Ok(Arc::new(plugin))
+        };
+        plugin.get_or_try_init(load).await
+    }
+}

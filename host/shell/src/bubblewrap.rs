@@ -1,0 +1,108 @@
+//! The sandbox: a file system of the system's programs and the grants, and no other process or network.
+//!
+//! Landlock would need no program, but lets a process change the mode and the times of any file that
+//! its user owns, and cannot end what has left the process group.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use crate::spawn::Program;
+use crate::{Mount, seccomp};
+
+/// Empty at the start of each command, and gone at its end.
+pub(crate) const TEMPORARY: &str = "/tmp";
+/// What programs need to start. The rest of `/etc` and `/opt` may hold secrets.
+const SYSTEM: [&str; 19] = [
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/etc/alternatives",
+    "/etc/ld.so.cache",
+    "/etc/passwd",
+    "/etc/group",
+    "/etc/nsswitch.conf",
+    "/etc/localtime",
+    "/etc/os-release",
+    "/etc/hosts",
+    "/etc/resolv.conf",
+    "/etc/ssl/certs",
+    "/etc/ca-certificates",
+    "/etc/pki/ca-trust",
+    "/etc/pki/tls/certs",
+];
+
+/// Bubblewrap's part of the command line.
+pub(crate) fn around(
+    bubblewrap: &Path,
+    folder: &Path,
+    mounts: &[Mount<'_>],
+    network: bool,
+) -> io::Result<Program> {
+    let mut program = Program { folder: "/".into(), ..Program::default() };
+    program.add(&[
+        &bubblewrap,
+        &"--unshare-all",
+        &"--unshare-user",
+        &"--die-with-parent",
+        &"--cap-drop",
+        &"ALL",
+    ]);
+    if network {
+        program.add(&[&"--share-net"]);
+    }
+    for path in SYSTEM {
+        // A link costs less than a mount.
+        match std::fs::read_link(path) {
+            Ok(target) if !path.starts_with("/etc") => program.add(&[&"--symlink", &target, &path]),
+            _ => program.add(&[&"--ro-bind-try", &path, &path]),
+        }
+    }
+    program.add(&[&"--proc", &"/proc", &"--dev", &"/dev", &"--tmpfs", &TEMPORARY]);
+
+    let sealed = folders_above_grants(mounts);
+    sealed.iter().for_each(|path| program.add(&[&"--tmpfs", path]));
+    let mut mounts: Vec<_> = mounts.iter().collect();
+    mounts.sort_by_key(|mount| mount.path);
+    for Mount { path, handle, is_writable } in mounts {
+        let number = program.pass(handle.try_clone_to_owned()?);
+        program.add(&[&if *is_writable { "--bind-fd" } else { "--ro-bind-fd" }, &number, path]);
+    }
+    sealed.iter().for_each(|path| program.add(&[&"--remount-ro", path]));
+
+    let (filter, mut writer) = io::pipe()?;
+    writer.write_all(&seccomp::filter()?)?;
+    let filter = program.pass(filter.into());
+    program.add(&[&"--remount-ro", &"/", &"--seccomp", &filter, &"--chdir", &folder, &"--"]);
+    Ok(program)
+}
+
+/// Beside a grant in the temporary folder, a write would otherwise seem to succeed, and be lost.
+fn folders_above_grants(mounts: &[Mount<'_>]) -> BTreeSet<PathBuf> {
+    let top = |mount: &Mount<'_>| {
+        Some(Path::new(TEMPORARY).join(mount.path.strip_prefix(TEMPORARY).ok()?.iter().next()?))
+    };
+    mounts
+        .iter()
+        .filter_map(top)
+        .filter(|top| mounts.iter().all(|mount| !top.starts_with(mount.path)))
+        .collect()
+}
+
+impl Program {
+    fn add(&mut self, words: &[&dyn AsRef<OsStr>]) {
+        self.words.extend(words.iter().map(|word| word.as_ref().to_owned()));
+    }
+
+    /// Returns the number under which the program finds it.
+    fn pass(&mut self, handle: OwnedFd) -> String {
+        let number = handle.as_raw_fd().to_string();
+        self.handles.push(handle);
+        number
+    }
+}

@@ -1,0 +1,176 @@
+//! A running command, with all that it starts.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::process::Child;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::Streams;
+use crate::output::Output;
+use crate::spawn::Program;
+
+const TERMINAL_ROWS: u16 = 24;
+const TERMINAL_COLUMNS: u16 = 120;
+/// For the output to end after the process has. Only what escaped an unconfined group delays it.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+
+type Reader = Box<dyn AsyncRead + Send + Unpin>;
+type Writer = Box<dyn AsyncWrite + Send + Unpin>;
+
+/// What a process has done since it was last read.
+#[derive(Debug)]
+pub struct Report {
+    /// Its output.
+    pub stdout: String,
+    /// Empty unless it runs as a batch.
+    pub stderr: String,
+    /// `None` while it runs. 128 + N after signal N, as in a shell.
+    pub exit_code: Option<i32>,
+}
+
+/// Dropping it kills the process group.
+pub struct Process {
+    shared: Arc<Mutex<Shared>>,
+    input: tokio::sync::Mutex<Option<Writer>>,
+    exit_code: watch::Receiver<Option<i32>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// Gone once killed, since the number may then go to another.
+    group: Option<Pid>,
+    outputs: [Output; 2],
+}
+
+fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn kill(shared: &Mutex<Shared>) {
+    if let Some(group) = lock(shared).group.take() {
+        // The only failure is that nothing is left of it.
+        let _ = kill_process_group(group, Signal::KILL);
+    }
+}
+
+impl Process {
+    pub(crate) fn start(
+        program: &Program,
+        variables: &[(OsString, OsString)],
+        streams: Streams,
+    ) -> io::Result<Self> {
+        let (theirs, input, outputs) = connect(streams)?;
+        let child = program.spawn(variables, theirs, streams == Streams::Terminal)?;
+        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        let shared = Arc::new(Mutex::new(Shared { group, ..Shared::default() }));
+        let (ended, exit_code) = watch::channel(None);
+        tokio::spawn(supervise(child, outputs, Arc::clone(&shared), ended));
+        Ok(Self { shared, input: input.into(), exit_code })
+    }
+
+    /// Waits until it ends, or for `patience`.
+    pub async fn read(&self, patience: Duration) -> Report {
+        let mut exit_code = self.exit_code.clone();
+        let _ = tokio::time::timeout(patience, exit_code.wait_for(Option::is_some)).await;
+        let exit_code = *exit_code.borrow();
+        let [stdout, stderr] =
+            lock(&self.shared).outputs.each_mut().map(|output| output.take(exit_code.is_some()));
+        Report { stdout, stderr, exit_code }
+    }
+
+    /// Whether it has ended.
+    pub fn has_ended(&self) -> bool {
+        self.exit_code.borrow().is_some()
+    }
+
+    /// Gives up if it does not read.
+    pub async fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        let mut input = self.input.lock().await;
+        let input = input.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
+        let written = tokio::time::timeout(WRITE_TIMEOUT, input.write_all(bytes)).await;
+        written.map_err(|_| {
+            io::Error::other("it has stopped reading, perhaps in the middle of this")
+        })?
+    }
+
+    /// Kills it and all that it has started.
+    pub fn kill(&self) {
+        kill(&self.shared);
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// The process's ends of its streams, and ours.
+fn connect(streams: Streams) -> io::Result<([Stdio; 3], Option<Writer>, Vec<Reader>)> {
+    let output = || {
+        let (ours, theirs) = io::pipe()?;
+        io::Result::Ok((
+            Box::new(pipe::Receiver::from_owned_fd(ours.into())?) as Reader,
+            OwnedFd::from(theirs),
+        ))
+    };
+    Ok(match streams {
+        Streams::Batch => {
+            let [(out, their_out), (errors, their_errors)] = [output()?, output()?];
+            ([Stdio::null(), their_out.into(), their_errors.into()], None, vec![out, errors])
+        }
+        Streams::Pipes => {
+            let ((out, their_out), (their_input, input)) = (output()?, io::pipe()?);
+            let input = Box::new(pipe::Sender::from_owned_fd(input.into())?);
+            (
+                [their_input.into(), their_out.try_clone()?.into(), their_out.into()],
+                Some(input),
+                vec![out],
+            )
+        }
+        Streams::Terminal => {
+            let (ours, theirs) = pty_process::open().map_err(io::Error::other)?;
+            ours.resize(pty_process::Size::new(TERMINAL_ROWS, TERMINAL_COLUMNS))
+                .map_err(io::Error::other)?;
+            let end = || theirs.as_fd().try_clone_to_owned().map(Stdio::from);
+            let (out, input) = ours.into_split();
+            ([end()?, end()?, end()?], Some(Box::new(input)), vec![Box::new(out)])
+        }
+    })
+}
+
+async fn supervise(
+    mut child: Child,
+    outputs: Vec<Reader>,
+    shared: Arc<Mutex<Shared>>,
+    ended: watch::Sender<Option<i32>>,
+) {
+    let mut readers = JoinSet::new();
+    for (at, mut output) in outputs.into_iter().enumerate() {
+        let shared = Arc::clone(&shared);
+        readers.spawn(async move {
+            let mut buffer = vec![0; 32 << 10];
+            // A terminal's end is an error.
+            while let Ok(count @ 1..) = output.read(&mut buffer).await {
+                lock(&shared).outputs[at].push(&buffer[..count]);
+            }
+        });
+    }
+    let status = child.wait().await.ok();
+    kill(&shared);
+    let _ = tokio::time::timeout(DRAIN_TIMEOUT, readers.join_all()).await;
+    let code =
+        status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
+    ended.send_replace(Some(code.unwrap_or(-1)));
+}

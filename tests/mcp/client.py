@@ -1,0 +1,70 @@
+"""Drives `forgeguard mcp` with the official client: `URL TOKEN`, or the command that starts it."""
+
+import os
+import sys
+from pathlib import Path
+
+import anyio
+import httpx2
+from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
+from mcp.types import ElicitResult
+
+forms = []
+answers = []
+
+
+async def fill_in(context, form):
+    forms.append(form.message)
+    return ElicitResult(action="accept", content=answers.pop(0))
+
+
+def target():
+    if not sys.argv[1].startswith("http"):
+        return StdioServerParameters(command=sys.argv[1], args=sys.argv[2:], env=dict(os.environ))
+    http = httpx2.AsyncClient(
+        headers={"Authorization": f"Bearer {sys.argv[2]}"}, trust_env=False, timeout=600
+    )
+    return streamable_http_client(sys.argv[1], http_client=http)
+
+
+async def main():
+    async with Client(target(), elicitation_callback=fill_in) as client:
+
+        async def call(name, is_error=False, **arguments):
+            result = await client.call_tool(name, arguments)
+            assert result.is_error == is_error, result
+            return result
+
+        names = {tool.name for tool in (await client.list_tools()).tools}
+        assert len(names) == 33 and {"Read", "exec", "memories_list"} <= names, names
+
+        assert (await call("Read", file_path="a", limit="1")).content[0].text == "[redacted]\n"
+        assert (
+            "may not read" in (await call("Read", True, file_path="../config.toml")).content[0].text
+        )
+        assert "required" in (await call("Read", True)).content[0].text
+        for name in ["memories_list", "memories.list"]:
+            assert (await call(name)).structured_content["entries"] == []
+        assert (await call("view_image", path="wide.png")).content[1].mime_type == "image/png"
+
+        answers.extend([{}, {"allow": True}, {"allow": True}, {"answer": "Tea"}])
+        await call("request_permissions", True, permissions={"file_system": {"write": ["."]}})
+        await call("request_permissions", permissions={"file_system": {"write": ["."]}})
+        session = (await call("exec_command", cmd="head -n 1 > typed")).structured_content[
+            "session_id"
+        ]
+        await call("write_stdin", session_id=session, chars="hello\n", yield_time_ms=30000)
+        assert Path("w/typed").read_text() == "hello\n" and "| head -n 1 > typed" in forms[2], forms
+        asked = await call(
+            "request_user_input", questions=[{"id": "q", "header": "Drink", "question": "Which?"}]
+        )
+        assert asked.structured_content == {"answers": {"q": {"answers": ["Tea"]}}}
+
+    async with Client(target()) as client:
+        assert (
+            "nobody to ask" in (await client.call_tool("Bash", {"command": "true"})).content[0].text
+        )
+
+
+anyio.run(main)
