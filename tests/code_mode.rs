@@ -15,12 +15,13 @@ fn printed(cell: &Value) -> &str {
 
 #[tokio::test]
 async fn python_calls_tools_under_the_same_guards_as_the_model() {
-    let config = "workspace = 'w'\nallow_write = ['w']\nmemories = 'm'\naudit_log = 'audit'\ntools.Write.approval = 'ask'\n\
+    let config = "allow_run = true\nshell.unmatched = 'allow'\nworkspace = 'w'\nallow_write = ['w']\nmemories = 'm'\naudit_log = 'audit'\ntools.Write.approval = 'ask'\n\
         tools.Edit.approval = 'deny'\nplugins.redact.settings.patterns = ['PIN \\d+']";
     let setup =
         Setup::new().file("w/a", "[1, 2]").file("w/b", "PIN 1234").file("secret", "outside");
     let bench = Bench::attended(setup, config, &Person::saying([true, false, true])).await;
     calls_pass_the_guards(&bench).await;
+    results_come_whole(&bench).await;
     a_paused_cell_keeps_its_variables(&bench).await;
     a_runaway_cell_is_stopped(&bench).await;
     a_run_lends_only_its_own_tools_and_rules(&bench).await;
@@ -48,6 +49,19 @@ async fn calls_pass_the_guards(bench: &Bench) {
     let caught = "try:\n    tools.Read(file_path='none')\nexcept RuntimeError as error:\n    print(error)\n    exit()\nprint('on')";
     assert_eq!(printed(&exec(bench, caught).await), "Read: none does not exist.\n");
     assert_eq!(bench.setup.read("w/sum"), "3");
+}
+
+async fn results_come_whole(bench: &Bench) {
+    std::fs::write(bench.setup.path("w/long.txt"), "line\n".repeat(20_000)).unwrap();
+    std::fs::write(bench.setup.path("w/latin"), b"caf\xe9").unwrap();
+    let source = "print(len(tools.Read(file_path='long.txt')), len(tools.Grep(pattern='line')), tools.Glob(pattern='*.none'))\n\
+        tools.Bash(command='echo 1; exit 2')";
+    let expected = "100000 20000 []\n{\"stdout\":\"1\\n\",\"stderr\":\"\",\"exit_code\":2}\n";
+    assert_eq!(printed(&exec(bench, source).await), expected);
+    assert_has(
+        exec(bench, "tools.Read(file_path='latin')").await["error_text"].as_str().unwrap(),
+        "is not UTF-8",
+    );
 }
 
 async fn a_paused_cell_keeps_its_variables(bench: &Bench) {

@@ -22,7 +22,10 @@ async fn skills_are_found_in_the_named_folders_and_the_workspace_and_nowhere_els
             "\u{feff}---\r\nname: Forms\r\ndescription: Use when: filling forms\r\n---\r\nStep 1",
         )
         .file("s/deep/pdf/other.md", "no")
-        .file("w/.agents/skills/git/skill.md", "\n# Commit well\n")
+        .file(
+            "w/.agents/skills/git/skill.md",
+            format!("---\n# no title\n---\n# Commit well\n{}The end", "€".repeat(10_000)),
+        )
         .file("w/stray/SKILL.md", "no")
         .file("outside/SKILL.md", "no");
     symlink("../outside", setup.path("s/link")).unwrap();
@@ -34,6 +37,15 @@ async fn skills_are_found_in_the_named_folders_and_the_workspace_and_nowhere_els
     assert_has(
         &bench.call("skills.read", json!({"path": "git/skill.md"})).await.content,
         "Commit well",
+    );
+    let first = bench.call("skills.read", json!({"name": "git"})).await.content;
+    let offset = first.rsplit('=').next().unwrap().trim_end_matches(".]");
+    assert!(
+        bench
+            .call("skills.read", json!({"name": "git", "offset": offset}))
+            .await
+            .content
+            .ends_with("€The end")
     );
     for path in ["deep/pdf/other.md", "link/SKILL.md", "../outside/SKILL.md"] {
         assert_has(
@@ -84,6 +96,7 @@ async fn memories_are_listed_read_and_searched_in_pages_within_their_folder() {
     let setup = Setup::new()
         .file("m/a.md", "\u{feff}Tea\r\nred\r\nred\r\nE-mail\r\ntea, red\r\n")
         .file("m/d/b.md", "é€ tea")
+        .file("m/d/quotes", "\"".repeat(40_000) + "needle")
         .file("m/binary", b"\xfftea")
         .file("m/.hidden", "tea")
         .file("secret", "tea");
@@ -120,6 +133,12 @@ async fn memories_are_listed_read_and_searched_in_pages_within_their_folder() {
             numbers
         );
     }
+    assert_eq!(bench.json("memories.read", json!({"path": "d/quotes"})).await["truncated"], true);
+    assert_has(
+        &bench.json("memories.search", json!({"query": "needle"})).await["matches"][0]["content"]
+            .to_string(),
+        "needle",
+    );
     let around =
         bench.json("memories.search", json!({"queries": ["mail"], "context_lines": 1})).await;
     assert_eq!(around["matches"][0]["content"], "red\nE-mail\ntea, red");

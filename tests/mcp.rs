@@ -109,10 +109,17 @@ async fn a_servers_tools_pass_the_same_validators_approval_and_filters() {
 async fn a_server_may_hang_crash_or_change_its_tools() {
     let bench = Bench::with(
         Setup::new(),
-        &format!("tools.mcp__notes__hang.timeout_ms = 300\n{}", notes("")),
+        &format!(
+            "tools.mcp__notes__hang.timeout_ms = 300\ntools.mcp__notes__block.timeout_ms = 300\n{}",
+            notes("")
+        ),
     )
     .await;
-    for (tool, class) in [("mcp__notes__hang", "timeout"), ("mcp__notes__crash", "lost")] {
+    for (tool, class) in [
+        ("mcp__notes__hang", "timeout"),
+        ("mcp__notes__block", "timeout"),
+        ("mcp__notes__crash", "lost"),
+    ] {
         let output = bench.call(tool, json!({})).await;
         assert_eq!(output.error_class(), Some(class));
         assert_has(&output.content, "may have had its effect");
@@ -172,7 +179,7 @@ async fn a_server_on_http_is_sent_its_token() {
 async fn a_server_that_does_not_start_is_ended_and_left_out_unless_it_is_required() {
     let time = long_time(3);
     let config = format!(
-        "[mcp_servers.mute]\ncommand = 'sh'\nargs = ['-c', 'echo Stuck >&2; sleep {time}; :']\nstartup_timeout_sec = 2"
+        "[mcp_servers.mute]\ncommand = 'sh'\nargs = ['-c', 'echo Stuck $KEY >&2; sleep {time}; :']\nenv.KEY = 'open-sesame'\nstartup_timeout_sec = 2"
     );
     let bench = Bench::with(Setup::new(), &config).await;
     until(|| !is_running(&time)).await;
@@ -190,8 +197,9 @@ async fn a_server_that_does_not_start_is_ended_and_left_out_unless_it_is_require
     for (config, cause) in [
         (
             format!("{config}\nrequired = true"),
-            "config.toml:1: MCP server `mute` was not ready in 2s; it printed: Stuck",
+            "config.toml:1: MCP server `mute` was not ready in 2s; it printed: Stuck ***",
         ),
+        ("tools.mcp__gti__log.approval = 'deny'".to_owned(), "no plugin offers a tool named"),
         ("[mcp_servers.a]\nargs = []".to_owned(), "needs either a `command` or a `url`"),
     ] {
         let (code, _, error) = Setup::new().config(&config).run("tool list").await;

@@ -49,7 +49,11 @@ async fn one_patch_adds_changes_moves_and_deletes() {
 #[tokio::test]
 async fn a_hunk_finds_its_place_and_keeps_every_byte_that_it_does_not_change() {
     let bench = bench(Setup::new().file("w/f", "")).await;
-    let cases: [(&[u8], &str, &[u8]); 11] = [
+    let cases: [(&[u8], &str, &[u8]); 15] = [
+        (b"x\nfoo\n    x\n\nbar\n", "-x\n+y\n", b"y\nfoo\n    x\n\nbar\n"),
+        (b"a\n\nb\n", "@@\n+tail\n", b"a\n\nb\ntail\n"),
+        (b"x\ny\n\nx\n", "@@\n\n-x\n+z", b"x\ny\n\nz\n"),
+        (b"x\ny\nx\n", "@@ -3,1 +3,1 @@\n-x\n+z", b"x\ny\nz\n"),
         (b"\xef\xbb\xbfa\r\nb\r\nc\nd", "-a\n+A\n+B\n b\n c", b"\xef\xbb\xbfA\r\nB\r\nb\r\nc\nd"),
         (b"caf\xe9\nx\n", "-x\n+y", b"caf\xe9\ny\n"),
         (b"f\nx\ng\nx\n", "@@ g\n-x\n+y", b"f\nx\ng\ny\n"),
@@ -74,12 +78,14 @@ async fn a_hunk_finds_its_place_and_keeps_every_byte_that_it_does_not_change() {
 async fn a_patch_that_fails_in_its_last_file_changes_nothing() {
     let setup =
         Setup::new().file("w/a", "1\n").file("w/b", "2\n").file("w/last", "the line \nthe line \n");
-    let bench = bench(setup.file("w/locked", "1\n").file("secret", "1\n")).await;
+    let bench =
+        bench(setup.file("w/locked", "1\n").file("w/wide", "a\0\n\0").file("secret", "1\n")).await;
     let setup = &bench.setup;
     set_mode(setup, "w/b", 0o700);
     set_mode(setup, "w/locked", 0o444);
     symlink(setup.path("made"), setup.path("w/dangling")).unwrap();
     symlink("last", setup.path("w/link")).unwrap();
+    fs::hard_link(setup.path("w/a"), setup.path("w/twin")).unwrap();
     for (last, cause) in [
         ("*** Update File: last\n-the lines\n+x", "The nearest text is from line"),
         ("*** Update File: last\n-the line\n+x", "loosely in 2 places"),
@@ -91,6 +97,9 @@ async fn a_patch_that_fails_in_its_last_file_changes_nothing() {
         ("*** Update File: ../secret\n+x", "may not write"),
         ("*** Add File: dangling\n+x", "a link out of its grants"),
         ("*** Delete File: link", "is a link"),
+        ("*** Update File: last\n@@ -0,0 +1 @@\n+x", "Add a line of context"),
+        ("*** Update File: wide\n+x", "binary or UTF-16"),
+        ("*** Update File: twin\n+x", "are one file"),
         // These fail only when the files before them have been written.
         ("*** Update File: locked\n+x", "it is read-only. No file is changed."),
         ("*** Add File: d/e/new/inner\n+x", "No file is changed."),
@@ -104,7 +113,7 @@ async fn a_patch_that_fails_in_its_last_file_changes_nothing() {
             ("1\n", "2\n", 0o700),
             "{last}"
         );
-        assert_eq!(fs::read_dir(setup.path("w")).unwrap().count(), 6, "{last}");
+        assert_eq!(fs::read_dir(setup.path("w")).unwrap().count(), 8, "{last}");
     }
     assert!(!setup.path("made").exists());
     assert_has(

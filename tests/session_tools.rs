@@ -26,7 +26,7 @@ async fn the_plan_the_questions_and_the_budget_go_to_the_session() {
     let plan = |second| json!({"plan": [{"step": "Read", "status": "in_progress"}, {"step": "Fix", "status": second}]});
     assert_has(&bench.error("update_plan", plan("in_progress")).await, "Only one step");
     bench.call("update_plan", plan("pending")).await;
-    assert_eq!(person.heard(), ["Read: in_progress", "Fix: pending"]);
+    assert_eq!(person.heard(), ["Read: InProgress", "Fix: Pending"]);
 
     let question = json!({"id": "q", "header": "Drink", "question": "Tea?"});
     let answers = bench.json("request_user_input", json!({"questions": [question]})).await;

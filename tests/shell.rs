@@ -57,7 +57,9 @@ pub(crate) async fn read_until(bench: &Bench, mut last: Value, text: &str) -> Va
 #[tokio::test]
 async fn a_command_works_in_its_grants_and_reports_its_streams_and_status() {
     let bench = unasked("").await;
-    let output = bench.call("Bash", bash("echo late >&2; cat in; tr a-z A-Z < in > out/new")).await;
+    let output = bench
+        .call("Bash", bash("echo late > /dev/stderr; cat in; tr a-z A-Z < in > out/new"))
+        .await;
     assert_eq!(output.content, "inside\nlate\nexit=0 [sandbox: bubblewrap]");
     assert_eq!(bench.setup.read("w/out/new"), "INSIDE");
 
@@ -97,6 +99,7 @@ async fn a_command_cannot_read_or_write_outside_its_grants() {
         "echo x > out/link".into(),
         "touch /usr/new".into(),
         "touch /new".into(),
+        "test -w /proc/sys/vm/swappiness".into(),
         "ln in out/hard".into(),
         "chmod 777 in".into(),
         format!("chmod 777 {secret_path}"),
@@ -256,7 +259,9 @@ async fn the_wait_for_a_person_is_not_the_commands_time() {
     }
 
     let config = format!("{GRANTS}tools.Bash.timeout_ms = 5000");
-    let bench = Bench::built(folders(), &config, |builder| builder.session(Slow)).await;
+    let bench =
+        Bench::built(folders(), &config, |builder| builder.session(std::sync::Arc::new(Slow)))
+            .await;
     assert_has(&bench.call("Bash", bash("cat in")).await.content, "inside");
 }
 

@@ -124,13 +124,27 @@ async fn the_operator_can_deny_each_tool_under_either_spelling_or_a_pattern() {
         let required =
             schema["required"].as_array().into_iter().flatten().map(|key| key.as_str().unwrap());
         let arguments = required.map(|key| (key.to_owned(), example(&schema["properties"][key])));
-        let output = bench.call(&name.replace('.', "_"), Value::Object(arguments.collect())).await;
-        if !output.content.starts_with(&format!("`{name}` is not allowed")) {
+        let output = bench.call(name, Value::Object(arguments.collect())).await;
+        if !output.content.replace('.', "_").starts_with(&format!("`{name}` is not allowed")) {
             spared.push((name.to_owned(), output.is_error));
         }
     }
-    let expected = ["respond", "memories.list", "memories.search", "memories.add_ad_hoc_note"];
+    let expected = ["respond", "memories_list", "memories_search", "memories_add_ad_hoc_note"];
     assert_eq!(spared, expected.map(|name| (name.to_owned(), false)));
+}
+
+#[tokio::test]
+async fn a_policy_holds_under_either_spelling() {
+    let config = "memories = 'm'\npolicy.prerequisites.memories_search = ['memories_list']\n\
+        policy.deny = [{tool = 'memories_add_ad_hoc_note', matches = 'secret'}]";
+    let bench = Bench::with(Setup::new(), config).await;
+    assert_has(
+        &bench.error("memories.add_ad_hoc_note", json!({"note": "secret"})).await,
+        "may not be called",
+    );
+    assert_has(&bench.error("memories.search", json!({"query": "a"})).await, "memories.list");
+    bench.json("memories.list", json!({})).await;
+    bench.json("memories.search", json!({"query": "a"})).await;
 }
 
 #[tokio::test]

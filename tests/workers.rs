@@ -131,15 +131,39 @@ async fn approvals_return_to_the_caller_and_both_sides_keep_their_rules() {
 async fn sessions_stay_with_their_worker_and_end_with_their_caller() {
     let (nats, time) = (Nats::start().await, long_time(4));
     let (_workers, bench) = (nats.pair().await, nats.caller("", &Person::default()).await);
-    bench.json("exec_command", json!({"cmd": format!("sleep {time} & cat"), "tty": false})).await;
+    let started = bench
+        .json("exec_command", json!({"cmd": format!("sleep {time} & cat"), "tty": false}))
+        .await;
     for line in 0..12 {
         let text = format!("line {line}\n");
-        let page = bench.json("write_stdin", json!({"session_id": 1, "chars": text})).await;
+        let page = bench
+            .json("write_stdin", json!({"session_id": started["session_id"], "chars": text}))
+            .await;
         assert_eq!(read_until(&bench, page, &text).await["output"], text);
     }
     assert!(is_running(&time));
     drop(bench);
     until(|| !is_running(&time)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_lost_sessions_id_means_no_other_and_a_disabled_plugin_stays_so() {
+    let nats = Nats::start().await;
+    let mut first = nats.worker("0", UNASKED).await;
+    let bench = nats.caller("plugins.write.enabled = false", &Person::default()).await;
+    assert_has(
+        &bench.error("Write", json!({"file_path": "a", "content": ""})).await,
+        "no tool named",
+    );
+    let lost = bench.json("exec_command", json!({"cmd": "cat"})).await;
+    let _second = nats.worker("1", UNASKED).await;
+    send("TERM", &first);
+    first.child.wait().await.unwrap();
+    let typing = json!({"session_id": lost["session_id"], "chars": "x"});
+    bench.error("write_stdin", typing.clone()).await;
+    bench.json("exec_command", json!({"cmd": "cat"})).await;
+    assert_has(&bench.error("write_stdin", typing).await, "There is no session");
 }
 
 #[tokio::test]

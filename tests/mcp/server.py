@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 import anyio
 import uvicorn
@@ -34,6 +35,11 @@ def picture() -> Image:
 @server.tool()
 async def hang() -> str:
     await anyio.sleep_forever()
+
+
+@server.tool()
+async def block() -> str:
+    time.sleep(600)
 
 
 @server.tool()

@@ -45,7 +45,7 @@ impl ToolSession for Person {
         self.heard
             .lock()
             .unwrap()
-            .extend(plan.steps.iter().map(|step| format!("{}: {}", step.step, step.status)));
+            .extend(plan.steps.iter().map(|step| format!("{}: {:?}", step.step, step.status)));
     }
 
     fn tokens_remaining(&self) -> Option<u64> {

@@ -33,6 +33,12 @@ impl ToolSpec {
         self.meta(flag).is_some_and(|set| set == true)
     }
 
+    /// Its name with an underscore for a dot, which many model APIs refuse, unless another has that name.
+    pub fn portable_name(&self, all: &[Self]) -> String {
+        let name = self.name.replace('.', "_");
+        if all.iter().any(|other| other.name == name) { self.name.clone() } else { name }
+    }
+
     /// What it lacks, if it says that it cannot work.
     pub fn unavailable(&self) -> Option<String> {
         self.meta("unavailable")?.as_str().map(str::to_owned)

@@ -51,6 +51,8 @@ pub struct Facts {
     pub text_replies: TextReplies,
     /// Whether a prompt or a constraint asked the model to write its calls as text.
     pub prompted: bool,
+    /// Whether another tool has made the call, so that no model reads its result.
+    pub for_program: bool,
     /// The rules of the workflow that is running, if one is.
     pub workflow: Option<WorkflowRules>,
     /// Who asks, if the proxy has keys.

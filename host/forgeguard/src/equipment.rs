@@ -35,6 +35,11 @@ impl Config {
                     .help("start one with `forgeguard worker`, and the same --nats and --nats-pool")
             })?),
         };
+        if workers.is_some() && options.shell.has_rules() {
+            tracing::warn!(
+                "commands run on the workers, where only the [shell] rules of their own config apply"
+            );
+        }
         let servers = Servers::start(&options.mcp_servers).await.map_err(
             |StartError { server, cause }| {
                 self.source.error_at(

@@ -35,6 +35,7 @@ pub use async_trait::async_trait;
 pub use forgeguard_core::Output as ToolOutput;
 pub use forgeguard_runner::{
     Check, Choice, Compaction, Consent, Context, Environment, Error, ErrorKind, Event, Guardrails,
-    Plan, PlanStep, Proposal, Question, Recovery, Run, Tool, ToolCall, ToolSession, Workflow,
+    Plan, PlanStep, Proposal, Question, Recovery, Run, StepStatus, Tool, ToolCall, ToolSession,
+    Workflow,
 };
 pub use runtime::{Builder, Runtime};

@@ -12,8 +12,8 @@ use std::time::Duration;
 use forgeguard_core::{Call, Output, ToolSpec};
 use futures_util::future::join_all;
 use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, ClientRequest, PaginatedRequestParams,
-    ReadResourceRequestParams, ServerResult,
+    CallToolRequest, CallToolRequestParams, CancelledNotificationParam, ClientRequest,
+    PaginatedRequestParams, PingRequest, ReadResourceRequestParams, RequestId, ServerResult,
 };
 use rmcp::service::PeerRequestOptions;
 use rmcp::{Peer, RoleClient, ServiceError};
@@ -24,8 +24,8 @@ use self::connection::{Connection, Listing};
 pub use self::settings::ServerSettings;
 use crate::results::to_output;
 
-/// For the notice that a call is cancelled, which a hung server may not take either.
-const CANCELLING_TIMEOUT: Duration = Duration::from_secs(1);
+/// For a server to answer a ping, or to end when it is asked to.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 /// A server that is wrongly set, or is `required` and did not start.
 #[derive(Debug)]
@@ -40,6 +40,7 @@ pub struct StartError {
 #[derive(Default)]
 pub struct Servers {
     servers: Vec<Server>,
+    absent: Vec<String>,
     changes: Arc<AtomicU64>,
 }
 
@@ -76,12 +77,19 @@ impl Servers {
                 ),
             }
         }
-        Ok(Self { servers, changes })
+        let is_absent =
+            |name: &&String| servers.iter().all(|server: &Server| server.listing.name != **name);
+        Ok(Self { absent: all.keys().filter(is_absent).cloned().collect(), servers, changes })
     }
 
     /// Those that have started.
     pub fn names(&self) -> Vec<String> {
         self.servers.iter().map(|server| server.listing.name.clone()).collect()
+    }
+
+    /// Those that are disabled, or have not started.
+    pub fn absent(&self) -> &[String] {
+        &self.absent
     }
 
     /// Grows whenever a server's tools change.
@@ -128,10 +136,12 @@ impl Servers {
         let timeout = timeout.unwrap_or(settings.tool_timeout());
         let answer = async {
             let request = ClientRequest::CallToolRequest(CallToolRequest::new(parameters));
-            peer.send_cancellable_request(request, PeerRequestOptions::with_timeout(timeout))
-                .await?
-                .await_response()
-                .await
+            let sent =
+                peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
+            let mut pending = Pending(Some((peer.clone(), sent.id.clone())));
+            let answer = sent.await_response().await;
+            pending.0 = None;
+            answer
         };
         let unsure = |class, what: String| {
             Output::error(
@@ -139,16 +149,17 @@ impl Servers {
                 format!("MCP server `{name}` {what}. The call may have had its effect."),
             )
         };
-        match tokio::time::timeout(timeout + CANCELLING_TIMEOUT, answer).await {
+        match tokio::time::timeout(timeout, answer).await {
             Ok(Ok(ServerResult::CallToolResult(result))) => to_output(result),
             Ok(Ok(_)) => unsure("failed", "gave no tool result".into()),
             Ok(Err(ServiceError::McpError(error))) => {
                 Output::error("failed", format!("MCP server `{name}` says: {}", error.message))
             }
-            Ok(Err(ServiceError::Timeout { .. })) | Err(_) => {
+            Err(_) => {
+                server.drop_if_stuck(&peer).await;
                 unsure("timeout", format!("did not answer in {timeout:?}"))
             }
-            Ok(Err(error)) => unsure("lost", format!("failed: {error}")),
+            Ok(Err(error)) => unsure("lost", format!("failed: {}", server.listing.explain(&error))),
         }
     }
 
@@ -187,11 +198,33 @@ impl Servers {
     }
 }
 
+/// Tells the server if nobody waits for the answer any more.
+struct Pending(Option<(Peer<RoleClient>, RequestId)>);
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if let Some(((peer, id), runtime)) =
+            self.0.take().zip(tokio::runtime::Handle::try_current().ok())
+        {
+            runtime.spawn(async move {
+                peer.notify_cancelled(CancelledNotificationParam::new(Some(id), None)).await
+            });
+        }
+    }
+}
+
 fn page(cursor: Option<String>) -> Option<PaginatedRequestParams> {
     Some(PaginatedRequestParams::default().with_cursor(cursor))
 }
 
 impl Server {
+    async fn drop_if_stuck(&self, peer: &Peer<RoleClient>) {
+        let ping = peer.send_request(ClientRequest::PingRequest(PingRequest::default()));
+        if tokio::time::timeout(PATIENCE, ping).await.is_err() {
+            self.connection.lock().await.take();
+        }
+    }
+
     /// Starts it again if it has ended.
     async fn peer(&self) -> Result<Peer<RoleClient>, String> {
         let mut connection = self.connection.lock().await;
@@ -215,7 +248,9 @@ impl Server {
             Ok(Err(ServiceError::McpError(error))) => {
                 Err(format!("MCP server `{name}` says: {}", error.message))
             }
-            Ok(Err(error)) => Err(format!("MCP server `{name}` failed: {error}.")),
+            Ok(Err(error)) => {
+                Err(format!("MCP server `{name}` failed: {}.", self.listing.explain(&error)))
+            }
             Err(_) => Err(format!("MCP server `{name}` did not answer in {timeout:?}.")),
         }
     }

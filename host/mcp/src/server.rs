@@ -63,12 +63,6 @@ impl Person {
 #[derive(Clone)]
 struct Handler(Arc<dyn Tools>);
 
-/// Many hosts pass names on to a model's API, which takes no dot.
-fn served_name(spec: &ToolSpec, all: &[ToolSpec]) -> String {
-    let name = spec.name.replace('.', "_");
-    if all.iter().any(|other| other.name == name) { spec.name.clone() } else { name }
-}
-
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(
@@ -91,7 +85,7 @@ impl ServerHandler for Handler {
         let describe = |spec: &ToolSpec| {
             let schema: rmcp::model::JsonObject =
                 serde_json::from_str(&spec.parameters).unwrap_or_default();
-            Tool::new(served_name(spec, &all), spec.description.clone(), schema)
+            Tool::new(spec.portable_name(&all), spec.description.clone(), schema)
                 .with_annotations(ToolAnnotations::new().idempotent(spec.is("idempotent")))
         };
         Ok(ListToolsResult::with_all_items(all.iter().map(describe).collect()))
@@ -103,7 +97,7 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let all = self.0.list();
-        let spec = all.iter().find(|spec| served_name(spec, &all) == request.name);
+        let spec = all.iter().find(|spec| spec.portable_name(&all) == request.name);
         let name = spec.map_or(&*request.name, |spec| &spec.name);
         let arguments = Value::Object(request.arguments.unwrap_or_default()).to_string();
         let call = self.0.call(name, &arguments, Person(context.peer.clone()));

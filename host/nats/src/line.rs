@@ -76,6 +76,11 @@ impl Line {
             .map_err(|_| Lost::Garbled)
     }
 
+    /// Whether the other end is there, as far as is known.
+    pub fn is_open(&self) -> bool {
+        !self.outgoing.is_closed()
+    }
+
     /// Completes when the other end is gone.
     pub async fn closed(&self) {
         self.outgoing.closed().await;

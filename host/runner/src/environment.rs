@@ -5,6 +5,7 @@ use std::sync::Arc;
 use forgeguard_core::{Facts, Output, ToolSpec, Turn};
 use serde_json::{Value, json};
 
+use crate::audit::random_id;
 use crate::ledger::Ledger;
 use crate::scope::{Held, Scope};
 use crate::{Ids, ToolSession, Toolbox};
@@ -17,11 +18,13 @@ pub struct Environment {
     session: Arc<dyn ToolSession>,
     held: Arc<Held>,
     ledger: Arc<Ledger>,
+    /// Ties its lines in the audit log together.
+    id: String,
 }
 
 impl Environment {
     pub(crate) fn new(toolbox: Arc<Toolbox>, session: Arc<dyn ToolSession>) -> Self {
-        Self { toolbox, session, held: Arc::default(), ledger: Arc::default() }
+        Self { toolbox, session, held: Arc::default(), ledger: Arc::default(), id: random_id() }
     }
 
     /// The same environment, with calls that speak to `session`.
@@ -30,13 +33,15 @@ impl Environment {
         Self { session: Arc::new(session), ..self }
     }
 
-    /// The offered tools, as the `tools` of a Chat Completions request.
+    /// The offered tools, as the `tools` of a Chat Completions request. Their names have no dots.
     pub fn tools(&self) -> Value {
-        let describe = |ToolSpec { name, description, parameters, .. }| {
-            let parameters = serde_json::from_str::<Value>(&parameters).ok();
+        let all = self.toolbox.offered();
+        let describe = |tool @ ToolSpec { description, parameters, .. }: &ToolSpec| {
+            let (name, parameters) =
+                (tool.portable_name(&all), serde_json::from_str::<Value>(parameters).ok());
             json!({"type": "function", "function": {"name": name, "description": description, "parameters": parameters}})
         };
-        self.toolbox.offered().into_iter().map(describe).collect()
+        all.iter().map(describe).collect()
     }
 
     /// Runs one call, through the validators, the approval and the filters. Dropping the future stops it.
@@ -46,12 +51,19 @@ impl Environment {
 
     /// The same for arguments as a model wrote them, which may need repair.
     pub async fn call_as_written(&self, name: &str, arguments: &str) -> Output {
-        let Self { toolbox, session, held, ledger } = self.clone();
+        let Self { toolbox, session, held, ledger, id } = self.clone();
         let (shelf, facts) =
             (toolbox.shelf(), Facts { attempt: 1, after_user: true, ..Facts::default() });
         let turn = Arc::new(Turn { tools: Arc::clone(&shelf.set), history: ledger, facts });
-        let scope =
-            Scope { toolbox, shelf, held, session, turn, ids: Ids::fresh(None), timeout: None };
+        let scope = Scope {
+            toolbox,
+            shelf,
+            held,
+            session,
+            turn,
+            ids: Ids::fresh(Some(&id)),
+            timeout: None,
+        };
         let done = [scope.call(name, arguments).await];
         self.ledger.add(true, &done);
         let [(_, output)] = done;

@@ -43,7 +43,7 @@ pub use runner::{Backends, Runner, no_backend};
 pub use sessions::{Found, Sessions, Summary};
 pub use source::{Source, suggest};
 pub use tool_session::{
-    Choice, Consent, Plan, PlanStep, Proposal, Question, ToolSession, Unattended,
+    Choice, Consent, Plan, PlanStep, Proposal, Question, StepStatus, ToolSession, Unattended,
 };
 pub use toolbox::{
     Approval, Fittings, Installable, Installer, Stocked, ToolRules, Toolbox, WideningLimits,

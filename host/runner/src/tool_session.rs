@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -38,9 +39,37 @@ pub trait ToolSession: Send + Sync {
         None
     }
 
-    /// Whether you will drop the conversation, all but its task. A workflow run does that itself.
-    fn new_context(&self) -> bool {
+    /// Drop the conversation, all but its task, before you next ask the model. Return false to decline.
+    /// A workflow run does this itself.
+    async fn new_context(&self) -> bool {
         false
+    }
+}
+
+#[async_trait]
+impl<T: ToolSession + ?Sized> ToolSession for Arc<T> {
+    async fn approve(&self, proposal: &Proposal) -> Consent {
+        T::approve(self, proposal).await
+    }
+
+    async fn consent(&self, proposal: &Proposal) -> Consent {
+        T::consent(self, proposal).await
+    }
+
+    async fn ask(&self, question: &Question) -> Option<String> {
+        T::ask(self, question).await
+    }
+
+    async fn update_plan(&self, plan: &Plan) {
+        T::update_plan(self, plan).await;
+    }
+
+    fn tokens_remaining(&self) -> Option<u64> {
+        T::tokens_remaining(self)
+    }
+
+    async fn new_context(&self) -> bool {
+        T::new_context(self).await
     }
 }
 
@@ -169,6 +198,17 @@ pub struct Plan {
 pub struct PlanStep {
     /// What is to be done.
     pub step: String,
-    /// `pending`, `in_progress` or `completed`.
-    pub status: String,
+    /// How far it is.
+    pub status: StepStatus,
+}
+
+/// How far a [`PlanStep`] is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each name says it")]
+pub enum StepStatus {
+    Pending,
+    InProgress,
+    Completed,
 }

@@ -129,7 +129,13 @@ impl Toolbox {
         let own = Widening::tools(&limits);
         tools.retain(|tool| own.iter().all(|own| own.spec.name != tool.spec.name));
         tools.extend(own);
-        for remote in workers.map(Arc::new).iter().flat_map(Workers::stock) {
+        let is_disabled = |plugin: &str| {
+            registry
+                .named(plugin)
+                .last()
+                .is_some_and(|_| registry.named(plugin).all(|entry| !entry.enabled))
+        };
+        for remote in workers.map(Arc::new).iter().flat_map(|workers| workers.stock(is_disabled)) {
             match tools.iter_mut().find(|tool| tool.spec.name == remote.spec.name) {
                 Some(local) if local.suits_worker() => *local = remote,
                 Some(_) => {}
@@ -153,12 +159,17 @@ impl Toolbox {
         self.shelf().set.specs().cloned().collect()
     }
 
-    /// The keys of `[tools]` that mean no tool. Those of an MCP server that is down do not count.
+    /// The keys of `[tools]` that mean no tool. Those of an MCP server that is off or down do not count.
     pub fn idle_rules(&self) -> Vec<&str> {
-        let shelf = self.shelf();
+        let (shelf, absent) = (self.shelf(), self.servers.absent());
+        let is_absent = |written: &str| {
+            absent.iter().any(|server| {
+                means(&format!("mcp__{server}*"), written)
+                    || means(written, &format!("mcp__{server}__"))
+            })
+        };
         let is_idle = |written: &&str| {
-            !written.starts_with("mcp__")
-                && !shelf.tools.iter().any(|tool| means(written, &tool.spec.name))
+            !is_absent(written) && !shelf.tools.iter().any(|tool| means(written, &tool.spec.name))
         };
         self.rules.0.keys().map(String::as_str).filter(is_idle).collect()
     }

@@ -20,23 +20,35 @@ const GRACE: Duration = Duration::from_secs(1);
 #[serde(rename_all = "snake_case")]
 enum ToWorker {
     List,
-    Call { call: Call, timeout: Option<Duration>, request: String, session: Option<String> },
+    Call {
+        call: Call,
+        timeout: Option<Duration>,
+        for_program: bool,
+        request: String,
+        session: Option<String>,
+    },
     Consent(Consent),
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum ToCaller {
-    /// Each with what it lacks.
-    Tools(Vec<(ToolSpec, Option<String>)>),
+    Tools(Vec<Served>),
     Propose(Proposal),
     Done(Output),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Served {
+    spec: ToolSpec,
+    plugin: String,
+    lack: Option<String>,
 }
 
 /// A pool of workers, as their caller sees it.
 pub struct Workers {
     pool: Pool,
-    tools: Vec<(ToolSpec, Option<String>)>,
+    tools: Vec<Served>,
 }
 
 impl Workers {
@@ -58,13 +70,13 @@ impl Workers {
         Ok(Self { tools: tools?, pool })
     }
 
-    pub(crate) fn stock(self: &Arc<Self>) -> Vec<Stocked> {
-        let tool = |(spec, lack): &(ToolSpec, Option<String>)| Stocked {
+    pub(crate) fn stock(self: &Arc<Self>, is_disabled: impl Fn(&str) -> bool) -> Vec<Stocked> {
+        let tool = |Served { spec, lack, .. }: &Served| Stocked {
             spec: spec.clone(),
             lack: lack.as_ref().map(|lack| format!("{lack} on the workers")),
             callee: Callee::Worker(Arc::clone(self)),
         };
-        self.tools.iter().map(tool).collect()
+        self.tools.iter().filter(|tool| !is_disabled(&tool.plugin)).map(tool).collect()
     }
 
     pub(crate) async fn call(
@@ -76,7 +88,7 @@ impl Workers {
     ) -> Output {
         // The line is out of its place during the call, so a cancelled call closes it.
         let mut place = if spec.is("stateful") { Some(scope.held.line.lock().await) } else { None };
-        let kept = place.as_mut().and_then(|place| place.take());
+        let kept = place.as_mut().and_then(|place| place.take()).filter(Line::is_open);
         let losses = if kept.is_some() { " Its sessions are gone." } else { "" };
         let unsent = |lost| {
             Output::error("unavailable", format!("The call was not made: {lost}.{losses}"))
@@ -88,8 +100,14 @@ impl Workers {
         };
         let (request, session) = (scope.ids.request.clone(), scope.ids.session.clone());
         let sent = opened.and_then(|line| {
-            line.send(&ToWorker::Call { call: call.clone(), timeout, request, session })
-                .map(|()| line)
+            line.send(&ToWorker::Call {
+                call: call.clone(),
+                timeout,
+                for_program: scope.turn.facts.for_program,
+                request,
+                session,
+            })
+            .map(|()| line)
         });
         let mut line = match sent {
             Ok(line) => line,

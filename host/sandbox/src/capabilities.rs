@@ -35,6 +35,11 @@ impl Holdings {
         *granted = std::mem::take(&mut *granted).and(more);
     }
 
+    /// The next process gets the id after this one.
+    pub fn number_processes_after(&self, id: u32) {
+        lock(&self.processes).last_id = id;
+    }
+
     pub(crate) fn granted(&self) -> MutexGuard<'_, Grants> {
         lock(&self.granted)
     }
@@ -73,7 +78,7 @@ pub trait Services: Send + Sync {
         timeout: Option<Duration>,
     ) -> Result<Option<Vec<String>>, String>;
     fn tokens_remaining(&self) -> Option<u64>;
-    fn new_context(&self) -> Result<(), String>;
+    async fn new_context(&self) -> Result<(), String>;
     fn installable(&self) -> String;
     fn mcp_servers(&self) -> Vec<String>;
     async fn query_mcp(&self, server: &str, query: McpQuery) -> Result<String, String>;
@@ -157,7 +162,7 @@ impl session::Host for State {
     }
 
     async fn new_context(&mut self) -> Result<(), String> {
-        self.services(Need::Session)?.new_context()
+        self.services(Need::Session)?.new_context().await
     }
 }
 

@@ -1,6 +1,8 @@
 //! A plugin that offers tools. A large bundled one is compiled when it is first called.
 
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use forgeguard_core::{Need, Plugin, ToolSpec};
 use serde::Deserialize;
@@ -8,6 +10,8 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use crate::{Entry, LoadError, Origin, PluginConfig, Setup, WasmPlugin, digest};
+
+const NOTICEABLE: Duration = Duration::from_secs(1);
 
 /// A plugin that offers tools.
 pub struct ToolSource {
@@ -105,9 +109,15 @@ impl ToolSource {
             Code::Dormant { bytes, setup, plugin, .. } => (bytes, setup, plugin),
         };
         let load = async || {
-            tracing::info!("loading plugin `{}`, which takes a while the first time", self.name);
-            let mut plugin =
-                WasmPlugin::load(&setup.sandbox, bytes.to_vec(), &Origin::Bundled).await?;
+            let mut loading =
+                pin!(WasmPlugin::load(&setup.sandbox, bytes.to_vec(), &Origin::Bundled));
+            let mut plugin = match tokio::time::timeout(NOTICEABLE, &mut loading).await {
+                Ok(loaded) => loaded?,
+                Err(_) => {
+                    tracing::info!("compiling plugin `{}`, which is needed only once", self.name);
+                    loading.await?
+                }
+            };
             plugin.configure(&PluginConfig::default(), setup).await?;
             if plugin.about().needs != self.needs || plugin.tools().await? != self.tools {
                 return Err(LoadError::Description("it differs from its described.json".into()));

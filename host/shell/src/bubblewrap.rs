@@ -8,6 +8,7 @@ use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use crate::spawn::Program;
 use crate::{Mount, seccomp};
@@ -15,7 +16,7 @@ use crate::{Mount, seccomp};
 /// Empty at the start of each command, and gone at its end.
 pub(crate) const TEMPORARY: &str = "/tmp";
 /// What programs need to start. The rest of `/etc` and `/opt` may hold secrets.
-const SYSTEM: [&str; 19] = [
+const SYSTEM: [&str; 22] = [
     "/usr",
     "/bin",
     "/sbin",
@@ -30,12 +31,24 @@ const SYSTEM: [&str; 19] = [
     "/etc/localtime",
     "/etc/os-release",
     "/etc/hosts",
+    "/etc/services",
+    "/etc/protocols",
+    "/etc/maven/m2.conf",
     "/etc/resolv.conf",
     "/etc/ssl/certs",
     "/etc/ca-certificates",
     "/etc/pki/ca-trust",
     "/etc/pki/tls/certs",
 ];
+
+/// Debian keeps a part of each Java runtime there.
+static JAVA: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+    let entries = std::fs::read_dir("/etc").into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"java"))
+        .map(|entry| entry.path())
+        .collect()
+});
 
 /// Bubblewrap's part of the command line.
 pub(crate) fn around(
@@ -63,7 +76,18 @@ pub(crate) fn around(
             _ => program.add(&[&"--ro-bind-try", &path, &path]),
         }
     }
-    program.add(&[&"--proc", &"/proc", &"--dev", &"/dev", &"--tmpfs", &TEMPORARY]);
+    JAVA.iter().for_each(|path| program.add(&[&"--ro-bind-try", path, path]));
+    // Root could otherwise change the kernel's settings, which takes no capability.
+    program.add(&[
+        &"--proc",
+        &"/proc",
+        &"--remount-ro",
+        &"/proc",
+        &"--dev",
+        &"/dev",
+        &"--tmpfs",
+        &TEMPORARY,
+    ]);
 
     let sealed = folders_above_grants(mounts);
     sealed.iter().for_each(|path| program.add(&[&"--tmpfs", path]));

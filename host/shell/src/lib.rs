@@ -51,6 +51,13 @@ pub struct Settings {
     pub bubblewrap: Option<PathBuf>,
 }
 
+impl Settings {
+    /// Whether it says which commands may run.
+    pub fn has_rules(&self) -> bool {
+        !self.rules.is_empty() || self.unmatched.is_some()
+    }
+}
+
 /// A granted folder, by the handle that was opened when it was granted.
 pub struct Mount<'a> {
     /// Where it appears.

@@ -1,16 +1,18 @@
 //! The operator's rules for commands.
 //!
 //! A rule that allows must fit word for word. One that restricts also fits the program under any
-//! path or wrapper, with other arguments in between.
+//! path or wrapper, with flags before its subcommand and the other arguments in any order.
 
 use serde::Deserialize;
 
 use crate::script::{Script, Word, base_name};
 
-const BUILT_IN: [(&str, Decision); 5] = [
+const BUILT_IN: [(&str, Decision); 7] = [
     ("sudo", Decision::Forbid),
     ("git reset --hard", Decision::Forbid),
     ("rm -rf", Decision::Prompt),
+    ("rm -Rf", Decision::Prompt),
+    ("rm --recursive --force", Decision::Prompt),
     ("curl", Decision::Prompt),
     ("wget", Decision::Prompt),
 ];
@@ -79,6 +81,15 @@ impl Rule {
         if words[0].as_deref().map(base_name) != Some(base_name(&pattern[0])) {
             return Some(false);
         }
+        if let Some(subcommand) = pattern.get(1).filter(|word| !word.starts_with('-')) {
+            let is_flag = |word: &Word| word.as_ref().is_some_and(|word| word.starts_with('-'));
+            let operand =
+                words.windows(2).position(|pair| !is_flag(&pair[0]) && !is_flag(&pair[1]));
+            let head = &words[1..operand.map_or(words.len(), |at| at + 2)];
+            if !head.iter().any(|word| word.as_ref().is_none_or(|word| word == subcommand)) {
+                return Some(false);
+            }
+        }
         let arguments = || words[1..].iter().flatten().map(String::as_str);
         let is_given = |wanted: &String| match short_flags(wanted) {
             Some(flags) => flags
@@ -106,63 +117,71 @@ fn short_flags(word: &str) -> Option<&str> {
 
 pub(crate) struct Policy {
     rules: Vec<Rule>,
+    built_in: Vec<Rule>,
     unmatched: Decision,
 }
 
 impl Policy {
     /// One of `rules` replaces the built-in rule with its pattern.
-    pub(crate) fn new(mut rules: Vec<Rule>, unmatched: Decision) -> Self {
-        for (words, decision) in BUILT_IN {
-            let pattern = Pattern(words.split(' ').map(String::from).collect());
-            if rules.iter().all(|rule| rule.pattern != pattern) {
-                rules.push(Rule { pattern, decision, justification: None });
-            }
-        }
-        Self { rules, unmatched }
+    pub(crate) fn new(rules: Vec<Rule>, unmatched: Decision) -> Self {
+        let rule = |(words, decision): (&str, _)| Rule {
+            pattern: Pattern(words.split(' ').map(String::from).collect()),
+            decision,
+            justification: None,
+        };
+        let mut built_in = Vec::from(BUILT_IN.map(rule));
+        built_in.retain(|built_in| rules.iter().all(|rule| rule.pattern != built_in.pattern));
+        Self { rules, built_in, unmatched }
     }
 
     pub(crate) fn judge(&self, text: &str) -> Judgement {
-        let Script { commands, wrapped, does_more, mut is_obscure } = Script::read(text);
+        let Script { commands, wrapped, does_more, is_obscure, .. } = Script::read(text);
         let default = |what: &str| Judgement {
             decision: self.unmatched,
             cause: format!("no rule allows {what}"),
         };
-        let mut judgements = vec![Judgement { decision: Decision::Allow, cause: String::new() }];
-        judgements.extend(does_more.then(|| default("its variables, tests or redirections")));
-        for words in &commands {
-            let program = format!("`{:.80}`", words[0].as_deref().unwrap_or("…"));
-            judgements
-                .push(self.rule_for(words).map_or_else(|| default(&program), Rule::judgement));
+        let mut judgements =
+            Vec::from_iter(does_more.then(|| default("its variables, tests or redirections")));
+        for words in commands.iter().filter(|words| self.own_rule(words).is_none()) {
+            judgements.push(default(&format!("`{:.80}`", words[0].as_deref().unwrap_or("…"))));
         }
-        judgements
-            .extend(wrapped.iter().filter_map(|words| self.rule_for(words)).map(Rule::judgement));
-        let forbidding = || self.rules.iter().filter(|rule| rule.decision == Decision::Forbid);
-        let is_open = |words| self.rules.iter().any(|rule: &Rule| rule.fits(words).is_none());
-        is_obscure |= commands.iter().chain(&wrapped).map(Vec::as_slice).any(is_open);
+        let (all, mut is_open) = (|| self.rules.iter().chain(&self.built_in), is_obscure);
+        for words in commands.iter().chain(&wrapped) {
+            // A built-in rule only ever restricts, and gives way to one that goes on from its pattern.
+            let own = self.own_rule(words);
+            let applies = |rule: &&Rule| {
+                rule.fits(words) == Some(true)
+                    && own.is_none_or(|own| !own.pattern.0.starts_with(&rule.pattern.0))
+            };
+            judgements.extend(self.built_in.iter().filter(applies).chain(own).map(Rule::judgement));
+            is_open |= all().any(|rule| rule.fits(words).is_none());
+        }
+        if is_open {
+            let cause = "only running it would tell all that it runs".into();
+            judgements.push(Judgement { decision: self.unmatched.max(Decision::Prompt), cause });
+        }
         if is_obscure {
-            let decision = self.unmatched.max(Decision::Prompt);
-            judgements.push(Judgement {
-                decision,
-                cause: "only running it would tell all that it runs".into(),
-            });
             // Approval may be automatic, so the bare words are searched too.
             let bare = text.replace("\\\n", "").replace(['\\', '\'', '"'], "");
-            let words = bare.split(|c: char| c.is_whitespace() || "`$(){}<>|&;=,".contains(c));
-            let words: Vec<Word> =
-                words.filter(|word| !word.is_empty()).map(|word| Some(word.into())).collect();
-            let is_named = |rule: &&Rule| {
-                let program = Some(base_name(&rule.pattern.0[0]));
-                let at = words.iter().position(|word| word.as_deref().map(base_name) == program);
-                at.is_some_and(|at| rule.fits(&[&words[at..], &words[..at]].concat()) == Some(true))
-            };
-            judgements.extend(forbidding().filter(is_named).map(Rule::judgement));
+            let words: Vec<_> = bare
+                .split(|c: char| c.is_whitespace() || "`$(){}<>|&;=,".contains(c))
+                .map(base_name)
+                .collect();
+            let is_named =
+                |rule: &&Rule| rule.pattern.0.iter().all(|word| words.contains(&base_name(word)));
+            judgements.extend(
+                all()
+                    .filter(|rule| rule.decision == Decision::Forbid)
+                    .filter(is_named)
+                    .map(Rule::judgement),
+            );
         }
         let strictest = judgements.into_iter().max_by_key(|judgement| judgement.decision);
-        strictest.unwrap_or_else(|| default("it"))
+        strictest.unwrap_or(Judgement { decision: Decision::Allow, cause: String::new() })
     }
 
     /// The longest pattern wins, and among equals the strictest.
-    fn rule_for(&self, words: &[Word]) -> Option<&Rule> {
+    fn own_rule(&self, words: &[Word]) -> Option<&Rule> {
         let fitting = self.rules.iter().filter(|rule| rule.fits(words) == Some(true));
         fitting.max_by_key(|rule| (rule.pattern.0.len(), rule.decision))
     }
@@ -261,6 +280,9 @@ mod tests {
             "git -C a reset HEAD~1 --hard",
             "git >/dev/null reset --hard",
             "time sudo x",
+            "env -S 'sudo x'",
+            "flock file sudo x",
+            "xargs -I x sudo x",
             "a='b[$(sudo x)]'; echo $((a))",
             "bash -o errexit -c 'sudo x'",
             "bash -s a <<< 'sudo x'",
@@ -281,6 +303,42 @@ mod tests {
         decisions(
             Decision::Allow,
             &["rm -f -r x", "xargs rm -vfr", "$(cat name) x", "cat x | bash"],
+            Decision::Prompt,
+        );
+    }
+
+    #[test]
+    fn to_name_a_forbidden_command_is_not_to_run_it() {
+        let scripts = [
+            "git commit -m \"$(cat <<'EOF'\nDrop sudo, and reset --hard\nEOF\n)\"",
+            "grep -n sudo \"${HOME}/x\" 'a'",
+            "git log --grep reset --hard",
+            "git grep sudo -- *.md",
+            "command -v sudo",
+            "find . -name sudo | xargs grep -l sudo",
+        ];
+        decisions(Decision::Allow, &scripts, Decision::Allow);
+    }
+
+    #[test]
+    fn a_built_in_rule_never_softens_the_operators() {
+        decisions(Decision::Forbid, &["rm -rf x", "wget x"], Decision::Forbid);
+        let rule = Rule {
+            pattern: Pattern(vec!["rm".into()]),
+            decision: Decision::Forbid,
+            justification: None,
+        };
+        assert_eq!(
+            Policy::new(vec![rule], Decision::Allow).judge("rm -rf x").decision,
+            Decision::Forbid
+        );
+    }
+
+    #[test]
+    fn a_script_that_is_too_costly_to_read_needs_approval() {
+        decisions(
+            Decision::Allow,
+            &[&"a|".repeat(60_000), &"a=(".repeat(40_000)],
             Decision::Prompt,
         );
     }

@@ -1,19 +1,24 @@
 //! Finds the commands of a script: in chains, pipes and substitutions, and in a shell's arguments.
 
-use tree_sitter::{Node, Parser, Tree};
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
 
+use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
+
+/// For a whole script. The parser's recovery from an error can be quadratic, in time and memory.
+const MAX_READING: Duration = Duration::from_secs(2);
+const MAX_PIPES: usize = 1000;
 /// Of shells within shells.
 const MAX_NESTING: usize = 4;
-/// Any argument of a wrapper may start its command, which makes a long list costly.
+/// Of the places where a wrapper's command may start, each of which costs a copy.
 const MAX_WRAPPED_WORDS: usize = 64;
 /// These take scripts as arguments.
 const SHELLS: [&str; 12] =
     ["sh", "bash", "dash", "ash", "zsh", "ksh", "fish", "eval", "trap", "source", ".", "watch"];
 /// These take a command among their arguments.
-const WRAPPERS: [&str; 21] = [
-    "builtin", "busybox", "chroot", "command", "coproc", "doas", "env", "exec", "find", "flock",
-    "ionice", "nice", "nohup", "setsid", "stdbuf", "strace", "sudo", "time", "timeout", "unshare",
-    "xargs",
+const WRAPPERS: [&str; 20] = [
+    "builtin", "busybox", "chroot", "command", "coproc", "doas", "env", "exec", "flock", "ionice",
+    "nice", "nohup", "setsid", "stdbuf", "strace", "sudo", "time", "timeout", "unshare", "xargs",
 ];
 /// These only arrange commands and words.
 const PLAIN_SYNTAX: [&str; 30] = [
@@ -52,7 +57,6 @@ const PLAIN_SYNTAX: [&str; 30] = [
 /// `None` if only running the script would tell.
 pub(crate) type Word = Option<String>;
 
-#[derive(Default)]
 pub(crate) struct Script {
     pub(crate) commands: Vec<Vec<Word>>,
     /// What may be the command of a wrapper such as `env`.
@@ -61,25 +65,42 @@ pub(crate) struct Script {
     pub(crate) does_more: bool,
     /// Whether it may run a command that is in neither list.
     pub(crate) is_obscure: bool,
+    /// Whether it has an expansion that evaluates a variable's text.
+    evaluates: bool,
+    deadline: Instant,
 }
 
 /// Whether what is typed into `script` may be run as commands.
 pub fn may_start_shell(script: &str) -> bool {
     let Script { commands, wrapped, is_obscure, .. } = Script::read(script);
-    is_obscure || commands.iter().chain(&wrapped).any(|words| is_among(&words[0], &SHELLS))
+    let is_shell =
+        |program: &Word| is_among(program, &SHELLS) && !is_among(program, &["source", "."]);
+    is_obscure || commands.iter().chain(&wrapped).any(|words| is_shell(&words[0]))
 }
 
 /// Whether a shell has run all of `typed`, or else waits for the rest of a command.
 pub fn is_whole(typed: &str) -> bool {
-    typed.ends_with('\n')
-        && !typed.ends_with("\\\n")
-        && parse(typed).is_some_and(|tree| !tree.root_node().has_error())
+    let is_sound = || {
+        parse(typed, Instant::now() + MAX_READING).is_some_and(|tree| !tree.root_node().has_error())
+    };
+    typed.ends_with("\n\u{4}") || typed.ends_with('\n') && !typed.ends_with("\\\n") && is_sound()
 }
 
-fn parse(text: &str) -> Option<Tree> {
+fn parse(text: &str, deadline: Instant) -> Option<Tree> {
+    if text.matches('|').count() > MAX_PIPES {
+        return None;
+    }
     let mut parser = Parser::new();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
-    parser.parse(text, None)
+    let mut is_late = |_: &ParseState| {
+        if Instant::now() > deadline { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    let options = ParseOptions::new().progress_callback(&mut is_late);
+    parser.parse_with_options(
+        &mut |at, _| text.as_bytes().get(at..).unwrap_or_default(),
+        None,
+        Some(options),
+    )
 }
 
 pub(crate) fn base_name(program: &str) -> &str {
@@ -92,13 +113,24 @@ fn is_among(program: &Word, names: &[&str]) -> bool {
 
 impl Script {
     pub(crate) fn read(text: &str) -> Self {
-        let mut script = Self::default();
+        let (commands, wrapped, deadline) = (Vec::new(), Vec::new(), Instant::now() + MAX_READING);
+        let mut script = Self {
+            commands,
+            wrapped,
+            does_more: false,
+            is_obscure: false,
+            evaluates: false,
+            deadline,
+        };
         script.add(text, 0);
+        // A quoted substitution may be what is evaluated.
+        script.is_obscure |=
+            script.evaluates && text.contains(['\'', '\\']) && may_hide_command(text);
         script
     }
 
     fn add(&mut self, text: &str, nesting: usize) {
-        let Some(tree) = parse(text).filter(|_| nesting <= MAX_NESTING) else {
+        let Some(tree) = parse(text, self.deadline).filter(|_| nesting <= MAX_NESTING) else {
             self.is_obscure = true;
             return;
         };
@@ -110,6 +142,10 @@ impl Script {
                 .contains(|c: char| (c.is_control() || c.is_whitespace()) && !" \t\n".contains(c));
         let mut pending = vec![tree.root_node()];
         while let Some(node) = pending.pop() {
+            if Instant::now() > self.deadline {
+                self.is_obscure = true;
+                return;
+            }
             self.visit(node, text, nesting);
             pending.extend(node.named_children(&mut node.walk()));
         }
@@ -158,30 +194,37 @@ impl Script {
             "string_content" | "regex" | "extglob_pattern" => {
                 self.is_obscure |= may_hide_command(own)
             }
-            // Each can run a command that a variable holds.
+            "expansion"
+                if own.get(2..own.len() - 1).is_some_and(|name| {
+                    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+                }) => {}
             "arithmetic_expansion" | "c_style_for_statement" | "subscript" | "expansion" => {
-                self.does_more = true;
-                self.is_obscure |= text.contains(['\'', '\\']) && may_hide_command(text);
+                (self.does_more, self.evaluates) = (true, true);
             }
             kind => self.does_more |= !PLAIN_SYNTAX.contains(&kind),
         }
     }
 
     fn command(&mut self, words: Vec<Word>, nesting: usize) {
-        let Some(program) = words.first() else { return };
-        let starts = if is_among(program, &WRAPPERS) { words.len() } else { 1 };
-        self.is_obscure |= words[..starts].contains(&None);
-        // Among a wrapper's arguments, a dot is a folder.
-        let is_shell =
-            |word: &Word| is_among(word, &SHELLS) && (starts == 1 || word.as_deref() != Some("."));
-        if let Some(at) = words[..starts].iter().position(is_shell) {
-            match words[at + 1..].iter().cloned().collect::<Option<Vec<_>>>() {
-                Some(arguments) => self.shell(&arguments, nesting),
-                None => self.is_obscure = true,
-            }
+        if words.is_empty() {
+            return;
         }
-        self.is_obscure |= starts > MAX_WRAPPED_WORDS;
-        self.wrapped.extend((1..starts.min(MAX_WRAPPED_WORDS)).map(|at| words[at..].to_vec()));
+        let starts = starts(&words);
+        self.is_obscure |= starts.len() > MAX_WRAPPED_WORDS;
+        for at in starts.into_iter().take(MAX_WRAPPED_WORDS) {
+            let (program, arguments) = (&words[at], &words[at + 1..]);
+            // It splits this argument into a command.
+            let splits = |word: &String| word.starts_with("-S") || word.starts_with("--split");
+            self.is_obscure |= program.is_none()
+                || is_among(program, &["env"]) && arguments.iter().flatten().any(splits);
+            if is_among(program, &SHELLS) {
+                match arguments.iter().cloned().collect::<Option<Vec<_>>>() {
+                    Some(arguments) => self.shell(&arguments, nesting),
+                    None => self.is_obscure = true,
+                }
+            }
+            self.wrapped.extend((at > 0).then(|| words[at..].to_vec()));
+        }
         self.commands.push(words);
     }
 
@@ -195,6 +238,28 @@ impl Script {
                 .is_none_or(|first| first.starts_with("/dev/") || first.starts_with("/proc/"));
         self.add(&scripts.join(" "), nesting + 1);
     }
+}
+
+/// The places in `words` where a command may start: the first, and those behind a wrapper.
+fn starts(words: &[Word]) -> Vec<usize> {
+    let text = |at: usize| words.get(at).and_then(Option::as_deref).unwrap_or_default();
+    let (mut starts, mut is_wrapped, mut is_find) = (Vec::new(), true, false);
+    for (at, word) in words.iter().enumerate() {
+        let is_option = at > 0
+            && (text(at).starts_with(|c: char| c == '-' || c.is_ascii_digit())
+                || text(at).contains('='));
+        if is_wrapped && !is_option {
+            starts.push(at);
+            let may_be_value = at > 0
+                && (text(at - 1).starts_with('-') && !is_find
+                    || is_among(&words[at - 1], &["chroot", "flock"]));
+            let only_looks_up = text(at) == "command" && text(at + 1).eq_ignore_ascii_case("-v");
+            is_find |= is_among(word, &["find"]);
+            is_wrapped = may_be_value || is_among(word, &WRAPPERS) && !only_looks_up;
+        }
+        is_wrapped |= is_find && ["-exec", "-execdir", "-ok", "-okdir"].contains(&text(at));
+    }
+    starts
 }
 
 fn may_hide_command(text: &str) -> bool {

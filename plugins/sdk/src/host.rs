@@ -122,6 +122,8 @@ pub struct Facts {
     pub text_replies: TextReplies,
     /// Whether a prompt or a constraint asked the model to write its calls as text.
     pub prompted: bool,
+    /// Whether another tool has made the call. Its result should be whole or an error, never a page.
+    pub for_program: bool,
     /// A workflow's rules, in the form of the `[policy]` table.
     pub workflow: Option<Value>,
     /// Who asks, if the proxy has keys.

@@ -1,10 +1,14 @@
 //! What the bundled tools share.
 
 pub mod get;
+pub mod paging;
 pub mod tree;
 
 use forgeguard_plugin::{Output, ToolSpec};
 use serde_json::{Value, json};
+
+/// Of a result for a program, which gets all of it or an error.
+pub const MAX_WHOLE_BYTES: usize = 4 << 20;
 
 /// The schema of an object with these `properties` and no others.
 pub fn parameters(properties: Value, required: &[&str]) -> Value {
@@ -46,6 +50,20 @@ pub fn given(text: Option<String>) -> Option<String> {
 /// The same for a number and zero.
 pub fn or_default(number: Option<u64>, default: usize) -> usize {
     number.filter(|&number| number > 0).map_or(default, |n| n.try_into().unwrap_or(usize::MAX))
+}
+
+/// How many bytes of text, from where `characters` start, fit in `room` bytes of a JSON string.
+pub fn fitting_json(characters: impl Iterator<Item = char>, room: usize) -> usize {
+    let mut used = 0;
+    let fits = |character: &char| {
+        used += match character {
+            '"' | '\\' | '\n' | '\r' | '\t' => 2,
+            '\0'..' ' => 6,
+            _ => character.len_utf8(),
+        };
+        used <= room
+    };
+    characters.take_while(fits).map(char::len_utf8).sum()
 }
 
 /// The error for a valid call that found nothing.

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::options::Options;
@@ -21,8 +21,8 @@ pub(super) fn start_as_told(options: &Options) {
 /// The first start stands.
 fn start_with(level: Level, as_json: bool) {
     let filter = Targets::new().with_default(Level::WARN).with_target("forgeguard", level);
-    // It warns of every refusal, even the one by which a newer client learns our versions.
-    let filter = filter.with_target("rmcp", Level::ERROR);
+    // Its errors reach us as values too, and its lines hold whole URLs.
+    let filter = filter.with_target("rmcp", LevelFilter::OFF);
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let lines = match as_json {
         true => lines.json().flatten_event(true).boxed(),

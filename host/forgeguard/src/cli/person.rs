@@ -10,7 +10,7 @@ use rustix::termios::{LocalModes, OptionalActions, QueueSelector, tcflush, tcget
 use tokio::sync::{Mutex, oneshot};
 
 use super::terminal::{excerpt, inert};
-use crate::{Consent, Plan, Proposal, Question, ToolSession};
+use crate::{Consent, Plan, Proposal, Question, StepStatus, ToolSession};
 
 /// How soon a prompt that nobody waits for any more lets go of the terminal.
 const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
@@ -104,9 +104,9 @@ impl ToolSession for Terminal {
 
     async fn update_plan(&self, plan: &Plan) {
         let steps = plan.steps.iter().map(|step| {
-            let mark = match step.status.as_str() {
-                "completed" => 'x',
-                "in_progress" => '>',
+            let mark = match step.status {
+                StepStatus::Completed => 'x',
+                StepStatus::InProgress => '>',
                 _ => ' ',
             };
             format!("[{mark}] {}", step.step)

@@ -1,5 +1,6 @@
 //! One connection to a server, and the tools that it has listed.
 
+use std::error::Error;
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStderr, Command};
 use tokio::sync::watch;
 
-use super::{CANCELLING_TIMEOUT, ServerSettings, naming};
+use super::{PATIENCE, ServerSettings, naming};
 use crate::MAX_MESSAGE_BYTES;
 
 /// All that a server inherits, besides what its settings name.
@@ -55,9 +56,26 @@ impl Listing {
         Arc::clone(&self.tools.borrow())
     }
 
+    /// What went wrong, in words that are fit for a log or a model.
+    pub(super) fn explain(&self, error: &(dyn Error + 'static)) -> String {
+        if let Some(ServiceError::ResponseTooLarge { .. }) = error.downcast_ref() {
+            return format!("its answer is larger than {} MiB", MAX_MESSAGE_BYTES >> 20);
+        }
+        let root = std::iter::successors(Some(error), |&error| error.source())
+            .last()
+            .unwrap_or(error)
+            .to_string();
+        // The library names the Rust type of its transport.
+        let cause = root.rsplit_once("] error: ").map_or(&*root, |(_, cause)| cause);
+        format!("{:.500}", self.settings.masked(cause))
+    }
+
     async fn refresh(&self, peer: &Peer<RoleClient>) -> Result<(), ServiceError> {
         let has_tools = peer.peer_info().is_some_and(|info| info.capabilities.tools.is_some());
         let all = if has_tools { peer.list_all_tools().await? } else { Vec::new() };
+        for name in self.settings.unknown_tools(|name| all.iter().any(|tool| tool.name == name)) {
+            tracing::warn!("MCP server `{}` has no tool {name:?} to enable or disable", self.name);
+        }
         let mut listed: Vec<Listed> = Vec::new();
         for tool in all
             .into_iter()
@@ -132,7 +150,8 @@ impl Connection {
             let handler = Handler(Arc::clone(listing));
             let streams = program
                 .as_mut()
-                .and_then(|program| program.child.stdout.take().zip(program.child.stdin.take()));
+                .and_then(|program| program.child.as_mut())
+                .and_then(|child| child.stdout.take().zip(child.stdin.take()));
             let service = match streams {
                 Some((output, input)) => {
                     handler
@@ -144,11 +163,12 @@ impl Connection {
                 }
                 None => handler.serve(web_transport(settings)?).await,
             };
-            let service = service.map_err(|error| format!("did not start: {error:.500}"))?;
+            let service =
+                service.map_err(|error| format!("did not start: {}", listing.explain(&error)))?;
             listing
                 .refresh(service.peer())
                 .await
-                .map_err(|error| format!("did not list its tools: {error:.500}"))?;
+                .map_err(|error| format!("did not list its tools: {}", listing.explain(&error)))?;
             Ok(service)
         };
         let timeout = settings.startup_timeout();
@@ -184,14 +204,15 @@ fn web_transport(
     ))
 }
 
-/// Dropping it kills its process group.
+/// Dropping it ends its process group.
 struct Program {
-    child: Child,
+    child: Option<Child>,
     last_printed: watch::Receiver<String>,
 }
 
 impl Program {
-    fn start(path: &Path, Listing { name, settings, .. }: &Listing) -> Result<Self, String> {
+    fn start(path: &Path, listing: &Arc<Listing>) -> Result<Self, String> {
+        let settings = &listing.settings;
         let names = INHERITED.into_iter().chain(settings.env_vars.iter().map(String::as_str));
         let mut command = Command::new(path);
         command.args(&settings.args).process_group(0).env_clear();
@@ -205,14 +226,14 @@ impl Program {
         let mut child =
             command.spawn().map_err(|error| format!("cannot run {}: {error}", path.display()))?;
         let (printed, last_printed) = watch::channel(String::new());
-        child.stderr.take().map(|log| tokio::spawn(follow(name.clone(), log, printed)));
-        Ok(Self { child, last_printed })
+        child.stderr.take().map(|log| tokio::spawn(follow(Arc::clone(listing), log, printed)));
+        Ok(Self { child: Some(child), last_printed })
     }
 
     async fn last_words(self) -> String {
         let mut printed = self.last_printed.clone();
         drop(self);
-        let _ = tokio::time::timeout(CANCELLING_TIMEOUT, printed.wait_for(|_| false)).await;
+        let _ = tokio::time::timeout(PATIENCE, printed.wait_for(|_| false)).await;
         let last = printed
             .borrow()
             .lines()
@@ -222,11 +243,11 @@ impl Program {
     }
 }
 
-async fn follow(server: String, mut log: ChildStderr, printed: watch::Sender<String>) {
+async fn follow(listing: Arc<Listing>, mut log: ChildStderr, printed: watch::Sender<String>) {
     let mut buffer = vec![0; 8 << 10];
     while let Ok(count @ 1..) = log.read(&mut buffer).await {
-        let text = String::from_utf8_lossy(&buffer[..count]);
-        tracing::debug!("MCP server `{server}` printed: {text:?}");
+        let text = listing.settings.masked(&String::from_utf8_lossy(&buffer[..count]));
+        tracing::debug!("MCP server `{}` printed: {text:?}", listing.name);
         printed.send_modify(|kept| {
             kept.drain(..kept.floor_char_boundary(kept.len().saturating_sub(buffer.len())));
             *kept += &text;
@@ -236,9 +257,17 @@ async fn follow(server: String, mut log: ChildStderr, printed: watch::Sender<Str
 
 impl Drop for Program {
     fn drop(&mut self) {
-        // It has not been waited for, so the number is still its own.
-        if let Some(group) = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+        let Some(child) = self.child.take() else { return };
+        let Some(group) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) else {
+            return;
+        };
+        let _ = kill_process_group(group, Signal::TERM);
+        let insist = async move {
+            tokio::time::sleep(PATIENCE).await;
+            // It has not been waited for, so the number is still its own.
             let _ = kill_process_group(group, Signal::KILL);
-        }
+            drop(child);
+        };
+        let _ = tokio::runtime::Handle::try_current().map(|runtime| runtime.spawn(insist));
     }
 }

@@ -11,6 +11,8 @@ use serde::Deserialize;
 
 const DEFAULT_STARTUP_SECONDS: u32 = 30;
 const DEFAULT_TOOL_SECONDS: u32 = 120;
+/// A shorter value would be found in ordinary words.
+const MIN_SECRET_BYTES: usize = 8;
 
 /// `[mcp_servers.NAME]`, with the keys that Codex uses.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -71,6 +73,32 @@ impl ServerSettings {
 
     pub(super) fn tool_timeout(&self) -> Duration {
         seconds(self.tool_timeout_sec, DEFAULT_TOOL_SECONDS)
+    }
+
+    /// `text` without what this server was given, which may be secret.
+    pub(super) fn masked(&self, text: &str) -> String {
+        let variables = self
+            .env_vars
+            .iter()
+            .chain(self.secret_variables())
+            .filter_map(|name| std::env::var(name).ok());
+        let query = self.url.iter().filter_map(|url| Some(url.split_once('?')?.1.to_owned()));
+        let values = variables
+            .chain(query)
+            .chain(self.env.values().chain(self.http_headers.values()).cloned());
+        values
+            .filter(|value| value.trim().len() >= MIN_SECRET_BYTES)
+            .fold(text.to_owned(), |text, value| text.replace(value.trim(), "***"))
+    }
+
+    /// The names that it lists and the server does not.
+    pub(super) fn unknown_tools(&self, is_known: impl Fn(&str) -> bool) -> Vec<&String> {
+        self.enabled_tools
+            .iter()
+            .flatten()
+            .chain(&self.disabled_tools)
+            .filter(|name| !is_known(name))
+            .collect()
     }
 
     pub(super) fn offers(&self, tool: &str) -> bool {

@@ -35,7 +35,7 @@ impl ToolSession for ContextSession {
         self.tokens_remaining.or_else(|| self.user.tokens_remaining())
     }
 
-    fn new_context(&self) -> bool {
+    async fn new_context(&self) -> bool {
         self.wants_new_context.store(true, Ordering::Relaxed);
         true
     }

@@ -62,7 +62,7 @@ impl Serving {
             );
             let history = Arc::new(Extended(Arc::clone(&turn.history), Ledger::default()));
             // A loop in a script is no model that is stuck, so each call counts as asked for.
-            let facts = Facts { after_user: true, ..turn.facts.clone() };
+            let facts = Facts { after_user: true, for_program: true, ..turn.facts.clone() };
             let turn = Arc::new(Turn {
                 tools: Arc::clone(&shelf.set),
                 history: Arc::clone(&history) as _,
@@ -128,10 +128,11 @@ impl Services for Serving {
         self.scope.session.tokens_remaining()
     }
 
-    fn new_context(&self) -> Result<(), String> {
+    async fn new_context(&self) -> Result<(), String> {
         self.scope
             .session
             .new_context()
+            .await
             .then_some(())
             .ok_or_else(|| "The caller keeps this conversation, and does not renew it.".into())
     }

@@ -27,12 +27,14 @@ pub struct ToolRules {
     timeout_ms: Option<NonZeroU32>,
 }
 
-/// Whether `written` means `tool`. An underscore may stand for a dot, and a final `*` for any rest.
+/// Whether `written` means `tool`. A dot, a hyphen and an underscore are alike, and a final `*` is any rest.
 pub(crate) fn means(written: &str, tool: &str) -> bool {
     let (start, is_open) =
         written.strip_suffix('*').map_or((written, false), |start| (start, true));
     (tool.len() == start.len() || is_open && tool.len() > start.len())
-        && start.bytes().zip(tool.bytes()).all(|pair| pair.0 == pair.1 || pair == (b'_', b'.'))
+        && start.bytes().zip(tool.bytes()).all(|pair| {
+            pair.0 == pair.1 || [pair.0, pair.1].iter().all(|byte| b"_.-".contains(byte))
+        })
 }
 
 pub(crate) struct Rules(pub(crate) BTreeMap<String, ToolRules>);

@@ -8,7 +8,7 @@ use forgeguard_nats::{Line, Listener, Lost};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
-use super::{GRACE, ToCaller, ToWorker};
+use super::{GRACE, Served, ToCaller, ToWorker};
 use crate::scope::Scope;
 use crate::toolbox::{Shelf, Stocked};
 use crate::{Consent, Ids, Proposal, Runner, ToolSession, Toolbox};
@@ -82,15 +82,21 @@ async fn serve(
         ids: Ids::fresh(None),
         timeout: None,
     };
+    // The id of a session that was lost with another worker must not mean one here.
+    scope.held.holdings.number_processes_after(fastrand::u32(1..1_000_000) * 1000);
     let mut message = line.receive().await?;
     loop {
         match message {
             ToWorker::List => {
-                let tools =
-                    scope.shelf.tools.iter().map(|tool| (tool.spec.clone(), tool.lack.clone()));
+                let tools = scope.shelf.tools.iter().map(|tool| Served {
+                    spec: tool.spec.clone(),
+                    plugin: tool.place(),
+                    lack: tool.lack.clone(),
+                });
                 line.send(&ToCaller::Tools(tools.collect()))?;
             }
-            ToWorker::Call { call, timeout, request, session } => {
+            ToWorker::Call { call, timeout, for_program, request, session } => {
+                Arc::make_mut(&mut scope.turn).facts.for_program = for_program;
                 (scope.ids, scope.timeout) = (Ids { request, session, caller: None }, timeout);
                 let mut work = std::pin::pin!(scope.call(&call.name, &call.arguments));
                 let mut waiting = None;

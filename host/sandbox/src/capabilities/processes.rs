@@ -23,7 +23,7 @@ const MAX_PROCESSES: usize = 16;
 /// The started processes whose exit has not been read.
 #[derive(Default)]
 pub(super) struct Processes {
-    last_id: u32,
+    pub(super) last_id: u32,
     by_id: BTreeMap<u32, Arc<Started>>,
 }
 

@@ -1,5 +1,6 @@
 //! Changes files, all of them or none.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -34,6 +35,7 @@ struct Undo<'a> {
 }
 
 pub(super) fn apply(changes: &[Change]) -> Result<(), String> {
+    refuse_twins(changes)?;
     let (mut done, mut room) = (Vec::new(), MAX_UNDO_BYTES);
     for (index, change) in changes.iter().enumerate() {
         let is_last = index + 1 == changes.len();
@@ -53,6 +55,22 @@ pub(super) fn apply(changes: &[Change]) -> Result<(), String> {
             ),
         };
         return Err(format!("Cannot write {}: {error}.{outcome}", change.shown));
+    }
+    Ok(())
+}
+
+/// The second change to a file with two names would undo the first.
+fn refuse_twins(changes: &[Change]) -> Result<(), String> {
+    let mut seen = HashMap::new();
+    for change in changes.iter().filter(|_| changes.len() > 1) {
+        let Ok(Some(file)) = change.place.file() else { continue };
+        let first = seen.entry((file.dev(), file.ino())).or_insert(change);
+        if first.place.path != change.place.path {
+            return Err(format!(
+                "{} and {} are one file. No file is changed.",
+                first.shown, change.shown
+            ));
+        }
     }
     Ok(())
 }

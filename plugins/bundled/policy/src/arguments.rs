@@ -12,7 +12,7 @@ use crate::{Policy, decode};
 #[serde(deny_unknown_fields)]
 pub(crate) struct Denial {
     /// Any tool if absent.
-    tool: Option<String>,
+    pub(crate) tool: Option<String>,
     /// Any argument if absent.
     argument: Option<String>,
     matches: String,

@@ -4,6 +4,7 @@ mod arguments;
 mod order;
 mod repeats;
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use forgeguard_plugin::{About, Call, Plugin, Problem, Turn, Validator, Verdict};
@@ -28,6 +29,45 @@ struct Policy {
     repeats: Repeats,
 }
 
+impl Policy {
+    /// A name with a dot also answers to an underscore, and a rule under that name must hold.
+    fn spell_as_offered(&mut self, turn: &Turn) {
+        let offered = LazyCell::new(|| turn.tool_names());
+        let spell = |name: &mut String| {
+            let is_meant = |tool: &&String| tool.contains('.') && tool.replace('.', "_") == *name;
+            if name.contains('_')
+                && !offered.contains(name)
+                && let Some(tool) = offered.iter().find(is_meant)
+            {
+                name.clone_from(tool);
+            }
+        };
+        let lists = self
+            .allowed_by_step
+            .iter_mut()
+            .chain(&mut self.allowed_tools)
+            .chain([&mut self.required_steps, &mut self.terminal_tools]);
+        lists
+            .flatten()
+            .chain(self.deny.iter_mut().flat_map(|denial| &mut denial.tool))
+            .for_each(spell);
+        for Prerequisite::Tool(tool) | Prerequisite::Table { tool, .. } in
+            self.prerequisites.values_mut().flatten()
+        {
+            spell(tool);
+        }
+        respell_keys(&mut self.prerequisites, spell);
+        respell_keys(&mut self.required_parameters, spell);
+    }
+}
+
+fn respell_keys<T>(lists: &mut BTreeMap<String, Vec<T>>, spell: impl Fn(&mut String)) {
+    for (mut tool, list) in std::mem::take(lists) {
+        spell(&mut tool);
+        lists.entry(tool).or_default().extend(list);
+    }
+}
+
 impl Plugin for Policy {
     fn about() -> Result<About, String> {
         let policy: Self = forgeguard_plugin::settings()?;
@@ -48,7 +88,8 @@ impl Plugin for Policy {
 impl Validator for Policy {
     #[expect(clippy::expect_used, reason = "they were checked at load, and a trap fails closed")]
     fn validate(_: &str, calls: Vec<Call>, turn: &Turn) -> Verdict {
-        let policy: Self = forgeguard_plugin::settings().expect("the settings are valid");
+        let mut policy: Self = forgeguard_plugin::settings().expect("the settings are valid");
+        policy.spell_as_offered(turn);
         let mut problems = policy.check_order(&calls, turn);
         let facts = turn.facts();
         if let allowed_tools @ Some(_) = facts.caller.and_then(|caller| caller.allowed_tools) {

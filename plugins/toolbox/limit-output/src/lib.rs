@@ -1,6 +1,7 @@
 //! Keeps the start and the end of a long result, where a heading and an error usually stand.
 
 use forgeguard_plugin::{About, Call, Filter, Output, Plugin, Turn};
+use forgeguard_toolkit::MAX_WHOLE_BYTES;
 use serde::Deserialize;
 
 const DEFAULT_MAX_BYTES: usize = 32 << 10;
@@ -21,9 +22,19 @@ impl Plugin for LimitOutput {
 }
 
 impl Filter for LimitOutput {
-    fn apply(_: &Call, mut output: Output, _: &Turn) -> Output {
+    fn apply(_: &Call, mut output: Output, turn: &Turn) -> Output {
         let settings = forgeguard_plugin::settings::<Settings>().ok();
         let limit = settings.and_then(|settings| settings.max_bytes).unwrap_or(DEFAULT_MAX_BYTES);
+        let size = output.content.len().max(output.structured.as_ref().map_or(0, String::len));
+        if size > limit && turn.facts().for_program {
+            let refusal = || {
+                Output::error(format!(
+                    "The tool has run, but its result is larger than {} MiB.",
+                    MAX_WHOLE_BYTES >> 20
+                ))
+            };
+            return if size > MAX_WHOLE_BYTES.max(limit) { refusal() } else { output };
+        }
         let text = &mut output.content;
         if text.len() > limit {
             let cut = text.floor_char_boundary(limit - limit / 4)

@@ -5,11 +5,12 @@ mod search;
 mod store;
 
 use forgeguard_plugin::{About, Call, Output, Plugin, Tool, ToolSpec, Turn};
-use forgeguard_toolkit::{count, lookup, or_default, text, tool, tree, words};
+use forgeguard_toolkit::paging::Paging;
+use forgeguard_toolkit::{count, fitting_json, lookup, or_default, text, tool, tree, words};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::store::{Paging, Store};
+use self::store::Store;
 
 const MAX_ENTRIES: usize = 2000;
 /// With its JSON, this much stays within what `limit-output` lets through.
@@ -120,8 +121,9 @@ fn read(
     let mut content: String =
         lines.skip(first - 1).take(or_default(max_lines, usize::MAX)).collect();
     let room = or_default(max_tokens, DEFAULT_TOKENS).saturating_mul(BYTES_PER_TOKEN);
-    let truncated = content.len() > room || first - 1 + content.lines().count() < total;
-    content.truncate(content.floor_char_boundary(room));
+    let end = fitting_json(content.chars(), room);
+    let truncated = content.len() > end || first - 1 + content.lines().count() < total;
+    content.truncate(end);
     Ok(
         json!({"path": path, "start_line_number": first, "truncated": truncated, "content": content}),
     )

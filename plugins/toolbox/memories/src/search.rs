@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use forgeguard_plugin::Output;
+use forgeguard_toolkit::paging::Paging;
 use forgeguard_toolkit::{count, or_default, tree, words};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::store::{Paging, Store};
+use crate::store::Store;
 
 const MAX_MATCHES: usize = 200;
 const MAX_CONTEXT_LINES: usize = 50;
@@ -114,6 +115,17 @@ impl Search {
         spans
     }
 
+    /// A long one starts shortly before its first match.
+    fn excerpt(&self, content: &str) -> String {
+        let plain = content.to_ascii_lowercase();
+        let first =
+            self.queries.iter().filter_map(|query| plain.find(&query.to_ascii_lowercase())).min();
+        let start = first
+            .filter(|_| content.len() > MAX_CONTENT_CHARS)
+            .map_or(0, |at| at.saturating_sub(MAX_CONTENT_CHARS / 2));
+        format!("{:.MAX_CONTENT_CHARS$}", &content[content.floor_char_boundary(start)..])
+    }
+
     fn describe(&self, path: &str, lines: &[String], found: &[Found], span: Range<usize>) -> Value {
         let context = or_default(self.context_lines, 0).min(MAX_CONTEXT_LINES);
         let shown = span.start.saturating_sub(context)..(span.end + context).min(lines.len());
@@ -122,7 +134,7 @@ impl Search {
             "path": path,
             "match_line_number": span.start + 1,
             "content_start_line_number": shown.start + 1,
-            "content": format!("{:.MAX_CONTENT_CHARS$}", lines[shown].join("\n")),
+            "content": self.excerpt(&lines[shown].join("\n")),
             "matched_queries": (0..self.queries.len()).filter(is_found).map(|at| &*self.queries[at]).collect::<Value>(),
         })
     }

@@ -7,6 +7,7 @@ use std::io::{BufRead, BufReader};
 use std::num::NonZeroUsize;
 
 use forgeguard_plugin::{About, Call, Need, Output, Plugin, Tool, ToolSpec, Turn, files};
+use forgeguard_toolkit::MAX_WHOLE_BYTES;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -52,12 +53,15 @@ impl Tool for Read {
         vec![forgeguard_toolkit::lookup("Read", "Read a text file.", properties, &["file_path"])]
     }
 
-    fn run(call: &Call, _: &Turn) -> Output {
-        call.decode().and_then(read).unwrap_or_else(|error| error)
+    fn run(call: &Call, turn: &Turn) -> Output {
+        call.decode().and_then(|arguments| read(arguments, turn)).unwrap_or_else(|error| error)
     }
 }
 
-fn read(Arguments { file_path, offset, limit, column }: Arguments) -> Result<Output, Output> {
+fn read(
+    Arguments { file_path, offset, limit, column }: Arguments,
+    turn: &Turn,
+) -> Result<Output, Output> {
     let settings: Settings = forgeguard_plugin::settings().map_err(Output::error)?;
     let path = files::for_reading(&file_path)?;
     let failed = |error| files::explain(&file_path, &error);
@@ -77,8 +81,16 @@ fn read(Arguments { file_path, offset, limit, column }: Arguments) -> Result<Out
     }
     let from = Position { line: offset.unwrap_or(1).max(1), column: column.unwrap_or(1).max(1) };
     let size = settings.page_bytes.map_or(DEFAULT_PAGE_BYTES, NonZeroUsize::get);
-    let page = Page::read(&mut reader, from, limit.filter(|&lines| lines > 0), size);
-    Ok(Output::text(page.map_err(failed)?.show()))
+    let for_program = turn.facts().for_program;
+    let size = if for_program { MAX_WHOLE_BYTES } else { size };
+    let page =
+        Page::read(&mut reader, from, limit.filter(|&lines| lines > 0), size).map_err(failed)?;
+    if for_program && !page.is_exact() {
+        return Err(
+            format!("{file_path} is not UTF-8, or is larger than {} MiB.", size >> 20).into()
+        );
+    }
+    Ok(Output::text(page.show()))
 }
 
 forgeguard_plugin::export!(Read: Tool);

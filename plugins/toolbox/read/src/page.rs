@@ -68,6 +68,11 @@ impl Page {
         Ok(Self { bytes, next: None })
     }
 
+    /// Whether it shows all that was asked for, and nothing else.
+    pub(crate) fn is_exact(&self) -> bool {
+        self.next.is_none() && str::from_utf8(&self.bytes).is_ok()
+    }
+
     pub(crate) fn show(&self) -> String {
         let text = String::from_utf8_lossy(&self.bytes);
         let mut remarks = Vec::new();

@@ -34,6 +34,8 @@ struct Arguments {
     include_ignored: bool,
 }
 
+type Searcher = fn(&Arguments, Listing) -> Result<Output, Output>;
+
 struct Search;
 
 impl Plugin for Search {
@@ -61,13 +63,15 @@ impl Tool for Search {
         ]
     }
 
-    fn run(call: &Call, _: &Turn) -> Output {
-        let search = if call.name == "Glob" { glob } else { grep };
+    fn run(call: &Call, turn: &Turn) -> Output {
+        let (search, limit): (Searcher, _) =
+            if call.name == "Glob" { (glob, MAX_PATHS) } else { (grep, MAX_LINES) };
+        let listing = Listing::new(limit, turn.facts().for_program);
         let result = call.decode().and_then(|arguments: Arguments| match arguments.pattern.len() {
-            ..=MAX_PATTERN_BYTES => search(&arguments),
+            ..=MAX_PATTERN_BYTES => search(&arguments, listing),
             _ => Err(Output::error(format!("`pattern` is longer than {MAX_PATTERN_BYTES} bytes."))),
         });
-        result.map_or_else(|error| error, Output::text)
+        result.unwrap_or_else(|error| error)
     }
 }
 
@@ -83,8 +87,8 @@ fn compile(glob: &str) -> Result<GlobMatcher, Output> {
     Ok(built.map_err(|error| Output::error(error.to_string()))?.compile_matcher())
 }
 
-fn glob(arguments: &Arguments) -> Result<String, Output> {
-    let (pattern, mut listing) = (compile(&arguments.pattern)?, Listing::new(MAX_PATHS));
+fn glob(arguments: &Arguments, mut listing: Listing) -> Result<Output, Output> {
+    let pattern = compile(&arguments.pattern)?;
     let mut walk = Walk::new(&arguments.path, arguments.include_ignored)?;
     if !arguments.pattern.contains("**") {
         walk.max_depth = arguments.pattern.split('/').count();
@@ -97,7 +101,7 @@ fn glob(arguments: &Arguments) -> Result<String, Output> {
     Ok(listing.finish(passed_over))
 }
 
-fn grep(arguments: &Arguments) -> Result<String, Output> {
+fn grep(arguments: &Arguments, mut listing: Listing) -> Result<Output, Output> {
     let matcher = RegexMatcherBuilder::new()
         .multi_line(true)
         .crlf(true)
@@ -111,7 +115,7 @@ fn grep(arguments: &Arguments) -> Result<String, Output> {
         .binary_detection(BinaryDetection::quit(0))
         .heap_limit(Some(MAX_BUFFER_BYTES))
         .build();
-    let (mut listing, mut unreadable) = (Listing::new(MAX_LINES), 0);
+    let mut unreadable = 0;
     let mut passed_over =
         Walk::new(&arguments.path, arguments.include_ignored)?.run(&mut |entry| {
             let name =

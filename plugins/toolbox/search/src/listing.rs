@@ -1,16 +1,22 @@
 //! The lines of a result, which says what it leaves out.
 
+use forgeguard_plugin::Output;
+
 use crate::walk::PassedOver;
+
+const MAX_LINES_FOR_PROGRAM: usize = 20_000;
 
 pub(crate) struct Listing {
     lines: Vec<String>,
     limit: usize,
     total: usize,
+    for_program: bool,
 }
 
 impl Listing {
-    pub(crate) fn new(limit: usize) -> Self {
-        Self { lines: Vec::new(), limit, total: 0 }
+    pub(crate) fn new(limit: usize, for_program: bool) -> Self {
+        let limit = if for_program { MAX_LINES_FOR_PROGRAM } else { limit };
+        Self { lines: Vec::new(), limit, total: 0, for_program }
     }
 
     pub(crate) fn add(&mut self, line: impl FnOnce() -> String) {
@@ -20,8 +26,15 @@ impl Listing {
         }
     }
 
-    pub(crate) fn finish(self, PassedOver { ignored, unreadable }: PassedOver) -> String {
-        let Self { mut lines, limit, total } = self;
+    pub(crate) fn finish(self, PassedOver { ignored, unreadable }: PassedOver) -> Output {
+        let Self { mut lines, limit, total, for_program } = self;
+        match for_program {
+            true if total > limit => {
+                return Output::error(format!("There are over {limit} matches."));
+            }
+            true => return Output::json(&lines.into()),
+            false => {}
+        }
         let remarks = [
             (total == 0, "(no matches)".to_owned()),
             (total > limit, format!("[Showing {limit} of {total} matches. Narrow the search.]")),
@@ -34,6 +47,6 @@ impl Listing {
             (unreadable > 0, format!("[{unreadable} files or folders could not be read.]")),
         ];
         lines.extend(remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark)));
-        lines.join("\n")
+        Output::text(lines.join("\n"))
     }
 }

@@ -28,11 +28,8 @@ struct Arguments {
 
 impl Arguments {
     fn command(self, terminal: bool) -> Result<Command, Output> {
-        let start = self.cmd.trim_start();
-        if ["apply_patch", "applypatch", "*** Begin Patch"]
-            .iter()
-            .any(|word| start.starts_with(word))
-        {
+        let mut words = self.cmd.trim_start().split(|c: char| c.is_whitespace() || c == '<');
+        if words.next().is_some_and(|first| ["apply_patch", "applypatch", "***"].contains(&first)) {
             return Err(Output::error("That is no shell command. Call the tool `apply_patch`."));
         }
         let options =
@@ -107,22 +104,27 @@ impl Tool for Shell {
         specs.map(|spec| spec.with("timeout-ms", CALL_TIMEOUT_MS)).into()
     }
 
-    fn run(call: &Call, _: &Turn) -> Output {
+    fn run(call: &Call, turn: &Turn) -> Output {
         let result = match call.name.as_str() {
             "exec_command" => sessions::start(call),
             "write_stdin" => sessions::write(call),
-            _ => call.decode().and_then(run),
+            _ => call.decode().and_then(|arguments| run(arguments, turn)),
         };
         result.unwrap_or_else(|error| error)
     }
 }
 
-fn run(arguments: Arguments) -> Result<Output, Output> {
+fn run(arguments: Arguments, turn: &Turn) -> Result<Output, Output> {
     let seconds = arguments.timeout_sec.map(|seconds| seconds.saturating_mul(1000));
     let timeout = or_default(arguments.timeout_ms, or_default(seconds, DEFAULT_TIMEOUT_MS))
         .min(MAX_TIMEOUT_MS);
     let Report { stdout, stderr, exit_code } =
         process::run(&arguments.command(false)?, timeout as u32)?;
+    if exit_code.is_some() && turn.facts().for_program {
+        return Ok(Output::json(
+            &json!({"stdout": stdout, "stderr": stderr, "exit_code": exit_code}),
+        ));
+    }
     let mut content = String::new();
     for stream in [stdout, stderr].iter().filter(|stream| !stream.is_empty()) {
         content.extend([stream.strip_suffix('\n').unwrap_or(stream), "\n"]);

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use forgeguard_plugin::process::{self, Report};
 use forgeguard_plugin::{Call, Output};
-use forgeguard_toolkit::or_default;
+use forgeguard_toolkit::{fitting_json, or_default};
 use serde::Deserialize;
 use serde_json::json;
 use wasip2::random::random::get_random_u64;
@@ -62,7 +62,7 @@ fn read(id: u32, reading: &Reading) -> Result<Output, Output> {
         Some(code) => result["exit_code"] = code.into(),
         None => result["session_id"] = id.into(),
     }
-    result["output"] = match stdout.ceil_char_boundary(stdout.len().saturating_sub(room)) {
+    result["output"] = match stdout.len() - fitting_json(stdout.chars().rev(), room) {
         0 => stdout.into(),
         cut => format!("[Earlier output was left out.]\n{}", &stdout[cut..]).into(),
     };

@@ -19,6 +19,11 @@ pub(crate) fn field(text: &str, key: &str) -> Option<String> {
     Some(unquoted.unwrap_or(&value).to_owned()).filter(|value| !value.is_empty())
 }
 
+pub(crate) fn body(text: &str) -> &str {
+    let parts = text.trim_start().strip_prefix("---").and_then(|rest| rest.split_once("\n---"));
+    parts.map_or(text, |(_, body)| body)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,11 +5,14 @@ mod front_matter;
 use std::path::{Path, PathBuf};
 
 use forgeguard_plugin::{About, Call, Need, Output, Plugin, Tool, ToolSpec, Turn, files};
-use forgeguard_toolkit::{given, lookup, not_found, text, tree};
+use forgeguard_toolkit::paging::Paging;
+use forgeguard_toolkit::{count, given, lookup, not_found, or_default, text, tree};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 const IN_WORKSPACE: &str = ".agents/skills";
+/// This much stays within what `limit-output` lets through.
+const PAGE_BYTES: usize = 24 << 10;
 const MAX_DEPTH: usize = 16;
 const MAX_DESCRIPTION_CHARS: usize = 1024;
 
@@ -24,6 +27,7 @@ struct Settings {
 struct Arguments {
     name: Option<String>,
     path: Option<String>,
+    offset: Option<u64>,
 }
 
 struct Skill {
@@ -44,12 +48,12 @@ impl Plugin for Skills {
 
 impl Tool for Skills {
     fn specs() -> Vec<ToolSpec> {
-        let which = json!({"name": text("From skills.list"), "path": text("In place of name")});
+        let which = json!({"name": text("From skills.list"), "path": text("In place of name"), "offset": count("Only to read on")});
         vec![
             lookup(
                 "skills.list",
                 "List the skills: instructions for particular kinds of task.",
-                json!({}),
+                json!({"cursor": text("The next_cursor of the last page")}),
                 &[],
             ),
             lookup("skills.read", "Read a skill's instructions.", which, &[]),
@@ -58,7 +62,7 @@ impl Tool for Skills {
 
     fn run(call: &Call, _: &Turn) -> Output {
         let result = skills().and_then(|skills| match call.name.as_str() {
-            "skills.list" => Ok(list(&skills)),
+            "skills.list" => list(&skills, &call.decode()?),
             _ => read(&skills, call.decode()?),
         });
         result.unwrap_or_else(|error| error)
@@ -90,7 +94,11 @@ fn describe(root: &Path, file: &Path) -> Skill {
     let folder = || Some(file.parent()?.file_name()?.to_string_lossy().into_owned());
     let heading = || match &text {
         Ok(text) => Some(
-            text.lines().find(|line| line.starts_with('#'))?.trim_matches(['#', ' ']).to_owned(),
+            front_matter::body(text)
+                .lines()
+                .find(|line| line.starts_with('#'))?
+                .trim_matches(['#', ' '])
+                .to_owned(),
         ),
         Err(error) => Some(error.content.clone()),
     };
@@ -103,12 +111,12 @@ fn describe(root: &Path, file: &Path) -> Skill {
     }
 }
 
-fn list(skills: &[Skill]) -> Output {
+fn list(skills: &[Skill], paging: &Paging) -> Result<Output, Output> {
     let entry = |Skill { name, description, root, path }: &Skill| json!({"name": name, "description": description, "path": path, "root": root.to_string_lossy()});
-    Output::json(&json!({"skills": skills.iter().map(entry).collect::<Value>()}))
+    paging.page("skills", skills.iter().map(entry), usize::MAX).map(|page| Output::json(&page))
 }
 
-fn read(skills: &[Skill], Arguments { name, path }: Arguments) -> Result<Output, Output> {
+fn read(skills: &[Skill], Arguments { name, path, offset }: Arguments) -> Result<Output, Output> {
     let wanted =
         given(name).or(given(path)).ok_or_else(|| Output::error("Give a `name` or a `path`."))?;
     let is_wanted =
@@ -120,7 +128,15 @@ fn read(skills: &[Skill], Arguments { name, path }: Arguments) -> Result<Output,
             names.join(", ")
         )));
     };
-    tree::read(&root.join(path), path).map(Output::text)
+    let text = tree::read(&root.join(path), path)?;
+    let start = text.floor_char_boundary(or_default(offset, 0));
+    let end = text.floor_char_boundary(start + PAGE_BYTES);
+    let more = if end < text.len() {
+        format!("\n[More follows: read on with offset={end}.]")
+    } else {
+        String::new()
+    };
+    Ok(Output::text(format!("{}{more}", &text[start..end])))
 }
 
 forgeguard_plugin::export!(Skills: Tool);

@@ -18,6 +18,9 @@ const FORMS: [Form; 4] = [
 
 /// The new file, and whether some hunk matched only loosely.
 pub(super) fn apply(file: &[u8], hunks: &[Hunk<'_>]) -> Result<(Vec<u8>, bool), String> {
+    if file.contains(&0) {
+        return Err("there are NUL bytes, so it is binary or UTF-16.".into());
+    }
     let text = Text::new(file);
     let (bom, body) = text.parts();
     let ending: &[u8] = if text.is_mostly_crlf() { b"\r\n" } else { b"\n" };
@@ -27,11 +30,18 @@ pub(super) fn apply(file: &[u8], hunks: &[Hunk<'_>]) -> Result<(Vec<u8>, bool), 
     let (mut copied, mut is_loose, mut appended) = (0, false, Vec::new());
     for hunk in hunks {
         let start = hunk.anchors.iter().try_fold(copied, |from, anchor| {
-            let found = places(&lines, from, &[anchor], false).map(|(places, _)| places[0] + 1);
+            let found = FORMS
+                .iter()
+                .find_map(|form| Some(places(&lines, from, &[anchor], false, *form).first()? + 1));
             found.ok_or_else(|| format!("the line after `@@` was not found: {anchor:.200}"))
         })?;
-        if hunk.lines.iter().all(|(kind, _)| *kind == Kind::Added) {
-            appended.extend(hunk.lines.iter().map(|(_, line)| *line));
+        if trimmed(hunk).iter().all(|(kind, _)| *kind == Kind::Added) {
+            if hunk.line_number.is_some_and(|number| number < lines.len()) {
+                return Err(
+                    "a hunk with only `+` lines goes to the end. Add a line of context.".into()
+                );
+            }
+            appended.extend(trimmed(hunk).iter().map(|(_, line)| *line));
             continue;
         }
         let (at, steps, looseness) = locate(&lines, start, hunk)?;
@@ -81,6 +91,10 @@ fn without_ending(line: &[u8]) -> &[u8] {
 
 type Steps<'a> = [(Kind, &'a str)];
 
+fn trimmed<'h, 'a>(hunk: &'h Hunk<'a>) -> &'h Steps<'a> {
+    &hunk.lines[..hunk.lines.len() - hunk.trailing_blanks]
+}
+
 fn old_side<'a>(steps: &Steps<'a>) -> Vec<&'a str> {
     steps.iter().filter(|(kind, _)| *kind != Kind::Added).map(|(_, line)| *line).collect()
 }
@@ -91,22 +105,30 @@ fn locate<'h, 'a>(
     start: usize,
     hunk: &'h Hunk<'a>,
 ) -> Result<(usize, &'h Steps<'a>, usize), String> {
-    // Empty lines at its end may only part it from the next section.
-    let blanks = hunk.lines.iter().rev().take_while(|step| **step == (Kind::Kept, "")).count();
-    let readings = [&hunk.lines[..], &hunk.lines[..hunk.lines.len() - blanks]];
-    let found = readings
-        .into_iter()
-        .find_map(|steps| Some((places(lines, start, &old_side(steps), hunk.ends_file)?, steps)));
+    let found = FORMS.iter().enumerate().find_map(|(looseness, form)| {
+        [&hunk.lines[..], trimmed(hunk)].into_iter().find_map(|steps| {
+            let places = places(lines, start, &old_side(steps), hunk.ends_file, *form);
+            (!places.is_empty()).then_some((places, steps, looseness))
+        })
+    });
     let old = old_side(&hunk.lines);
     match found {
-        Some(((places, form), steps)) if form == 0 || places.len() == 1 => {
-            Ok((places[0], steps, form))
+        Some((places, steps, looseness)) => {
+            let chosen = match hunk.line_number {
+                _ if places.len() == 1 => places.first(),
+                Some(number) => places.iter().find(|&&at| at + 1 == number),
+                None => places.first().filter(|_| looseness == 0),
+            };
+            let how = if looseness == 0 { "in" } else { "only loosely in" };
+            let unclear = || {
+                format!(
+                    "these lines match {how} {} places. Add context:\n{:.1000}",
+                    places.len(),
+                    old.join("\n")
+                )
+            };
+            chosen.map(|&at| (at, steps, looseness)).ok_or_else(unclear)
         }
-        Some(((places, _), _)) => Err(format!(
-            "these lines match nowhere exactly, and loosely in {} places:\n{:.1000}",
-            places.len(),
-            old.join("\n")
-        )),
         None => Err(format!(
             "these lines were not found{}:\n{:.1000}\n{}",
             if start > 0 { " after the previous hunk or `@@` line" } else { "" },
@@ -116,22 +138,12 @@ fn locate<'h, 'a>(
     }
 }
 
-/// Where `wanted` stands from line `start` on, in the strictest form in which it stands anywhere.
-fn places(
-    lines: &[&[u8]],
-    start: usize,
-    wanted: &[&str],
-    at_end: bool,
-) -> Option<(Vec<usize>, usize)> {
-    let last = lines.len().checked_sub(wanted.len()).filter(|_| !wanted.is_empty())?;
-    let first = if at_end { last.max(start) } else { start };
-    FORMS.iter().enumerate().find_map(|(index, form)| {
-        let wanted: Vec<_> = wanted.iter().map(|line| form(line.as_bytes())).collect();
-        let fits =
-            |at: &usize| lines[*at..].iter().zip(&wanted).all(|(own, old)| form(own) == *old);
-        let places: Vec<_> = (first..=last).filter(fits).collect();
-        (!places.is_empty()).then_some((places, index))
-    })
+/// Where `wanted` stands in this form, from line `start` on.
+fn places(lines: &[&[u8]], start: usize, wanted: &[&str], at_end: bool, form: Form) -> Vec<usize> {
+    let Some(last) = lines.len().checked_sub(wanted.len()) else { return Vec::new() };
+    let wanted: Vec<_> = wanted.iter().map(|line| form(line.as_bytes())).collect();
+    let fits = |at: &usize| lines[*at..].iter().zip(&wanted).all(|(own, old)| form(own) == *old);
+    (if at_end { last.max(start) } else { start }..=last).filter(fits).collect()
 }
 
 /// The text of each step, with the indents of the file where the patch has others.

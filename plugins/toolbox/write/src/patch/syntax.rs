@@ -21,6 +21,10 @@ pub(super) struct Hunk<'a> {
     pub(super) anchors: Vec<&'a str>,
     pub(super) lines: Vec<(Kind, &'a str)>,
     pub(super) ends_file: bool,
+    /// The empty lines at its end, which may only part it from the next section.
+    pub(super) trailing_blanks: usize,
+    /// From 1, if it has the head of a unified diff.
+    pub(super) line_number: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,7 +97,7 @@ fn update<'a>(
 ) -> Result<Action<'a>, String> {
     let move_to = lines.peek().and_then(|(_, line)| header(line, "Move to"));
     lines.next_if(|_| move_to.is_some());
-    let (mut hunks, mut hunk) = (Vec::new(), Hunk::default());
+    let (mut hunks, mut hunk, mut has_head) = (Vec::new(), Hunk::default(), false);
     let is_end_mark = |line: &str| line.trim_end() == "*** End of File";
     while let Some((number, line)) =
         lines.next_if(|(_, line)| !line.starts_with("*** ") || is_end_mark(line))
@@ -104,10 +108,15 @@ fn update<'a>(
                 if !hunk.lines.is_empty() {
                     hunks.push(std::mem::take(&mut hunk));
                 }
-                hunk.anchors.extend(anchor(line));
+                let text = line[2..].strip_prefix(' ').unwrap_or(&line[2..]);
+                hunk.line_number = line_number(text);
+                hunk.anchors.extend(
+                    Some(text).filter(|text| !text.trim().is_empty() && hunk.line_number.is_none()),
+                );
+                has_head = true;
             }
             "*" if is_end_mark(line) => hunk.ends_file = true,
-            "" if hunk.ends_file || hunk.lines.is_empty() => {}
+            "" if hunk.ends_file || hunk.lines.is_empty() && !has_head => {}
             "" | " " => hunk.lines.push((Kind::Kept, rest)),
             "-" => hunk.lines.push((Kind::Removed, rest)),
             "+" => hunk.lines.push((Kind::Added, rest)),
@@ -117,6 +126,11 @@ fn update<'a>(
                 ));
             }
         }
+        hunk.trailing_blanks = if line.is_empty() && !hunk.ends_file {
+            (hunk.trailing_blanks + 1).min(hunk.lines.len())
+        } else {
+            0
+        };
     }
     hunks.extend(Some(hunk).filter(|hunk| !hunk.lines.is_empty()));
     if hunks.is_empty() && move_to.is_none() {
@@ -125,14 +139,8 @@ fn update<'a>(
     Ok(Action::Update { move_to, hunks })
 }
 
-/// Models often write the line numbers of a unified diff there, which name no line.
-fn anchor(line: &str) -> Option<&str> {
-    let text = line[2..].strip_prefix(' ').unwrap_or(&line[2..]);
-    let is_range = |range: &str| {
-        range.starts_with('-') && range.bytes().all(|byte| b"-+, 0123456789".contains(&byte))
-    };
-    match text.split_once("@@") {
-        Some((range, _)) if is_range(range) => None,
-        _ => Some(text).filter(|text| !text.trim().is_empty()),
-    }
+/// The 3 of `-3,2 +3,4 @@`.
+fn line_number(head: &str) -> Option<usize> {
+    let (ranges, _) = head.strip_prefix('-')?.split_once("@@")?;
+    ranges.split([',', ' ']).next()?.parse().ok()
 }
