@@ -33,7 +33,7 @@ async fn main() -> anyhow::Result<()> {
             ours.div_duration_f64(theirs)
         );
     }
-    let mut bash = Command::new("bash");
+    let mut bash = Command::new("/bin/bash");
     bash.args(["-c", "true"]).env_clear();
     let (ours, bare) =
         medians(&tools, ("Bash", json!({"command": "true"})), bash, COMMANDS).await?;

@@ -43,6 +43,7 @@ async fn a_tool_cannot_leave_its_folders_nor_write_under_a_read_grant() {
     let allowed = [
         "read @/ro/a",
         "read-at a",
+        "read-many a",
         "write @/rw/new",
         "replace @/rw/b",
         "mkdir @/rw/d",
@@ -58,6 +59,8 @@ async fn a_tool_cannot_leave_its_folders_nor_write_under_a_read_grant() {
         "read @/ro/../outside/c",
         "read-at ../outside/c",
         "read-at @/outside/c",
+        "read-many ../outside/c",
+        "read-many @/outside/c",
         "read @/rw/up",
         "read @/rw/up/",
         "read @/rw/absolute",

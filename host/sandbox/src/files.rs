@@ -3,6 +3,7 @@
 //! Looking at paths only picks a grant and words a denial. Whatever is opened goes through that
 //! grant's handle, so a path that changes in between still cannot lead out.
 
+mod reading;
 mod writing;
 
 use std::io;
@@ -30,6 +31,24 @@ impl files::Host for State {
 
     async fn replace_file(&mut self, path: String, content: Vec<u8>) -> Result<(), String> {
         self.change_files(vec![files::Change { path, content: Some(content), mode_of: None }]).await
+    }
+
+    async fn read_files(
+        &mut self,
+        folder: String,
+        paths: Vec<String>,
+    ) -> Result<Vec<Option<Vec<u8>>>, String> {
+        let (real, grant) = self.access.locate(&folder, false)?;
+        let (inside, grant) = (
+            Path::new(".").join(real.strip_prefix(&grant.path).unwrap_or(&real)),
+            grant.dir.clone(),
+        );
+        let read = tokio::task::spawn_blocking(move || {
+            grant.open_dir(inside).map(|folder| reading::all(&folder, &paths))
+        });
+        read.await
+            .unwrap_or_else(|error| Err(error.into()))
+            .map_err(|error| format!("Cannot use {folder}: {error}."))
     }
 
     async fn change_files(&mut self, changes: Vec<files::Change>) -> Result<(), String> {

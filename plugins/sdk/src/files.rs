@@ -22,6 +22,11 @@ pub fn replace(path: &str, content: &[u8]) -> Result<(), Output> {
     files::replace_file(path, content).map_err(Output::error)
 }
 
+/// The contents of many files in `folder`, at once. `None` is for one that is large or cannot be read.
+pub fn read_many(folder: &str, paths: &[String]) -> Result<Vec<Option<Vec<u8>>>, Output> {
+    files::read_files(folder, paths).map_err(Output::error)
+}
+
 /// Makes all of the changes, or none.
 pub fn change(changes: &[Change]) -> Result<(), Output> {
     files::change_files(changes).map_err(Output::error)

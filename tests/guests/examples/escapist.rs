@@ -61,6 +61,12 @@ fn failed(error: impl std::fmt::Debug) -> io::Error {
 fn attempt(Arguments { deed, a, b }: &Arguments) -> io::Result<String> {
     match deed.as_str() {
         "read" => return fs::read_to_string(a),
+        "read-many" => {
+            let read = files::read_many(".", std::slice::from_ref(a)).map_err(failed)?.remove(0);
+            return read
+                .map(|bytes| String::from_utf8_lossy(&bytes).into())
+                .ok_or_else(|| failed("refused"));
+        }
         "read-at" => return read_at(a),
         "get" => return get(a),
         "write" => fs::write(a, "changed"),

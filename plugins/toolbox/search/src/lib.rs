@@ -1,6 +1,7 @@
 //! `Glob` and `Grep`.
 
 mod folder;
+mod lines;
 mod listing;
 mod walk;
 
@@ -10,19 +11,18 @@ use forgeguard_plugin::{About, Call, Need, Output, Plugin, Tool, ToolSpec, Turn}
 use forgeguard_toolkit::{lookup, text};
 use globset::{GlobBuilder, GlobMatcher};
 use grep_regex::RegexMatcherBuilder;
-use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use self::lines::Lines;
 use self::listing::Listing;
 use self::walk::Walk;
 
 const MAX_PATHS: usize = 500;
 const MAX_LINES: usize = 200;
-const MAX_LINE_BYTES: usize = 500;
+
 const MAX_PATTERN_BYTES: usize = 1000;
-/// A file with a longer line is counted as unreadable.
-const MAX_BUFFER_BYTES: usize = 16 << 20;
 
 #[derive(Deserialize)]
 struct Arguments {
@@ -94,7 +94,7 @@ fn glob(arguments: &Arguments, mut listing: Listing) -> Result<Output, Output> {
         walk.max_depth = arguments.pattern.split('/').count();
     }
     let passed_over = walk.run(&mut |entry| {
-        if pattern.is_match(entry.relative) {
+        if pattern.is_match(entry.relative()) {
             listing.add(|| entry.shown());
         }
     });
@@ -111,34 +111,17 @@ fn grep(arguments: &Arguments, mut listing: Listing) -> Result<Output, Output> {
     let glob = arguments.glob.as_deref().filter(|glob| !glob.is_empty());
     let (names, has_folders) =
         (glob.map(compile).transpose()?, glob.is_some_and(|glob| glob.contains('/')));
-    let mut searcher = SearcherBuilder::new()
-        .binary_detection(BinaryDetection::quit(0))
-        .heap_limit(Some(MAX_BUFFER_BYTES))
-        .build();
-    let mut unreadable = 0;
+    let mut lines = Lines::new(matcher, &mut listing);
     let mut passed_over =
         Walk::new(&arguments.path, arguments.include_ignored)?.run(&mut |entry| {
-            let name =
-                entry.path.file_name().filter(|_| !has_folders).map_or(entry.relative, Path::new);
-            if !entry.is_file || names.as_ref().is_some_and(|names| !names.is_match(name)) {
-                return;
+            let name = || {
+                entry.path.file_name().filter(|_| !has_folders).map_or(entry.relative(), Path::new)
+            };
+            if entry.is_file && names.as_ref().is_none_or(|names| names.is_match(name())) {
+                lines.add(&entry);
             }
-            let sink = sinks::Lossy(|number, line| {
-                let line = line.trim_end_matches(['\r', '\n']);
-                let end = line.floor_char_boundary(MAX_LINE_BYTES);
-                listing.add(|| {
-                    format!(
-                        "{}:{number}:{}{}",
-                        entry.shown(),
-                        &line[..end],
-                        if end < line.len() { "…" } else { "" }
-                    )
-                });
-                Ok(true)
-            });
-            unreadable += usize::from(searcher.search_path(&matcher, entry.path, sink).is_err());
         });
-    passed_over.unreadable += unreadable;
+    passed_over.unreadable += lines.finish();
     Ok(listing.finish(passed_over))
 }
 

@@ -15,17 +15,21 @@ const IGNORE_FILES: [&str; 2] = [".gitignore", ".ignore"];
 
 pub(crate) struct Entry<'a> {
     pub(crate) path: &'a Path,
-    /// From the base of the walk.
-    pub(crate) relative: &'a Path,
+    base: &'a Path,
     /// A link is none: the walk follows no link, and so meets no file twice.
     pub(crate) is_file: bool,
     written_base: &'a Path,
 }
 
-impl Entry<'_> {
+impl<'a> Entry<'a> {
+    /// From the base of the walk.
+    pub(crate) fn relative(&self) -> &'a Path {
+        self.path.strip_prefix(self.base).unwrap_or(self.path)
+    }
+
     /// The path as the caller would write it.
     pub(crate) fn shown(&self) -> String {
-        let path: PathBuf = self.written_base.join(self.relative).components().collect();
+        let path: PathBuf = self.written_base.join(self.relative()).components().collect();
         path.strip_prefix(".").unwrap_or(&path).display().to_string()
     }
 }
@@ -77,12 +81,7 @@ impl<'a> Walk<'a> {
     }
 
     fn entry<'e>(&'e self, path: &'e Path, is_file: bool) -> Entry<'e> {
-        Entry {
-            path,
-            relative: path.strip_prefix(&self.base).unwrap_or(path),
-            is_file,
-            written_base: self.written_base,
-        }
+        Entry { path, base: &self.base, is_file, written_base: self.written_base }
     }
 
     fn descend(&mut self, folder: &Path, depth: usize, visit: &mut dyn FnMut(Entry<'_>)) {
