@@ -1,4 +1,4 @@
-.PHONY: demo test lint lint-python lint-js test-python test-plugins test-services test-real bench fuzz \
+.PHONY: demo test lint lint-python lint-js test-python test-plugins test-services test-browser test-real bench fuzz \
 	wasm-target python-tools js-tools debian-tools
 
 # The guests are a workspace of their own, since they are built for another target.
@@ -32,6 +32,7 @@ lint-python: python-tools
 lint-js: js-tools
 	$(WITH_TOOLS) NODE_PATH="$(TOOLS)/js/node_modules" eslint --config plugins/kits/js/lint/eslint.config.cjs .
 	$(WITH_TOOLS) tsc --project plugins/kits/js/lint
+	$(WITH_TOOLS) tsc --noEmit --checkJs --strict --target es2024 --module preserve --moduleDetection force host/proxy/src/dashboard/app.js
 
 test-python: wasm-target
 	cargo test --locked --workspace --tests -- --ignored python_example
@@ -42,6 +43,10 @@ test-plugins: wasm-target python-tools js-tools debian-tools
 test-services: wasm-target python-tools debian-tools
 	"$(TOOLS)/python/bin/pip" install --quiet mcp==2.4.1
 	$(WITH_TOOLS) cargo test --locked --workspace --tests -- --ignored mcp:: workers::
+
+test-browser: wasm-target python-tools debian-tools
+	"$(TOOLS)/python/bin/pip" install --quiet playwright==1.66.1
+	$(WITH_TOOLS) cargo test --locked --workspace --tests -- --ignored dashboard::
 
 test-real: wasm-target python-tools $(TOOLS)/llama/bin/llama-server $(GGUF)
 	"$(TOOLS)/python/bin/pip" install --quiet anthropic==2.25.0 openai==3.76.1

@@ -13,6 +13,8 @@ mod code_mode;
 mod confinement;
 mod context;
 mod contract;
+mod dashboard;
+mod eval;
 mod faults;
 mod file_tools;
 mod guard;

@@ -23,6 +23,8 @@ fn bundle() -> Result<()> {
     let plugins = root.join("plugins");
     for source in [
         "../wit",
+        "../host/scenario",
+        "harness",
         ".cargo",
         "Cargo.lock",
         "Cargo.toml",
@@ -42,6 +44,7 @@ fn bundle() -> Result<()> {
     let groups = [
         ("bundled", packages(&plugins.join("bundled"))?),
         ("toolbox", packages(&plugins.join("toolbox"))?),
+        ("harness", packages(&plugins.join("harness"))?),
     ];
     require_target()?;
     compile(

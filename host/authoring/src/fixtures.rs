@@ -1,5 +1,6 @@
-//! Reads a project's `fixtures.jsonl`.
+//! Reads files of cases: a project's `fixtures.jsonl`, or captured replies.
 
+mod captured;
 mod running;
 
 use std::fs;
@@ -13,6 +14,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+pub use self::captured::Captured;
 use crate::{Project, mistake};
 
 const FORMAT_VERSION: u64 = 1;
@@ -83,22 +85,38 @@ struct Outcome {
 impl Fixtures {
     /// A mistake in any case refuses them all.
     pub fn read(project: &Project) -> Result<Self, Error> {
-        let tools = project.folder.join("tools.json");
+        Self::of_file(&project.folder.join("fixtures.jsonl"))
+    }
+
+    /// The same for a file with no calls to tools in it.
+    pub fn of_replies(path: &Path) -> Result<Self, Error> {
+        let fixtures = Self::of_file(path)?;
+        match fixtures.0.iter().find(|case| !matches!(case.input, Input::Reply(..))) {
+            Some(case) => Err(mistake(format_args!(
+                "{}: case {:?} is no reply; `plugin test` runs it",
+                path.display(),
+                case.id
+            ))),
+            None => Ok(fixtures),
+        }
+    }
+
+    fn of_file(path: &Path) -> Result<Self, Error> {
+        let tools = path.with_file_name("tools.json");
         let tools = match tools.exists() {
             true => serde_json::from_str(&read(&tools)?)
                 .map_err(|cause| wrong(&tools, cause.line(), cause))?,
             false => json!([]),
         };
-        let path = project.folder.join("fixtures.jsonl");
-        let text = read(&path)?;
+        let text = read(path)?;
         // A stream, so that a long case may run over several lines.
         let mut values = serde_json::Deserializer::from_str(&text).into_iter();
         let mut cases = Vec::new();
         while let (after, Some(value)) = (values.byte_offset(), values.next()) {
-            let value = value.map_err(|cause| wrong(&path, cause.line(), cause))?;
+            let value = value.map_err(|cause| wrong(path, cause.line(), cause))?;
             let line =
                 || 1 + text[..text.len() - text[after..].trim_start().len()].matches('\n').count();
-            cases.push(Case::read(value, &tools).map_err(|cause| wrong(&path, line(), cause))?);
+            cases.push(Case::read(value, &tools).map_err(|cause| wrong(path, line(), cause))?);
         }
         if cases.is_empty() {
             return Err(mistake(format_args!("{} has no case", path.display())));

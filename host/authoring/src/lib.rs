@@ -6,7 +6,7 @@ mod kit;
 mod project;
 mod remote;
 
-pub use fixtures::{Case, Fixtures};
+pub use fixtures::{Captured, Case, Fixtures};
 pub use project::{Kind, Language, Project};
 pub use remote::{Location, push};
 

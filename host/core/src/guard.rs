@@ -1,6 +1,7 @@
 //! The guard loop: ask, read, judge, and ask again until a reply passes.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
@@ -95,6 +96,8 @@ impl Guard {
                 None => collect(model).await,
             };
             let reply = reply.map_err(GuardError::Model)?;
+            report.first_heard.get_or_insert_with(Instant::now);
+            report.replies.iter_mut().for_each(|replies| replies.push(reply.clone()));
             Arc::make_mut(&mut turn).facts.finish_reason.clone_from(&reply.finish_reason);
 
             let mut judged = self.judge(reply, &turn, report).await?;

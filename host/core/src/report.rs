@@ -1,8 +1,9 @@
 //! What happened to one request.
 
 use std::fmt;
+use std::time::Instant;
 
-use crate::{Fault, Note, Problem};
+use crate::{Fault, Note, Problem, Reply};
 
 const LOGGED_EVENTS: usize = 16;
 
@@ -93,6 +94,10 @@ pub struct Report {
     pub attempts: u32,
     /// What the plugins did, in order.
     pub events: Vec<Event>,
+    /// When the first reply was whole. All time after that is the guard's.
+    pub first_heard: Option<Instant>,
+    /// The model's replies as they came, if this is `Some` to begin with.
+    pub replies: Option<Vec<Reply>>,
 }
 
 impl Report {

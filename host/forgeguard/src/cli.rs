@@ -1,9 +1,11 @@
 //! The `forgeguard` command: parses, runs and reports. It is no part of the library's API.
 
 mod backend;
+mod capture;
 mod check;
 mod demo;
 
+mod eval;
 mod init;
 mod logging;
 mod mcp;
@@ -11,6 +13,7 @@ mod metrics;
 mod person;
 mod plugin;
 mod reload;
+mod replay;
 mod run;
 mod serve;
 mod session;
@@ -33,7 +36,7 @@ const MODEL_FLAGS: &[&str] = &["Server", "Backend", "Managed backend", "Guard", 
 /// For the tasks to be dropped, which ends the processes that they hold.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(300);
 /// For each command, the headings and the single flags of [`Options`] that mean nothing to it.
-const IDLE_FLAGS: [(&str, &[&str]); 8] = [
+const IDLE_FLAGS: [(&str, &[&str]); 10] = [
     ("proxy", &["Tools", "Workers", "Runs"]),
     ("init", &["Tools", "Workers", "Runs", "config", "backend_api_key"]),
     (
@@ -59,6 +62,39 @@ const IDLE_FLAGS: [(&str, &[&str]); 8] = [
             "serialize",
             "no_serialize",
             "max_queue",
+            "on_exhausted",
+            "inject_respond_tool",
+        ],
+    ),
+    (
+        "eval",
+        &[
+            "Server",
+            "Tools",
+            "Workers",
+            "Runs",
+            "Audit",
+            "reasoning_replay",
+            "serialize",
+            "no_serialize",
+            "max_queue",
+            "on_exhausted",
+            "inject_respond_tool",
+            "text_replies",
+        ],
+    ),
+    (
+        "replay",
+        &[
+            "Server",
+            "Backend",
+            "Managed backend",
+            "Tools",
+            "Workers",
+            "Runs",
+            "Audit",
+            "max_retries",
+            "max_tool_errors",
             "on_exhausted",
             "inject_respond_tool",
         ],
@@ -110,6 +146,10 @@ enum Command {
     Mcp(Box<mcp::Arguments>),
     /// Run tools for other machines, over NATS.
     Worker(Box<Options>),
+    /// Measure what the guardrails do for a model.
+    Eval(Box<eval::Arguments>),
+    /// Run captured replies through the plugins, and show what has changed. The status is 1 if any has.
+    Replay(Box<replay::Arguments>),
     /// Look into the conversations that `run --session` has kept.
     Session(session::Arguments),
     /// Write, build, test, share and list plugins.
@@ -153,6 +193,8 @@ async fn dispatch(command: Command, matches: &ArgMatches) -> anyhow::Result<Exit
         Command::Tool(command) => return command.run().await,
         Command::Mcp(arguments) => arguments.run().await,
         Command::Worker(options) => worker::run(*options).await,
+        Command::Eval(arguments) => arguments.run().await,
+        Command::Replay(arguments) => return arguments.run().await,
         Command::Session(arguments) => arguments.run(),
         Command::Plugin(command) => return command.run().await,
     }

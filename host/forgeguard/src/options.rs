@@ -107,6 +107,13 @@ pub(crate) struct Options {
     #[arg(long, value_name = "NAME", help_heading = "Server")]
     pub(crate) allow_host: Vec<String>,
 
+    /// Do not serve /forge/ui
+    #[arg(long, help_heading = "Server")]
+    pub(crate) no_dashboard: bool,
+    /// Save the replies that needed a retry there, redacted, and show bodies on the dashboard
+    #[arg(long, value_name = "DIR", help_heading = "Server")]
+    pub(crate) capture: Option<PathBuf>,
+
     /// Retries for any reason [default: 3]
     #[arg(long, value_name = "N", help_heading = "Guard")]
     max_retries: Option<u32>,

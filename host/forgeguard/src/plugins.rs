@@ -15,6 +15,7 @@ use crate::config::{Config, mistake};
 
 const GUARDRAILS: &[Bundled] = include!(concat!(env!("OUT_DIR"), "/bundled.rs"));
 const TOOLBOX: &[Bundled] = include!(concat!(env!("OUT_DIR"), "/toolbox.rs"));
+pub(crate) const SCENARIO: &[Bundled] = include!(concat!(env!("OUT_DIR"), "/harness.rs"));
 const DEFAULT_FOLDER: &str = "plugins";
 
 /// The bundled tools and filters to compile, besides those that the config names.

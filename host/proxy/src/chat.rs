@@ -5,6 +5,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use forgeguard_core::{Delivery, GuardError, Listener, Outcome, Report, Turn};
@@ -17,7 +18,7 @@ use crate::queue::Slot;
 use crate::response::{self, Response, backend_failed};
 use crate::routes::Admitted;
 use crate::usage::{self, Observation};
-use crate::{Guarding, Proxy};
+use crate::{Guarding, Proxy, Served};
 
 /// A request for the guard loop.
 pub(crate) struct Job {
@@ -28,6 +29,9 @@ pub(crate) struct Job {
     arrival: Option<Arrival>,
     observation: Option<Observation>,
     slot: Slot,
+    /// When its body was in, and how long it then took to read.
+    start: Instant,
+    reading: Duration,
 }
 
 impl Proxy {
@@ -38,6 +42,7 @@ impl Proxy {
         admitted: Admitted<'_>,
     ) -> Result<Response, ApiError> {
         let Admitted { guarding, credentials, caller, arrival, headers } = admitted;
+        let start = Instant::now();
         let request = Request::parse(protocol, body, &self.tools, &guarding.adaptations)?;
         let is_limited = caller.is_some_and(|caller| caller.allowed_tools.is_some());
         if is_limited && request.has_unseen_tools() {
@@ -72,7 +77,17 @@ impl Proxy {
         }
         let mut turn = turn?;
         turn.facts.caller = caller.cloned();
-        let mut job = Job { proxy: self, guarding, turn, exchange, arrival, observation, slot };
+        let mut job = Job {
+            proxy: self,
+            guarding,
+            turn,
+            exchange,
+            arrival,
+            observation,
+            slot,
+            start,
+            reading: start.elapsed(),
+        };
         if streams {
             return job.stream(protocol).await;
         }
@@ -113,7 +128,7 @@ impl Proxy {
 }
 
 impl Job {
-    pub(crate) fn keep_alive(&self) -> std::time::Duration {
+    pub(crate) fn keep_alive(&self) -> Duration {
         self.proxy.keep_alive
     }
 
@@ -121,8 +136,10 @@ impl Job {
         &mut self,
         listener: Option<&mut impl Listener>,
     ) -> Result<(Delivery, Report), ApiError> {
+        let ticket = self.proxy.dashboard.as_ref().map(|dashboard| dashboard.begin(&self.turn));
         self.slot.wait().await;
-        let mut report = Report::default();
+        let mut report =
+            Report { replies: self.guarding.keeps_replies.then(Vec::new), ..Report::default() };
         let result = self
             .guarding
             .guard
@@ -146,11 +163,19 @@ impl Job {
                 usage.as_ref().and_then(|usage| usage["prompt_tokens"].as_u64()),
             );
         }
-        if let Some((observer, arrival)) =
-            self.guarding.observer.as_ref().zip(self.arrival.as_ref())
-        {
-            let result = result.as_ref().map(Some).map_err(|error| error.status.as_u16());
-            observer(&arrival.served(&report, usage, result));
+        let (ended, dashboard_id) = (
+            result.as_ref().map_err(|error| error.status.as_u16()),
+            ticket.as_ref().map(|ticket| ticket.id),
+        );
+        if let Some(ticket) = ticket {
+            let added = report.first_heard.map(|heard| self.reading + heard.elapsed());
+            ticket.finish(&report, ended, self.start.elapsed(), added);
+        }
+        if let Some(arrival) = &self.arrival {
+            self.guarding.show(&Served {
+                dashboard_id,
+                ..arrival.served(&self.turn, &report, usage, ended.map(Some))
+            });
         }
         Ok((result?, report))
     }

@@ -21,15 +21,15 @@ impl Proxy {
         let (mut turn, replies) = check::read_request(&request)?;
         turn.facts.caller = caller.cloned();
         let mut report = Report::default();
-        let checked = guarding.guard.check(turn, &replies, &mut report).await;
+        let checked = guarding.guard.check(turn.clone(), &replies, &mut report).await;
         let checked = checked.map_err(|fault| guard_failed(GuardError::Validator(fault), &report));
-        if let Some((observer, arrival)) = guarding.observer.as_ref().zip(arrival) {
+        if let Some(arrival) = arrival {
             let result = match &checked {
                 Ok(Checked::Accepted(delivery)) => Ok(Some(delivery)),
                 Ok(_) => Ok(None),
                 Err(error) => Err(error.status.as_u16()),
             };
-            observer(&arrival.served(&report, None, result));
+            guarding.show(&arrival.served(&turn, &report, None, result));
         }
         let answer = check::write_answer(&checked?, &report);
         if (report.attempts as usize) < replies.len() {

@@ -6,6 +6,7 @@
 mod access;
 mod chat;
 mod check;
+mod dashboard;
 mod observed;
 mod queue;
 mod relay;
@@ -21,9 +22,11 @@ use std::time::Duration;
 use forgeguard_core::Guard;
 use forgeguard_llm::chat::{Adaptations, ToolCache};
 use forgeguard_llm::{ApiError, Backend};
+use serde_json::Value;
 use tokio::sync::watch;
 
 pub use self::access::Access;
+pub use self::dashboard::Dashboard;
 pub use self::observed::Served;
 use self::queue::{Queue, Slot};
 pub use self::stream::DEFAULT_KEEP_ALIVE;
@@ -43,18 +46,41 @@ type Observer = Box<dyn Fn(&Served<'_>) + Send + Sync>;
 pub struct Guarding {
     guard: Guard,
     adaptations: Adaptations,
-    observer: Option<Observer>,
+    observers: Vec<Observer>,
+    keeps_replies: bool,
+    plugins: Value,
 }
 
 impl Guarding {
     /// Every chat request is changed by `adaptations`.
     pub fn new(guard: Guard, adaptations: Adaptations) -> Self {
-        Self { guard, adaptations, observer: None }
+        Self {
+            guard,
+            adaptations,
+            observers: Vec::new(),
+            keeps_replies: false,
+            plugins: Value::Array(Vec::new()),
+        }
     }
 
     /// Shows `observer` each guarded request, before the client has its answer.
-    pub fn observe(self, observer: impl Fn(&Served<'_>) + Send + Sync + 'static) -> Self {
-        Self { observer: Some(Box::new(observer)), ..self }
+    pub fn observe(mut self, observer: impl Fn(&Served<'_>) + Send + Sync + 'static) -> Self {
+        self.observers.push(Box::new(observer));
+        self
+    }
+
+    /// Has each report keep the model's replies.
+    pub fn keep_replies(self) -> Self {
+        Self { keeps_replies: true, ..self }
+    }
+
+    /// The plugins, as the dashboard lists them.
+    pub fn listing(self, plugins: Value) -> Self {
+        Self { plugins, ..self }
+    }
+
+    fn show(&self, served: &Served<'_>) {
+        self.observers.iter().for_each(|observer| observer(served));
     }
 }
 
@@ -70,6 +96,7 @@ pub struct Proxy {
     is_on_loopback: bool,
     usage: Usage,
     metrics: Option<Box<dyn Fn() -> String + Send + Sync>>,
+    dashboard: Option<Arc<Dashboard>>,
     template_check: Once,
 }
 
@@ -87,6 +114,7 @@ impl Proxy {
             is_on_loopback: true,
             usage: Usage::default(),
             metrics: None,
+            dashboard: None,
             template_check: Once::new(),
         }
     }
@@ -120,6 +148,11 @@ impl Proxy {
     /// Serves what `render` writes at `/metrics`.
     pub fn metrics(self, render: impl Fn() -> String + Send + Sync + 'static) -> Self {
         Self { metrics: Some(Box::new(render)), ..self }
+    }
+
+    /// Serves `/forge/ui`.
+    pub fn dashboard(self, dashboard: Option<Arc<Dashboard>>) -> Self {
+        Self { dashboard, ..self }
     }
 
     fn enter_queue(&self) -> Result<Slot, ApiError> {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use forgeguard_core::{Caller, Delivery, Report};
+use forgeguard_core::{Caller, Delivery, Report, Turn};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 
@@ -26,6 +26,10 @@ pub struct Served<'a> {
     pub body: &'a [u8],
     /// Since the body came.
     pub duration: Duration,
+    /// The request, as the plugins saw it.
+    pub turn: &'a Turn,
+    /// Its number on the dashboard.
+    pub dashboard_id: Option<u64>,
     /// What the plugins did.
     pub report: &'a Report,
     /// The tokens, if the backend has counted them.
@@ -63,6 +67,7 @@ impl Arrival {
 
     pub(crate) fn served<'a>(
         &'a self,
+        turn: &'a Turn,
         report: &'a Report,
         usage: Option<Value>,
         result: Result<Option<&'a Delivery>, u16>,
@@ -74,6 +79,8 @@ impl Arrival {
             caller: caller.as_deref(),
             body,
             duration: time.elapsed(),
+            turn,
+            dashboard_id: None,
             report,
             usage,
             result,

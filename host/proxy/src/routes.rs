@@ -8,7 +8,7 @@ use forgeguard_core::Caller;
 use forgeguard_llm::{ApiError, Credentials, Protocol};
 use http::header::{
     ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN,
-    ACCESS_CONTROL_REQUEST_HEADERS, ALLOW, ORIGIN, VARY,
+    ACCESS_CONTROL_REQUEST_HEADERS, ALLOW, CACHE_CONTROL, ORIGIN, VARY,
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
@@ -16,9 +16,10 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 
 use crate::access::Key;
+use crate::dashboard::page;
 use crate::observed::Arrival;
 use crate::response::{self, Response};
-use crate::{Guarding, Proxy};
+use crate::{Dashboard, Guarding, Proxy};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -106,7 +107,14 @@ impl Proxy {
             _ => {}
         }
         let mut credentials = Credentials::of(&head.headers, post.map(Post::protocol));
-        let key = self.access.authenticate(&mut credentials)?;
+        let key = self.access.authenticate(&mut credentials);
+        if head.method == Method::GET
+            && let Some((dashboard, rest)) =
+                self.dashboard.as_ref().zip(path.strip_prefix("/forge/ui"))
+        {
+            return self.show(dashboard, rest, key);
+        }
+        let key = key?;
         let post = match (&head.method, post) {
             (&Method::POST, Some(post)) => post,
             (&Method::GET, _) => return self.get(head, &credentials, key).await,
@@ -115,7 +123,8 @@ impl Proxy {
         key.map_or(Ok(()), Key::spend)?;
         let (body, caller) = (self.read_body(body).await?, key.map(|key| &key.caller));
         let guarding = Arc::clone(&self.guarding.borrow());
-        *arrival = guarding.observer.as_ref().map(|_| Arrival::new(&head.headers, caller, &body));
+        *arrival =
+            (!guarding.observers.is_empty()).then(|| Arrival::new(&head.headers, caller, &body));
         let admitted = Admitted {
             guarding,
             credentials,
@@ -155,6 +164,27 @@ impl Proxy {
             }
             _ => Err(not_found()),
         }
+    }
+
+    fn show(
+        &self,
+        dashboard: &Dashboard,
+        path: &str,
+        key: Result<Option<&Key>, ApiError>,
+    ) -> Result<Response, ApiError> {
+        if ["", "/"].contains(&path) {
+            return Ok(page(key.map_or_else(|refusal| refusal.status, |_| StatusCode::OK)));
+        }
+        let caller = key?.map(|key| &*key.caller.name);
+        let data = match path.strip_prefix("/requests/") {
+            Some(id) => id.parse().ok().and_then(|id| dashboard.detail(caller, id)),
+            None => {
+                (path == "/state").then(|| dashboard.state(caller, &self.guarding.borrow().plugins))
+            }
+        };
+        let mut response = response::json(StatusCode::OK, data.ok_or_else(not_found)?.to_string());
+        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        Ok(response)
     }
 
     async fn read_body(&self, body: Incoming) -> Result<Bytes, ApiError> {

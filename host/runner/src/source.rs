@@ -41,8 +41,13 @@ impl Source {
         let text = text.map_err(|error| {
             Error::config(format_args!("cannot read {}: {error}", path.display()))
         })?;
+        Ok(Self::new(path, &text))
+    }
+
+    /// `text`, as if it were read from `path`.
+    pub fn new(path: &Path, text: &str) -> Self {
         // A multi-line string would otherwise keep the line endings of the editor.
-        Ok(Self { path: path.to_owned(), text: text.replace("\r\n", "\n") })
+        Self { path: path.to_owned(), text: text.replace("\r\n", "\n") }
     }
 
     /// The file's settings. Its `schema_version` is checked first, since it says what the rest means.

@@ -91,6 +91,7 @@ impl Shelf {
 }
 
 /// What a [`Toolbox`] has besides its plugins.
+#[derive(Default)]
 pub struct Fittings {
     /// By the name, or the start of the names, that they are for.
     pub rules: BTreeMap<String, ToolRules>,

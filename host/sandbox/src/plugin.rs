@@ -166,6 +166,19 @@ impl WasmPlugin {
         self.tool_authority.grants.missing(need).is_none()
     }
 
+    /// What it may reach in every role, in a few words each.
+    pub fn grants(&self) -> Vec<String> {
+        let grants = &self.runner.authority.grants;
+        let folders = grants.folders.iter().map(|folder| {
+            format!(
+                "{} {}",
+                if folder.is_writable { "write" } else { "read" },
+                folder.path.display()
+            )
+        });
+        folders.chain(grants.origins.iter().map(|origin| format!("net {origin}"))).collect()
+    }
+
     /// The interfaces that it imports.
     pub fn imports(&self) -> Vec<String> {
         let component = self.runner.pre.component();

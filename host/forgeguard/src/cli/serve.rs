@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use forgeguard_core::{Caller, Guard};
+use forgeguard_core::{Caller, Guard, Plugin};
 use forgeguard_llm::Backend;
 use forgeguard_proxy::{
-    Access, DEFAULT_KEEP_ALIVE, DEFAULT_MAX_BODY_BYTES, Guarding, Proxy, Served, Window,
+    Access, DEFAULT_KEEP_ALIVE, DEFAULT_MAX_BODY_BYTES, Dashboard, Guarding, Proxy, Served, Window,
 };
 use forgeguard_runner::{Audit, Ids, no_backend};
-use forgeguard_sandbox::Registry;
+use forgeguard_sandbox::{Entry, Registry};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
+use super::capture::{Capture, REDACT};
 use super::signals::Stop;
 use super::{backend, logging, metrics, reload};
 use crate::Error;
@@ -36,10 +37,23 @@ pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
     let queue =
         options.serializes(is_managed).then(|| options.max_queue.unwrap_or(DEFAULT_QUEUE) as usize);
     let metrics = metrics::start()?;
-    let loaded = plugins::load(&config, Tools::Only(&[])).await?;
+    let loaded = plugins::load(
+        &config,
+        Tools::Only(if options.capture.is_some() { &[REDACT] } else { &[] }),
+    )
+    .await?;
     loaded.announce();
     let (audit, access) = (loaded.audit(&config)?, access(&config, &loaded.registry)?);
-    let guarding = |registry: &Registry| guarding(options, registry, audit.as_ref()).map(Arc::new);
+    let dashboard =
+        (!options.no_dashboard).then(|| Arc::new(Dashboard::new(options.capture.is_some())));
+    let capture = options
+        .capture
+        .as_ref()
+        .map(|folder| Capture::start(folder, dashboard.clone()))
+        .transpose()?;
+    let guarding = |registry: &Registry| {
+        guarding(options, registry, audit.as_ref(), capture.as_ref()).map(Arc::new)
+    };
     let (latest, receiver) = watch::channel(guarding(&loaded.registry)?);
     let reloading = reload::follow(&config, loaded, |registry| {
         guarding(registry).map(|next| drop(latest.send_replace(next)))
@@ -55,6 +69,7 @@ pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
             .queue(queue)
             .access(access)
             .window(window)
+            .dashboard(dashboard)
             .metrics(move || metrics.render());
         tokio::select! {
             result = serve(proxy, listener) => result,
@@ -119,6 +134,7 @@ fn guarding(
     options: &Options,
     registry: &Registry,
     audit: Option<&Audit>,
+    capture: Option<&Capture>,
 ) -> Result<Guarding, Error> {
     let mut adaptations = options.adaptations();
     if options.inject_respond_tool {
@@ -128,11 +144,20 @@ fn guarding(
             respond.ok_or_else(|| mistake("no enabled plugin offers the `respond` tool"))?.clone(),
         );
     }
-    let guarding = Guarding::new(Guard::new(registry.chain(), options.rules()), adaptations);
+    let mut guarding = Guarding::new(Guard::new(registry.chain(), options.rules()), adaptations)
+        .listing(registry.enabled().map(listed).collect());
+    if let Some(capture) = capture {
+        guarding = guarding.keep_replies().observe(capture.observer(registry, options)?);
+    }
     Ok(match audit.map(|audit| audit.of_plugins(registry)) {
         Some(audit) => guarding.observe(move |served| record(&audit, served)),
         None => guarding,
     })
+}
+
+fn listed(Entry { plugin, origin, digest, .. }: &Entry) -> Value {
+    let roles: Vec<_> = plugin.about().roles.iter().map(|role| role.name()).collect();
+    json!({"name": plugin.about().name, "roles": roles, "grants": plugin.grants(), "from": origin.to_string(), "sha256": digest})
 }
 
 fn record(audit: &Audit, served: &Served<'_>) {

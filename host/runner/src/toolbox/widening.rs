@@ -42,6 +42,20 @@ pub struct WideningLimits {
     pub protected: Vec<PathBuf>,
 }
 
+/// Nothing can be installed.
+impl Default for WideningLimits {
+    fn default() -> Self {
+        let installer: Installer =
+            Box::new(|_| Box::pin(async { Err("there is no catalog".to_owned()) }));
+        Self {
+            installable: Mutex::default(),
+            installer,
+            grants: Grants::default(),
+            protected: Vec::new(),
+        }
+    }
+}
+
 impl WideningLimits {
     fn catalog(&self) -> std::sync::MutexGuard<'_, BTreeMap<String, Installable>> {
         self.installable.lock().unwrap_or_else(PoisonError::into_inner)

@@ -1,0 +1,81 @@
+//! The ways to run a scenario that are compared.
+
+use forgeguard_llm::BackendConfig;
+
+pub(crate) const ORDINARY: &str = "ordinary";
+pub(crate) const GUARDED: &str = "guarded";
+
+/// The guardrails that a run has.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Guardrails {
+    /// Of calls from text, and the repair of calls.
+    pub(crate) rescue: bool,
+    pub(crate) retries: bool,
+    pub(crate) steps: bool,
+    /// From a tool's error.
+    pub(crate) recovery: bool,
+    pub(crate) compaction: bool,
+}
+
+const ALL: Guardrails =
+    Guardrails { rescue: true, retries: true, steps: true, recovery: true, compaction: true };
+const PRESETS: [(&str, Guardrails); 7] = [
+    (GUARDED, ALL),
+    ("no_rescue", Guardrails { rescue: false, ..ALL }),
+    ("no_nudge", Guardrails { rescue: false, retries: false, ..ALL }),
+    ("no_steps", Guardrails { steps: false, ..ALL }),
+    ("no_recovery", Guardrails { recovery: false, ..ALL }),
+    ("no_compact", Guardrails { compaction: false, ..ALL }),
+    (
+        "bare",
+        Guardrails {
+            rescue: false,
+            retries: false,
+            steps: false,
+            recovery: false,
+            compaction: false,
+        },
+    ),
+];
+
+/// One way to run a scenario.
+#[derive(Clone)]
+pub struct Arm {
+    /// In results and reports.
+    pub name: String,
+    pub(crate) way: Way,
+}
+
+#[derive(Clone)]
+pub(crate) enum Way {
+    Runner(Guardrails),
+    /// Straight to the backend, or through this proxy.
+    Ordinary(Option<Box<BackendConfig>>),
+}
+
+impl Arm {
+    /// Those that [`Arm::named`] knows.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        PRESETS.into_iter().map(|(name, _)| name).chain([ORDINARY])
+    }
+
+    /// Forge's `reforged` is `guarded`.
+    pub fn named(name: &str) -> Option<Self> {
+        let name = name.trim().to_lowercase().replace('-', "_").replace("reforged", GUARDED);
+        let preset = PRESETS
+            .into_iter()
+            .find(|(own, _)| *own == name)
+            .map(|(_, guardrails)| Way::Runner(guardrails));
+        preset.or((name == ORDINARY).then_some(Way::Ordinary(None))).map(|way| Self { name, way })
+    }
+
+    /// The ordinary loop, through a proxy.
+    pub fn via(name: String, proxy: BackendConfig) -> Self {
+        Self { name, way: Way::Ordinary(Some(Box::new(proxy))) }
+    }
+
+    /// Whether it can keep a conversation within a budget.
+    pub fn compacts(&self) -> bool {
+        matches!(self.way, Way::Runner(Guardrails { compaction: true, .. }))
+    }
+}

@@ -1,0 +1,277 @@
+//! Carries one scenario through one arm.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use forgeguard_core::{Chain, Guard, Meta, OnExhausted, Output, Phase, Plugin, Rules};
+use forgeguard_llm::{Backend, BackendConfig, BackendKind};
+use forgeguard_runner::{
+    Backends, BreakerSettings, Compaction, Error, ErrorKind, Event, Fittings, Runner, Toolbox,
+    Unattended, Workflow,
+};
+use forgeguard_sandbox::{Origin, PluginConfig, Registry, Setup, WasmPlugin, digest};
+use forgeguard_scenario::{Answer, Members, Scenario};
+use serde_json::json;
+
+use crate::arm::{Guardrails, Way};
+use crate::{Arm, Case, Key, Row, Verdict, mistake, ordinary};
+
+const PLUGIN: &str = "scenario";
+const MAX_CAUSE_CHARS: usize = 300;
+
+/// What all runs of an evaluation share.
+pub struct Harness<'a> {
+    /// The guardrail plugins.
+    pub registry: &'a Registry,
+    /// How they were loaded.
+    pub setup: &'a Setup,
+    /// The `scenario` plugin.
+    pub component: &'static [u8],
+    /// The model's server.
+    pub backend: BackendConfig,
+    /// The model's name in the results.
+    pub model: String,
+    /// The operator's, of which an arm may take some away.
+    pub rules: Rules,
+    /// Whether the runner puts the tools in the prompt.
+    pub prompted: bool,
+    /// For each request, besides the seed.
+    pub sampling: Meta,
+}
+
+/// What has happened in a run.
+#[derive(Default)]
+pub(crate) struct Trace {
+    pub(crate) inferences: u32,
+    tool_errors: u32,
+    compactions: u32,
+    /// All but those to the terminal tool.
+    calls: Vec<String>,
+    state: Option<Members>,
+    pub(crate) answer: Option<Answer>,
+}
+
+impl Trace {
+    pub(crate) fn add_call(
+        &mut self,
+        scenario: &Scenario,
+        tool: &str,
+        arguments: Option<&Members>,
+        output: &Output,
+    ) {
+        self.tool_errors += u32::from(output.is_error);
+        self.state = output
+            .structured
+            .as_ref()
+            .and_then(|state| state.as_object().cloned())
+            .or(self.state.take());
+        match arguments.filter(|_| !output.is_error) {
+            _ if tool != scenario.terminal_tool => {
+                self.calls.extend(scenario.tools.contains_key(tool).then(|| tool.to_owned()))
+            }
+            Some(arguments) => self.answer = Some(Answer::Call(arguments.clone())),
+            None => {}
+        }
+    }
+}
+
+impl Harness<'_> {
+    /// What a run's result is filed under.
+    pub fn key(&self, case: &Case, arm: &Arm, seed: u32) -> Key {
+        let Rules { max_retries, max_tool_errors, rescue, .. } = self.rules;
+        let mut settings: Vec<_> =
+            self.sampling.iter().map(|(key, value)| format!("{key} {value}")).collect();
+        settings.push(format!("{max_retries} retries, {max_tool_errors} for arguments"));
+        settings.extend(
+            [(self.prompted, "prompt mode"), (!rescue, "no rescue")]
+                .iter()
+                .filter(|(is_so, _)| *is_so)
+                .map(|(_, words)| (*words).to_owned()),
+        );
+        let drop_ins = self.registry.enabled().filter(|entry| entry.origin != Origin::Bundled);
+        settings.extend(
+            drop_ins.map(|entry| format!("{} {:.8}", entry.plugin.about().name, entry.digest)),
+        );
+        let mut configured: Vec<_> = self
+            .setup
+            .configs
+            .iter()
+            .map(|(name, own)| json!([name, own.disabled, own.order, own.settings]))
+            .collect();
+        configured.retain(|entry| entry[1] == true || !entry[2].is_null() || !entry[3].is_null());
+        settings
+            .extend((!configured.is_empty()).then(|| {
+                format!("config {:.8}", digest(json!(configured).to_string().as_bytes()))
+            }));
+        let (scenario, digest) = (case.name.clone(), case.digest.clone());
+        Key {
+            model: self.model.clone(),
+            settings: settings.join(", "),
+            arm: arm.name.clone(),
+            scenario,
+            digest,
+            seed,
+        }
+    }
+
+    /// An error is a mistake in the setup. A backend's failure is a row that is not scored.
+    pub async fn run(&self, case: &Case, arm: &Arm, seed: u32) -> Result<Row, Error> {
+        let (scenario, mut sampling, mut trace) =
+            (&case.scenario, self.sampling.clone(), Trace::default());
+        if self.backend.kind != BackendKind::Anthropic {
+            sampling.insert("seed".into(), seed.into());
+        }
+        let (registry, start) = (self.with_tools(case).await?, Instant::now());
+        let ended = match &arm.way {
+            Way::Runner(guardrails) => {
+                self.through_runner(scenario, &registry, *guardrails, sampling, &mut trace).await
+            }
+            Way::Ordinary(proxy) => {
+                let runner =
+                    self.runner(Guard::new(Chain::new([]), Rules::default()), &registry, None);
+                let backend = connect(proxy.as_deref().unwrap_or(&self.backend))?;
+                ordinary::run(scenario, &runner, &backend, &sampling, &mut trace).await
+            }
+        };
+        let Trace { inferences, tool_errors, compactions, calls, state, answer } = trace;
+        let graded = answer.map(|answer| {
+            scenario.expect.grade(&answer, &calls, state.as_ref().unwrap_or(&scenario.state))
+        });
+        let (verdict, cause) = match (ended, graded) {
+            (Ok(()), Some(Ok(()))) => (Verdict::Correct, None),
+            (Ok(()), Some(Err(cause))) => (Verdict::Wrong, Some(cause)),
+            (Ok(()), None) => (Verdict::Incomplete, Some("it gave no answer".to_owned())),
+            (Err(error), _) if error.kind() == ErrorKind::Config => {
+                return Err(mistake(format_args!("scenario {}: {error}", case.name)));
+            }
+            (Err(error), _) if [ErrorKind::Backend, ErrorKind::Plugin].contains(&error.kind()) => {
+                (Verdict::Unscored, Some(error.to_string()))
+            }
+            (Err(error), _) => (Verdict::Incomplete, Some(error.to_string())),
+        };
+        Ok(Row {
+            key: self.key(case, arm, seed),
+            skill: case.skill.clone(),
+            tier: scenario.tier.clone(),
+            verdict,
+            cause: cause.map(|cause| format!("{cause:.MAX_CAUSE_CHARS$}")),
+            inferences,
+            ideal_inferences: scenario.solution.len() as u32,
+            tool_errors,
+            compactions,
+            milliseconds: start.elapsed().as_millis() as u64,
+        })
+    }
+
+    /// No other tool, and no filter, takes part in any arm.
+    async fn with_tools(&self, case: &Case) -> Result<Registry, Error> {
+        let (mut setup, mut registry) = (self.setup.clone(), Registry::default());
+        let config = PluginConfig {
+            settings: Some(json!(case.scenario).to_string()),
+            ..PluginConfig::default()
+        };
+        setup.configs.insert(PLUGIN.into(), config);
+        let load = async {
+            let plugin =
+                WasmPlugin::load(&setup.sandbox, self.component.to_vec(), &Origin::Bundled).await?;
+            registry.add(plugin, digest(self.component), Origin::Bundled, &setup).await
+        };
+        load.await
+            .map_err(|cause| mistake(format_args!("scenario {}: its plugin {cause}", case.name)))?;
+
+        Ok(registry)
+    }
+
+    async fn through_runner(
+        &self,
+        scenario: &Scenario,
+        tools: &Registry,
+        has: Guardrails,
+        sampling: Meta,
+        trace: &mut Trace,
+    ) -> Result<(), Error> {
+        let rules = Rules {
+            max_retries: if has.retries { self.rules.max_retries } else { 0 },
+            rescue: has.rescue && self.rules.rescue,
+            on_exhausted: OnExhausted::Error,
+            ..self.rules.clone()
+        };
+        let plugins = self
+            .registry
+            .enabled()
+            .filter(|entry| has.rescue || entry.plugin.about().phase != Phase::Repair);
+        let guard = Guard::new(
+            Chain::new(plugins.map(|entry| Arc::clone(&entry.plugin) as Arc<dyn Plugin>)),
+            rules,
+        );
+        let main = connect(&self.backend)?;
+        let backends = Backends {
+            summary: Arc::clone(&main),
+            main,
+            prompted: self.prompted,
+            budget_tokens: None,
+        };
+
+        // The system prompt has no variables.
+        let workflow = Workflow::new(scenario.system.replace('{', "{{").replace('}', "}}"));
+        let workflow = offered(scenario).fold(workflow, |workflow, tool| workflow.tool(tool));
+        let workflow = scenario
+            .required_steps
+            .iter()
+            .filter(|_| has.steps)
+            .fold(workflow, |workflow, step| workflow.required_step(step));
+        let workflow = sampling
+            .into_iter()
+            .fold(workflow, |workflow, (key, value)| workflow.sampling(&key, value));
+        let workflow = if has.recovery { workflow } else { workflow.max_tool_errors(0) };
+        let workflow = workflow
+            .terminal_tool(&scenario.terminal_tool)
+            .max_iterations(scenario.max_iterations())
+            .context(|context| {
+                context.budget_tokens = scenario.budget_tokens.map(Into::into);
+                context.compaction =
+                    if has.compaction { Compaction::Tiered } else { Compaction::None };
+            });
+
+        let (runner, trace) = (self.runner(guard, tools, Some(backends)), Mutex::new(trace));
+        let observe = |event: &Event| {
+            let mut trace = trace.lock().unwrap_or_else(PoisonError::into_inner);
+            match event {
+                Event::Asking { .. } => trace.inferences += 1,
+                Event::Compacted { .. } => trace.compactions += 1,
+                Event::ToolFinished { call, output, .. } => {
+                    trace.add_call(scenario, &call.name, call.arguments.as_object(), output)
+                }
+                _ => {}
+            }
+            tracing::debug!("{}", json!(event));
+        };
+        runner.run(&workflow, Some(scenario.task.clone())).on_event(observe).await.map(drop)
+    }
+
+    fn runner(&self, guard: Guard, tools: &Registry, backends: Option<Backends>) -> Runner {
+        let has_policy = self.registry.named("policy").any(|entry| entry.enabled);
+        let toolbox = Toolbox::new(guard, tools, Fittings::default());
+        Runner::new(
+            has_policy,
+            toolbox,
+            Arc::new(Unattended),
+            backends,
+            BreakerSettings::default(),
+            None,
+        )
+    }
+}
+
+/// The terminal tool comes last, since a small model is drawn to the first.
+pub(crate) fn offered(scenario: &Scenario) -> impl Iterator<Item = &String> {
+    scenario
+        .tools
+        .keys()
+        .filter(|name| **name != scenario.terminal_tool)
+        .chain([&scenario.terminal_tool])
+}
+
+fn connect(config: &BackendConfig) -> Result<Arc<Backend>, Error> {
+    Backend::new(config.clone()).map(Arc::new).map_err(mistake)
+}

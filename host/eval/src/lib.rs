@@ -1,0 +1,22 @@
+//! Runs scenarios against a model, and reports the results.
+//!
+//! A [`Harness`] carries one [`Case`] through one [`Arm`], which gives a [`Row`] for the [`Results`]
+//! file. A [`Report`] is worked out from such rows alone.
+
+mod arm;
+mod cases;
+mod harness;
+mod ordinary;
+mod report;
+mod results;
+mod statistics;
+
+pub use arm::Arm;
+pub use cases::Case;
+pub use harness::Harness;
+pub use report::Report;
+pub use results::{Key, Results, Row, Verdict};
+
+fn mistake(message: impl std::fmt::Display) -> forgeguard_runner::Error {
+    forgeguard_runner::Error::new(forgeguard_runner::ErrorKind::Config, message)
+}

@@ -1,0 +1,96 @@
+//! The loop that anyone would write: it runs the calls that the backend has parsed, shows the model every
+//! error, and takes text as the answer.
+
+use std::sync::Arc;
+
+use forgeguard_core::{Ask, Call, MALFORMED_CALL, Message, Meta, Model, Output, Progress, Reply};
+use forgeguard_llm::chat::{Composition, Request};
+use forgeguard_llm::{Backend, BackendError, Credentials, Exchange};
+use forgeguard_runner::{Error, ErrorKind, Runner};
+use forgeguard_scenario::{Answer, Members, Scenario};
+
+use crate::harness::{Trace, offered};
+
+/// How a guarding proxy says that the model gave no valid reply.
+const GAVE_UP: u16 = 422;
+
+pub(crate) async fn run(
+    scenario: &Scenario,
+    runner: &Runner,
+    backend: &Arc<Backend>,
+    sampling: &Meta,
+    trace: &mut Trace,
+) -> Result<(), Error> {
+    let (environment, all) = (runner.environment(), runner.toolbox.offered());
+    let tools: Vec<_> = offered(scenario)
+        .filter_map(|name| all.iter().find(|tool| tool.name == *name).cloned())
+        .collect();
+    let mut messages = vec![Message::User(scenario.task.clone())];
+    while trace.answer.is_none() && trace.inferences < scenario.max_iterations() {
+        trace.inferences += 1;
+        let composition = Composition {
+            system: &scenario.system,
+            messages: &messages,
+            tools: &tools,
+            sampling,
+            prompted: false,
+        };
+        let Reply { content, mut calls, finish_reason, .. } =
+            infer(backend, Request::compose(composition)).await.map_err(blame)?;
+        tracing::debug!("{}", serde_json::json!({"content": content, "calls": calls}));
+        if finish_reason.as_deref() == Some(MALFORMED_CALL) {
+            return Err(Error::new(
+                ErrorKind::InvalidReplies,
+                "the backend could not parse the model's call",
+            ));
+        }
+        if calls.is_empty() {
+            trace.answer = Some(Answer::Text(content));
+            break;
+        }
+        let mut results = Vec::new();
+        for (index, Call { id, name, arguments, .. }) in calls.iter_mut().enumerate() {
+            let written = Some(arguments.trim()).filter(|text| !text.is_empty()).unwrap_or("{}");
+            let parsed = serde_json::from_str::<Members>(written);
+            let output = match &parsed {
+                Ok(_) if !scenario.tools.contains_key(name) => {
+                    Output::error("invalid", format!("There is no tool named `{name}`."))
+                }
+                Ok(_) => environment.call_as_written(name, written).await,
+                Err(error) => Output::error(
+                    "invalid",
+                    format!("The arguments are not a JSON object: {error}."),
+                ),
+            };
+            trace.add_call(scenario, name, parsed.as_ref().ok(), &output);
+            // Servers refuse a history with broken arguments, or with no ids.
+            *arguments = parsed.map_or("{}", |_| written).to_owned();
+            if id.is_empty() {
+                *id = format!("c{:04}{index:04}", trace.inferences);
+            }
+            results.push(Message::Result { call_id: id.clone(), content: output.content });
+        }
+        messages.push(Message::Assistant { content, calls });
+        messages.extend(results);
+    }
+    Ok(())
+}
+
+async fn infer(backend: &Arc<Backend>, request: Request) -> Result<Reply, BackendError> {
+    let (mut exchange, mut reply) = (
+        Exchange::new(Arc::clone(backend), request, Credentials::default()).await?,
+        Reply::default(),
+    );
+    exchange.ask(Ask::default()).await?;
+    while exchange.read(&mut reply).await? == Progress::Streaming {}
+    Ok(reply)
+}
+
+fn blame(error: BackendError) -> Error {
+    let kind = match &error {
+        BackendError::Refused(refusal) if refusal.is_context_full() => ErrorKind::ContextFull,
+        BackendError::Refused(refusal) if refusal.status == GAVE_UP => ErrorKind::InvalidReplies,
+        _ => ErrorKind::Backend,
+    };
+    Error::new(kind, error.in_full())
+}

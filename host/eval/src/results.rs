@@ -1,0 +1,134 @@
+//! The results file: a line of JSON for each run, only ever appended.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use forgeguard_runner::Error;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::mistake;
+
+const FORMAT_VERSION: u64 = 1;
+
+/// What makes two runs the same.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "docs/eval.md has the format")]
+pub struct Key {
+    pub model: String,
+    pub settings: String,
+    pub arm: String,
+    pub scenario: String,
+    pub digest: String,
+    pub seed: u32,
+}
+
+/// How a run has ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// With the right answer and state.
+    Correct,
+    /// With another.
+    Wrong,
+    /// With none.
+    Incomplete,
+    /// With a failure that is not the model's.
+    Unscored,
+}
+
+/// One run.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "docs/eval.md has the format")]
+pub struct Row {
+    #[serde(flatten)]
+    pub key: Key,
+    pub skill: String,
+    pub tier: String,
+    pub verdict: Verdict,
+    pub cause: Option<String>,
+    pub inferences: u32,
+    pub ideal_inferences: u32,
+    pub tool_errors: u32,
+    pub compactions: u32,
+    pub milliseconds: u64,
+}
+
+/// A results file.
+pub struct Results {
+    path: PathBuf,
+    /// Oldest first.
+    pub rows: Vec<Row>,
+    /// Whether a crash has left its last line with no end.
+    is_torn: bool,
+}
+
+impl Results {
+    /// One that does not exist yet has no rows. A damaged line is skipped with a warning.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let bytes = match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            read => read.map_err(|error| {
+                mistake(format_args!("cannot read {}: {error}", path.display()))
+            })?,
+        };
+        let (text, mut rows, shown) = (String::from_utf8_lossy(&bytes), Vec::new(), path.display());
+        let lines = (1..)
+            .zip(text.trim_start_matches('\u{feff}').lines())
+            .filter(|(_, line)| !line.trim().is_empty());
+        for (number, line) in lines {
+            let version = serde_json::from_str::<Value>(line).map(|row| row["version"].as_u64());
+            match (version, serde_json::from_str(line)) {
+                (Ok(Some(FORMAT_VERSION)), Ok(row)) => rows.push(row),
+                (Ok(Some(version @ 2..)), _) => {
+                    return Err(mistake(format_args!(
+                        "{shown}:{number}: this forgeguard reads `version` {FORMAT_VERSION}, not {version}"
+                    )));
+                }
+                // Adding to it would spoil someone's file.
+                (version, _) if rows.is_empty() && (version.is_ok() || !line.starts_with('{')) => {
+                    return Err(mistake(format_args!(
+                        "{shown}:{number}: this is no evaluation result in UTF-8"
+                    )));
+                }
+                _ => tracing::warn!("{shown}:{number}: skipping a damaged line"),
+            }
+        }
+        Ok(Self {
+            path: path.to_owned(),
+            rows,
+            is_torn: bytes.last().is_some_and(|&last| last != b'\n'),
+        })
+    }
+
+    /// Whether this run need not be made again.
+    pub fn has_scored(&self, key: &Key) -> bool {
+        self.rows.iter().any(|row| row.key == *key && row.verdict != Verdict::Unscored)
+    }
+
+    /// Fails now, and not after the first run, if the file cannot be written.
+    pub fn prepare(&mut self) -> io::Result<()> {
+        let ending = if std::mem::take(&mut self.is_torn) { "\n" } else { "" };
+        self.append(ending)
+    }
+
+    /// It is on the disk when this returns.
+    pub fn add(&mut self, row: Row) -> io::Result<()> {
+        #[derive(Serialize)]
+        struct Line<'a> {
+            version: u64,
+            #[serde(flatten)]
+            row: &'a Row,
+        }
+
+        self.append(&format!("{}\n", json!(Line { version: FORMAT_VERSION, row: &row })))?;
+        self.rows.push(row);
+        Ok(())
+    }
+
+    fn append(&self, text: &str) -> io::Result<()> {
+        let mut file = OpenOptions::new().append(true).create(true).open(&self.path)?;
+        file.write_all(text.as_bytes()).and_then(|()| file.sync_data())
+    }
+}

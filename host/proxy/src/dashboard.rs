@@ -1,0 +1,223 @@
+//! The latest guarded requests, for the page at `/forge/ui`. A caller sees only its own.
+
+mod page;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use forgeguard_core::{Action, Delivery, Outcome, Report, Turn};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+pub(crate) use self::page::page;
+
+const MAX_REQUESTS: usize = 200;
+const MAX_STEPS: usize = 64;
+const MAX_TOOLS: usize = 8;
+const MAX_NAME_CHARS: usize = 80;
+
+/// The latest guarded requests, and totals since the start.
+pub struct Dashboard {
+    is_capturing: bool,
+    books: Mutex<Books>,
+}
+
+#[derive(Default)]
+struct Books {
+    last_id: u64,
+    /// By id.
+    requests: VecDeque<Request>,
+    /// By caller.
+    totals: HashMap<Option<String>, Totals>,
+}
+
+#[derive(Default, Serialize)]
+struct Totals {
+    running: u64,
+    outcomes: BTreeMap<&'static str, u64>,
+    retries: u64,
+    /// By plugin.
+    faults: BTreeMap<String, u64>,
+}
+
+#[derive(Serialize)]
+struct Request {
+    id: u64,
+    #[serde(skip)]
+    caller: Option<String>,
+    unix_ms: u64,
+    model: String,
+    outcome: &'static str,
+    #[serde(flatten)]
+    end: Option<End>,
+    #[serde(skip)]
+    bodies: Option<Arc<Value>>,
+}
+
+#[derive(Serialize)]
+struct End {
+    attempts: u32,
+    /// Of its error.
+    status: Option<u16>,
+    total_us: u64,
+    added_us: Option<u64>,
+    tools: Vec<String>,
+    #[serde(skip)]
+    steps: Vec<Step>,
+}
+
+/// It holds nothing of the conversation.
+#[derive(Serialize)]
+struct Step {
+    attempt: u32,
+    plugin: String,
+    action: String,
+}
+
+/// A request in progress. If it is dropped unfinished, the client has hung up.
+pub(crate) struct Ticket {
+    dashboard: Arc<Dashboard>,
+    pub(crate) id: u64,
+    caller: Option<String>,
+    outcome: &'static str,
+    end: Option<End>,
+    faults: Vec<String>,
+}
+
+impl Dashboard {
+    /// With `is_capturing`, requests are to be given their bodies.
+    pub fn new(is_capturing: bool) -> Self {
+        Self { is_capturing, books: Mutex::default() }
+    }
+
+    /// Gives a request its redacted bodies, if it is still kept.
+    pub fn attach(&self, id: u64, bodies: Value) {
+        if let Some(request) = self.books().find(id) {
+            request.bodies = Some(bodies.into());
+        }
+    }
+
+    pub(crate) fn begin(self: &Arc<Self>, turn: &Turn) -> Ticket {
+        let caller = turn.facts.caller.as_ref().map(|caller| caller.name.clone());
+        let (model, unix_ms) = (
+            clipped(&turn.facts.model),
+            SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
+        );
+        let mut books = self.books();
+        books.last_id += 1;
+        let id = books.last_id;
+        books.totals.entry(caller.clone()).or_default().running += 1;
+        if books.requests.len() == MAX_REQUESTS {
+            books.requests.pop_front();
+        }
+        books.requests.push_back(Request {
+            id,
+            caller: caller.clone(),
+            unix_ms,
+            model,
+            outcome: "running",
+            end: None,
+            bodies: None,
+        });
+        Ticket {
+            dashboard: Arc::clone(self),
+            id,
+            caller,
+            outcome: "cancelled",
+            end: None,
+            faults: Vec::new(),
+        }
+    }
+
+    pub(crate) fn state(&self, caller: Option<&str>, plugins: &Value) -> Value {
+        let books = self.books();
+        let requests: Vec<_> = books
+            .requests
+            .iter()
+            .rev()
+            .filter(|request| request.caller.as_deref() == caller)
+            .collect();
+        let none = Totals::default();
+        let totals = books.totals.get(&caller.map(str::to_owned)).unwrap_or(&none);
+        json!({"capturing": self.is_capturing, "caller": caller, "totals": totals, "requests": requests, "plugins": plugins})
+    }
+
+    pub(crate) fn detail(&self, caller: Option<&str>, id: u64) -> Option<Value> {
+        let mut books = self.books();
+        let request = books.find(id).filter(|request| request.caller.as_deref() == caller)?;
+        let (mut detail, bodies) = (json!(request), request.bodies.clone());
+        detail["steps"] = json!(request.end.as_ref().map_or(&[][..], |end| &end.steps));
+        drop(books);
+        detail["bodies"] = json!(bodies.as_deref());
+        Some(detail)
+    }
+
+    fn books(&self) -> MutexGuard<'_, Books> {
+        self.books.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Books {
+    fn find(&mut self, id: u64) -> Option<&mut Request> {
+        let at = id.checked_sub(self.requests.front()?.id)?;
+        self.requests.get_mut(at.try_into().ok()?)
+    }
+}
+
+/// A client or a model chooses these, and so their length.
+fn clipped(name: &str) -> String {
+    format!("{name:.MAX_NAME_CHARS$}")
+}
+
+impl Ticket {
+    /// `added` is the time that the request would not have taken without the proxy.
+    pub(crate) fn finish(
+        mut self,
+        report: &Report,
+        result: Result<&Delivery, u16>,
+        total: Duration,
+        added: Option<Duration>,
+    ) {
+        let step = |event: &forgeguard_core::Event| Step {
+            attempt: event.attempt,
+            plugin: event.plugin.clone(),
+            action: clipped(&event.action.to_string()),
+        };
+        let faults =
+            report.events.iter().filter(|event| matches!(event.action, Action::Faulted(_)));
+        self.faults = faults.map(|event| event.plugin.clone()).collect();
+        self.outcome = if result.is_ok() || report.outcome == Outcome::Exhausted {
+            report.outcome.name()
+        } else {
+            "error"
+        };
+        self.end = Some(End {
+            attempts: report.attempts,
+            status: result.err(),
+            total_us: total.as_micros() as u64,
+            added_us: added.map(|added| added.as_micros() as u64),
+            tools: result
+                .iter()
+                .flat_map(|delivery| &delivery.calls)
+                .take(MAX_TOOLS)
+                .map(|call| clipped(&call.name))
+                .collect(),
+            steps: report.events.iter().take(MAX_STEPS).map(step).collect(),
+        });
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut books = self.dashboard.books();
+        let totals = books.totals.entry(self.caller.take()).or_default();
+        totals.running -= 1;
+        *totals.outcomes.entry(self.outcome).or_default() += 1;
+        totals.retries += self.end.as_ref().map_or(0, |end| end.attempts.saturating_sub(1).into());
+        self.faults.drain(..).for_each(|plugin| *totals.faults.entry(plugin).or_default() += 1);
+        if let Some(request) = books.find(self.id) {
+            (request.outcome, request.end) = (self.outcome, self.end.take());
+        }
+    }
+}
