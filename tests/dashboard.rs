@@ -144,7 +144,10 @@ async fn a_captured_reply_is_redacted_and_its_replay_shows_what_a_new_plugin_cha
     let unread = Step::text(&format!("{ARROW} open sesame"));
     proxy.play(json!({"tool_choice": "required"}), &[unread, Step::weather("Oslo")]).await;
     proxy.play(json!({}), &[Step::text(OSLO)]).await;
-    proxy.backend.script([Step::call("get_weather", json!({})), Step::weather("open sesame")]);
+    proxy.backend.script([
+        Step::call("get_weather", json!({})),
+        Step::weather(&format!("open sesame\nghp_{}", "Ab1".repeat(12))),
+    ]);
     let body = request_for(MESSAGES, json!({"stream": true}));
     proxy
         .client
@@ -160,7 +163,7 @@ async fn a_captured_reply_is_redacted_and_its_replay_shows_what_a_new_plugin_cha
     let bodies = &data(&proxy, "/requests/3", "/bodies").await["bodies"];
     assert_eq!(
         (&bodies["replies"][0], &bodies["delivered"]),
-        (&json!("get_weather({})"), &json!(r#"get_weather({"city":"[redacted]"})"#))
+        (&json!("get_weather({})"), &json!(r#"get_weather({"city":"[redacted]\n[redacted]"})"#))
     );
     let file = captured(&proxy, 2).await;
     let text = std::fs::read_to_string(&file).unwrap();

@@ -164,6 +164,7 @@ async fn the_ordinary_loop_shows_its_errors_and_can_go_through_a_proxy() {
     let broken = Step::calls(&[("sail", "{}"), ("get_sailing", "{oops"), ("get_sailing", "")]);
     proxy.backend.script([
         broken,
+        Step::raw(500, r#"{"error": "error parsing tool call"}"#),
         sailing(),
         Step::call("answer", json!({"berth": "7", "free_seats": 43.0})),
     ]);
@@ -223,6 +224,28 @@ async fn a_backend_that_dies_costs_no_finished_run_and_is_not_the_models_fault()
 }
 
 #[tokio::test]
+async fn runs_that_always_fail_do_not_block_the_later_ones_and_other_sampling_is_another_run() {
+    let (setup, backend) =
+        (Setup::new().file("c.toml", "[sampling.small]\ntop_k = 3"), Backend::start().await);
+    backend.model(|seen| {
+        if seen.json["seed"] == 4 { Step::text("7 and 43") } else { Step::raw(422, "no") }
+    });
+    let flags = "--only basic_2step --arms ordinary --runs 4";
+    assert_eq!(
+        [evaluate(&setup, &backend, flags).await.0, evaluate(&setup, &backend, flags).await.0],
+        [1, 0]
+    );
+    let (_, report, _) = evaluate(
+        &setup,
+        &backend,
+        &format!("{flags} --seed 4 --recommended-sampling --config c.toml"),
+    )
+    .await;
+    assert_has(&report, "small (top_k 3, max_tokens 2048");
+    assert_eq!(verdicts(&setup, "seed").iter().filter(|line| *line == "4 correct").count(), 2);
+}
+
+#[tokio::test]
 async fn stored_results_give_the_same_report_however_they_were_saved() {
     let stored = include_str!("fixtures/stored/eval-results-1.jsonl");
     let setup = Setup::new()
@@ -242,7 +265,7 @@ async fn stored_results_give_the_same_report_however_they_were_saved() {
 
     for (content, cause) in [
         (stored.replace(r#""version":1"#, r#""version":2"#), "reads `version` 1, not 2"),
-        ("# Notes\n".into(), "is no evaluation result"),
+        ("# Notes\n".into(), "expected an evaluation result"),
     ] {
         let (code, _, error) =
             Setup::new().file("eval-results.jsonl", content).run("eval --report").await;
@@ -264,6 +287,13 @@ async fn a_users_scenario_is_run_or_refused_with_its_line() {
     assert_has(
         &evaluate(&edited, &backend, "--scenarios mine --only own --runs 1 --arms guarded").await.1,
         "0/1",
+    );
+    let reverted = edited.file("mine/Zoë.TOML", OWN);
+    assert_has(
+        &evaluate(&reverted, &backend, "--scenarios mine --only own --runs 1 --arms guarded")
+            .await
+            .1,
+        "1/1",
     );
 
     for (old, new, cause) in [

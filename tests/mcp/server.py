@@ -39,7 +39,7 @@ async def hang() -> str:
 
 @server.tool()
 async def block() -> str:
-    time.sleep(600)
+    time.sleep(600)  # noqa: ASYNC251 - it is meant to block the whole server
 
 
 @server.tool()

@@ -79,8 +79,10 @@ impl Harness<'_> {
     /// What a run's result is filed under.
     pub fn key(&self, case: &Case, arm: &Arm, seed: u32) -> Key {
         let Rules { max_retries, max_tool_errors, rescue, .. } = self.rules;
+        let mut sampling = self.backend.sampling.of(Some(&self.model)).cloned().unwrap_or_default();
+        sampling.extend(self.sampling.clone());
         let mut settings: Vec<_> =
-            self.sampling.iter().map(|(key, value)| format!("{key} {value}")).collect();
+            sampling.iter().map(|(key, value)| format!("{key} {value}")).collect();
         settings.push(format!("{max_retries} retries, {max_tool_errors} for arguments"));
         settings.extend(
             [(self.prompted, "prompt mode"), (!rescue, "no rescue")]
@@ -130,7 +132,8 @@ impl Harness<'_> {
                 let runner =
                     self.runner(Guard::new(Chain::new([]), Rules::default()), &registry, None);
                 let backend = connect(proxy.as_deref().unwrap_or(&self.backend))?;
-                ordinary::run(scenario, &runner, &backend, &sampling, &mut trace).await
+                ordinary::run(scenario, &runner, (&backend, proxy.is_some()), &sampling, &mut trace)
+                    .await
             }
         };
         let Trace { inferences, tool_errors, compactions, calls, state, answer } = trace;

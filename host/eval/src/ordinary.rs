@@ -17,7 +17,7 @@ const GAVE_UP: u16 = 422;
 pub(crate) async fn run(
     scenario: &Scenario,
     runner: &Runner,
-    backend: &Arc<Backend>,
+    (backend, is_proxy): (&Arc<Backend>, bool),
     sampling: &Meta,
     trace: &mut Trace,
 ) -> Result<(), Error> {
@@ -36,13 +36,14 @@ pub(crate) async fn run(
             prompted: false,
         };
         let Reply { content, mut calls, finish_reason, .. } =
-            infer(backend, Request::compose(composition)).await.map_err(blame)?;
+            infer(backend, Request::compose(composition))
+                .await
+                .map_err(|error| blame(&error, is_proxy))?;
         tracing::debug!("{}", serde_json::json!({"content": content, "calls": calls}));
         if finish_reason.as_deref() == Some(MALFORMED_CALL) {
-            return Err(Error::new(
-                ErrorKind::InvalidReplies,
-                "the backend could not parse the model's call",
-            ));
+            messages.push(Message::Assistant { content, calls: Vec::new() });
+            messages.push(Message::User("Error: that tool call could not be parsed.".into()));
+            continue;
         }
         if calls.is_empty() {
             trace.answer = Some(Answer::Text(content));
@@ -86,10 +87,12 @@ async fn infer(backend: &Arc<Backend>, request: Request) -> Result<Reply, Backen
     Ok(reply)
 }
 
-fn blame(error: BackendError) -> Error {
-    let kind = match &error {
+fn blame(error: &BackendError, is_proxy: bool) -> Error {
+    let kind = match error {
         BackendError::Refused(refusal) if refusal.is_context_full() => ErrorKind::ContextFull,
-        BackendError::Refused(refusal) if refusal.status == GAVE_UP => ErrorKind::InvalidReplies,
+        BackendError::Refused(refusal) if is_proxy && refusal.status == GAVE_UP => {
+            ErrorKind::InvalidReplies
+        }
         _ => ErrorKind::Backend,
     };
     Error::new(kind, error.in_full())

@@ -87,9 +87,12 @@ impl Results {
                     )));
                 }
                 // Adding to it would spoil someone's file.
-                (version, _) if rows.is_empty() && (version.is_ok() || !line.starts_with('{')) => {
+                (version, _)
+                    if rows.is_empty()
+                        && (matches!(version, Ok(None)) || !line.starts_with('{')) =>
+                {
                     return Err(mistake(format_args!(
-                        "{shown}:{number}: this is no evaluation result in UTF-8"
+                        "{shown}:{number}: expected an evaluation result: a line of JSON in UTF-8, with `version` 1"
                     )));
                 }
                 _ => tracing::warn!("{shown}:{number}: skipping a damaged line"),
@@ -104,7 +107,13 @@ impl Results {
 
     /// Whether this run need not be made again.
     pub fn has_scored(&self, key: &Key) -> bool {
-        self.rows.iter().any(|row| row.key == *key && row.verdict != Verdict::Unscored)
+        let is_same_scenario = |row: &&Row| {
+            (&row.key.model, &row.key.settings, &row.key.scenario)
+                == (&key.model, &key.settings, &key.scenario)
+        };
+        // A report counts the version that has run last.
+        self.rows.iter().rfind(is_same_scenario).is_some_and(|row| row.key.digest == key.digest)
+            && self.rows.iter().any(|row| row.key == *key && row.verdict != Verdict::Unscored)
     }
 
     /// Fails now, and not after the first run, if the file cannot be written.

@@ -57,6 +57,13 @@ pub struct Sampling {
     pub otherwise: Option<Meta>,
 }
 
+impl Sampling {
+    /// For the requests to this model.
+    pub fn of(&self, model: Option<&str>) -> Option<&Meta> {
+        model.and_then(|model| self.by_model.get(model)).or(self.otherwise.as_ref())
+    }
+}
+
 /// How to reach a backend.
 #[derive(Debug, Clone)]
 pub struct BackendConfig {
@@ -184,8 +191,7 @@ impl Backend {
     }
 
     pub(crate) fn sampling(&self, model: Option<&str>) -> Option<&Meta> {
-        let Sampling { by_model, otherwise } = &self.config.sampling;
-        model.and_then(|model| by_model.get(model)).or(otherwise.as_ref())
+        self.config.sampling.of(model)
     }
 
     /// Asks for a path below the root, and returns the answer whatever its status.

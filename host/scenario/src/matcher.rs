@@ -8,6 +8,8 @@ use serde_json::Value;
 
 use crate::Members;
 
+const NUMERALS: &str = "zero one two three four five six seven eight nine ten eleven twelve";
+
 pub(crate) type Matchers = BTreeMap<String, Matcher>;
 
 /// The first key whose value does not fit.
@@ -124,7 +126,9 @@ fn has_words(prose: &str, words: &str, is_number: bool) -> bool {
     let number = |token: &str| {
         token.trim_end_matches(|c: char| !c.is_ascii_digit()).replace(',', "").parse::<f64>().ok()
     };
+    let spelt = words.parse().ok().and_then(|small: usize| NUMERALS.split(' ').nth(small));
     tokens.filter_map(number).any(|number| Some(number) == words.parse().ok())
+        || spelt.is_some_and(|word| has_words(prose, word, false))
 }
 
 #[cfg(test)]
@@ -164,5 +168,6 @@ mod tests {
         let is_in = |prose| matcher(json!(2740)).is_in(prose);
         assert!(["2740.", "(2,740 seeds)", "2740kg", "**2740.0**"].into_iter().all(is_in));
         assert!(!["12740", "2740.5", "SB-2740", "K2740", "27, 40"].into_iter().any(is_in));
+        assert!(matcher(json!(6)).is_in("Six hours") && !matcher(json!(6)).is_in("sixty"));
     }
 }

@@ -74,7 +74,11 @@ fn proxy(text: &str) -> Result<(String, BackendUrl), &'static str> {
     let (name, url) =
         text.split_once('=').filter(|(name, _)| !name.contains(':')).unwrap_or(("", text));
     let BackendUrl(url) = url.parse()?;
-    let name = if name.is_empty() { url.origin().ascii_serialization() } else { name.to_owned() };
+    let name = if name.is_empty() {
+        url.origin().ascii_serialization() + url.path().trim_end_matches('/')
+    } else {
+        name.to_owned()
+    };
     Ok((format!("via {name}"), BackendUrl(url)))
 }
 

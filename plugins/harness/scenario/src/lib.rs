@@ -29,7 +29,8 @@ fn run(call: &Call) -> Result<Output, Output> {
     let (scenario, arguments): (Scenario, _) = (settings()?, call.decode()?);
     let kept = state::take(STATE_KEY).and_then(|json| serde_json::from_slice(&json).ok());
     let mut state = kept.unwrap_or_else(|| scenario.state.clone());
-    let mut output = scenario.call(&call.name, &arguments, &mut state).map_or_else(Output::error, Output::text);
+    let mut output =
+        scenario.call(&call.name, &arguments, &mut state).map_or_else(Output::error, Output::text);
     let json = Value::Object(state).to_string();
     state::put(STATE_KEY, json.as_bytes())?;
     output.structured = Some(json);

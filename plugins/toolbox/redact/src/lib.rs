@@ -32,13 +32,19 @@ impl Redact {
 
     fn text(&self, text: &mut String) {
         let mut secrets = forgeguard_plugin::find_secrets(text);
-        secrets.extend(known::find(text));
-        secrets.extend(
-            self.patterns
-                .iter()
-                .flat_map(|pattern| pattern.find_iter(text))
-                .map(|found| found.range()),
-        );
+        // In JSON, the letter of an escaped line break would be the start of the next word.
+        let spaced = ["\\n", "\\r", "\\t"]
+            .iter()
+            .fold(text.clone(), |text, escape| text.replace(escape, "  "));
+        for form in [&*text, &spaced].into_iter().take(1 + usize::from(spaced != *text)) {
+            secrets.extend(known::find(form));
+            secrets.extend(
+                self.patterns
+                    .iter()
+                    .flat_map(|pattern| pattern.find_iter(form))
+                    .map(|found| found.range()),
+            );
+        }
         secrets.retain(|secret| !secret.is_empty());
         if secrets.is_empty() {
             return;

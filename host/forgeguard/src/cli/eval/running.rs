@@ -41,6 +41,9 @@ impl Arguments {
                 Arm::via(name.clone(), BackendConfig { model: backend.model.clone(), sampling: backend.sampling.clone(), ..proxy })
             });
             let arms: Vec<_> = self.arms.iter().cloned().chain(via).collect();
+            if let Some(arm) = arms.iter().find(|arm| arms.iter().filter(|other| other.name == arm.name).count() > 1) {
+                return Err(mistake(format_args!("two arms are named `{}`", arm.name)).into());
+            }
             let harness = Harness {
                 registry: &loaded.registry,
                 setup: &loaded.loader.setup,
@@ -93,7 +96,11 @@ impl Arguments {
                 bar.inc(1);
                 let rows = &results.rows[earlier..];
                 rows.last().inspect(|row| show(row, &bar));
-                let own = rows.iter().rev().filter(|row| row.key.arm == arm.name);
+                // A run that always fails must not keep the evaluation from those behind it.
+                let is_first_try =
+                    |row: &&Row| results.rows[..earlier].iter().all(|old| old.key != row.key);
+                let own =
+                    rows.iter().rev().filter(|row| row.key.arm == arm.name).filter(is_first_try);
                 if own.take_while(|row| row.verdict == Verdict::Unscored).count() == MAX_UNSCORED {
                     let error = Error::new(
                         ErrorKind::Backend,
