@@ -3,6 +3,7 @@
 mod folder;
 mod lines;
 mod listing;
+mod pattern;
 mod walk;
 
 use std::path::Path;
@@ -10,18 +11,16 @@ use std::path::Path;
 use forgeguard_plugin::{About, Call, Need, Output, Plugin, Tool, ToolSpec, Turn};
 use forgeguard_toolkit::{lookup, text};
 use globset::{GlobBuilder, GlobMatcher};
-use grep_regex::RegexMatcherBuilder;
-
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::lines::Lines;
 use self::listing::Listing;
+use self::pattern::Pattern;
 use self::walk::Walk;
 
 const MAX_PATHS: usize = 500;
 const MAX_LINES: usize = 200;
-
 const MAX_PATTERN_BYTES: usize = 1000;
 
 #[derive(Deserialize)]
@@ -102,16 +101,11 @@ fn glob(arguments: &Arguments, mut listing: Listing) -> Result<Output, Output> {
 }
 
 fn grep(arguments: &Arguments, mut listing: Listing) -> Result<Output, Output> {
-    let matcher = RegexMatcherBuilder::new()
-        .multi_line(true)
-        .crlf(true)
-        .line_terminator(Some(b'\n'))
-        .build(&arguments.pattern);
-    let matcher = matcher.map_err(|error| Output::error(format!("`pattern` is wrong: {error}")))?;
+    let pattern = Pattern::new(&arguments.pattern)?;
     let glob = arguments.glob.as_deref().filter(|glob| !glob.is_empty());
     let (names, has_folders) =
         (glob.map(compile).transpose()?, glob.is_some_and(|glob| glob.contains('/')));
-    let mut lines = Lines::new(matcher, &mut listing);
+    let mut lines = Lines::new(pattern, &mut listing);
     let mut passed_over =
         Walk::new(&arguments.path, arguments.include_ignored)?.run(&mut |entry| {
             let name = || {

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use forgeguard_plugin::files;
-use grep_regex::RegexMatcher;
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
 
 use crate::listing::Listing;
+use crate::pattern::Pattern;
 use crate::walk::Entry;
 
 const MAX_LINE_BYTES: usize = 500;
@@ -15,7 +15,7 @@ const MAX_BUFFER_BYTES: usize = 16 << 20;
 const MAX_BATCH: usize = 256;
 
 pub(crate) struct Lines<'a> {
-    matcher: RegexMatcher,
+    pattern: Pattern,
     searcher: Searcher,
     listing: &'a mut Listing,
     /// Where the waiting files are, and how the caller would write that, up to their names.
@@ -26,13 +26,13 @@ pub(crate) struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    pub(crate) fn new(matcher: RegexMatcher, listing: &'a mut Listing) -> Self {
+    pub(crate) fn new(pattern: Pattern, listing: &'a mut Listing) -> Self {
         let searcher = SearcherBuilder::new()
             .binary_detection(BinaryDetection::quit(0))
             .heap_limit(Some(MAX_BUFFER_BYTES))
             .build();
         let (folder, shown_folder, waiting) = Default::default();
-        Self { matcher, searcher, listing, folder, shown_folder, waiting, unreadable: 0 }
+        Self { pattern, searcher, listing, folder, shown_folder, waiting, unreadable: 0 }
     }
 
     pub(crate) fn add(&mut self, entry: &Entry<'_>) {
@@ -70,9 +70,10 @@ impl<'a> Lines<'a> {
                 Ok(true)
             });
             let searched = match contents.next().flatten() {
-                Some(bytes) => self.searcher.search_slice(&self.matcher, &bytes, sink),
+                Some(bytes) if !self.pattern.may_match(&bytes) => Ok(()),
+                Some(bytes) => self.searcher.search_slice(&self.pattern.matcher, &bytes, sink),
                 None => self.searcher.search_path(
-                    &self.matcher,
+                    &self.pattern.matcher,
                     Path::new(&self.folder).join(&name),
                     sink,
                 ),

@@ -62,7 +62,7 @@ impl<'a> Walk<'a> {
             above
         });
         Ok(Self {
-            max_depth: MAX_DEPTH,
+            max_depth: usize::MAX,
             written_base: Path::new(path),
             root: Root::around(&base),
             base,
@@ -100,8 +100,10 @@ impl<'a> Walk<'a> {
                 continue;
             }
             visit(self.entry(&path, child.type_ == DescriptorType::RegularFile));
-            if is_dir && depth < self.max_depth.min(MAX_DEPTH) {
-                self.descend(&path, depth + 1, visit);
+            match is_dir && depth < self.max_depth {
+                true if depth == MAX_DEPTH => self.passed_over.unreadable += 1,
+                true => self.descend(&path, depth + 1, visit),
+                false => {}
             }
         }
         self.rules.as_mut().and_then(Vec::pop);
