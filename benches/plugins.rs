@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 use forgeguard_sandbox::{Origin, Sandbox, WasmPlugin};
 use serde_json::json;
 
+use self::tests::support::process::resident_mib;
 use self::tests::support::{Backend, OSLO, Proxy, Setup, Step, request, rival, weather};
 
 const REQUESTS: usize = 1000;
@@ -106,7 +107,7 @@ async fn swap_under_load() {
             delays.push(start.elapsed());
             forget(&proxy.backend);
             if swap % 20 == 0 {
-                println!("after {swap:3} swaps: {} resident", resident(&proxy));
+                println!("after {swap:3} swaps: {:.1} MiB resident", resident_mib(&proxy.child));
             }
         }
         is_done.set(true);
@@ -119,11 +120,6 @@ async fn swap_under_load() {
         served.get(),
         median(delays)
     );
-}
-
-fn resident(proxy: &Proxy) -> String {
-    let status = fs::read_to_string(format!("/proc/{}/status", proxy.child.id().unwrap())).unwrap();
-    status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap().trim().to_owned()
 }
 
 fn median(mut times: Vec<Duration>) -> f64 {

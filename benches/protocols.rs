@@ -15,6 +15,7 @@ mod tests {
 
 use serde_json::{Value, json};
 
+use self::tests::support::process::cpu_time;
 use self::tests::support::{MESSAGES, Proxy, RESPONSES, Step, request, request_for};
 
 const STEPS: usize = 30;
@@ -32,11 +33,11 @@ async fn main() {
     let mut totals = [0; 3];
     for _ in 0..ROUNDS {
         for ((route, body), total) in routes.iter().zip(&mut totals) {
-            let before = nanoseconds(&proxy);
+            let before = cpu_time(&proxy.child);
             for _ in 0..REQUESTS {
                 assert_eq!(proxy.ask_at(route, body, &[Step::weather("Oslo")]).await.0, 200);
             }
-            *total += nanoseconds(&proxy).saturating_sub(before);
+            *total += cpu_time(&proxy.child).saturating_sub(before).as_nanos();
         }
     }
     for ((route, body), total) in routes.iter().zip(totals) {
@@ -74,12 +75,4 @@ fn responses_step(id: &str, result: &str) -> [Value; 2] {
         json!({"type": "function_call", "call_id": id, "name": "read_file", "arguments": r#"{"path":"a"}"#}),
         json!({"type": "function_call_output", "call_id": id, "output": result}),
     ]
-}
-
-/// On a CPU, of all its threads.
-fn nanoseconds(proxy: &Proxy) -> u64 {
-    let threads = std::fs::read_dir(format!("/proc/{}/task", proxy.child.id().unwrap())).unwrap();
-    let statistics =
-        threads.flat_map(|thread| std::fs::read_to_string(thread?.path().join("schedstat")));
-    statistics.map(|line| line.split(' ').next().unwrap().parse::<u64>().unwrap()).sum()
 }

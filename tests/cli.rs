@@ -36,6 +36,7 @@ async fn a_wrong_flag_ends_with_status_2_and_its_cause() {
         ("--backend-url localhost:8080", "expected a URL"),
         ("--backend-timeout 0", "above 0"),
         ("--backend-timeout inf", "above 0"),
+        ("--client-timeout 1e19", "up to 1e9"),
         ("--serialize --no-serialize", "cannot be used with"),
         ("--workspace .", "--workspace does not apply to this command"),
         ("--audit-bodies --backend-url http://127.0.0.1:1", "needs --audit-log"),
@@ -98,4 +99,20 @@ async fn a_signal_lets_the_reply_in_flight_finish() {
 
     assert_eq!(events.finish().await.text, "Half and half.");
     assert!(proxy.child.wait().await.unwrap().success());
+}
+
+#[tokio::test]
+async fn completions_and_man_pages_offer_only_the_flags_that_a_command_takes() {
+    let setup = Setup::new();
+    for shell in ["bash", "zsh", "elvish", "PowerShell"] {
+        assert_has(&setup.run(&format!("completions {shell}")).await.1, "max-requests");
+    }
+    let fish = setup.run("completions fish").await.1;
+    let offers = |flag: &str| fish.contains(&format!("subcommand proxy\" -l {flag} "));
+    assert_eq!((offers("max-requests"), offers("allow-write")), (true, false));
+
+    assert_eq!(setup.run("manpages pages").await.0, 0);
+    let page = setup.read("pages/forgeguard-proxy.1");
+    assert!(page.contains(r"max\-requests") && !page.contains(r"allow\-write"), "{page}");
+    assert_has(&setup.read("pages/forgeguard.1"), r"forgeguard\-proxy(1)");
 }

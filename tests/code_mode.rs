@@ -24,6 +24,7 @@ async fn python_calls_tools_under_the_same_guards_as_the_model() {
     results_come_whole(&bench).await;
     a_paused_cell_keeps_its_variables(&bench).await;
     a_runaway_cell_is_stopped(&bench).await;
+    a_cell_goes_as_far_as_each_limit(&bench).await;
     a_run_lends_only_its_own_tools_and_rules(&bench).await;
 }
 
@@ -96,6 +97,33 @@ async fn a_runaway_cell_is_stopped(bench: &Bench) {
         .call("exec", json!({"source": "a = []\nwhile True:\n    a.append(str(len(a)) * 1000000)"}))
         .await;
     assert_has(&hog.content, "128 MiB");
+}
+
+async fn a_cell_goes_as_far_as_each_limit(bench: &Bench) {
+    let write = |text: String| std::fs::write(bench.setup.path("w/large"), text).unwrap();
+    let read = |bytes| {
+        write("x".repeat(bytes));
+        "tools.Read(file_path='large')\npass".to_owned()
+    };
+    let grep = |lines| {
+        write("x\n".repeat(lines));
+        "tools.Grep(pattern='x', path='large')\npass".to_owned()
+    };
+    let recurse = |depth| format!("def f(n):\n    return n == 1 or f(n - 1)\nf({depth})");
+    let allocate = |mib| format!("len('x' * ({mib} << 20))");
+    let cases: [(&dyn Fn(usize) -> String, _, _); 4] = [
+        (&read, 4 << 20, "larger than 4 MiB"),
+        (&grep, 20_000, "over 20000 matches"),
+        (&recurse, 200, "RecursionError"),
+        (&allocate, 32, "MemoryError"),
+    ];
+    for (source, limit, cause) in cases {
+        assert_eq!(exec(bench, &source(limit)).await.get("error_text"), None, "{cause}");
+        assert_has(exec(bench, &source(limit + 1)).await["error_text"].as_str().unwrap(), cause);
+    }
+    let source = "# @exec: {\"max_output_tokens\": 99999}\nprint('x' * ((256 << 10) + 1))";
+    let output = bench.call("exec", json!({"source": source})).await;
+    assert!(output.content.ends_with("x\n[2 more bytes were left out.]"));
 }
 
 async fn a_run_lends_only_its_own_tools_and_rules(bench: &Bench) {

@@ -150,6 +150,9 @@ async fn a_plugin_among_the_files_that_tools_work_on_loads_only_if_pinned_or_nam
     let (is_offered, log) = offers_echo("--allow-write . --config c.toml").await;
     assert!(is_offered);
     assert_has(&log, "tools may write to c.toml");
+    // llamafile's runtime lies beside the model.
+    fs::write(setup.path("l.toml"), "backend = 'llamafile'\ngguf = 'm.gguf'").unwrap();
+    assert_has(&offers_echo("--allow-write . --config l.toml").await.1, "tools may write to .;");
     fs::write(setup.path("c.toml"), "[plugins.all-roles]\nsha256 = '00'").unwrap();
     assert_has(&offers_echo("--config c.toml").await.1, "the config pins another");
 }
@@ -167,5 +170,18 @@ async fn a_grant_that_would_undo_the_sandbox_is_refused() {
         let (code, _, error) = setup.run(&format!("tool call Read {flags}")).await;
         assert_eq!(code, 2, "{flags}");
         assert_has(&error, cause);
+    }
+}
+
+#[tokio::test]
+async fn a_tool_that_can_do_anything_cannot_pass_for_one_that_only_answers() {
+    for (more, is_refused) in [
+        ("", true),
+        ("settings.needs_nothing = true\nallow_read = ['.']", true),
+        ("settings.needs_nothing = true", false),
+    ] {
+        let config = format!("[plugins.escapist]\nsettings.answers = true\n{more}");
+        let (_, _, log) = Setup::new().guest("escapist").config(&config).run("tool list").await;
+        assert_eq!(log.contains("may have no need or grant"), is_refused, "{log}");
     }
 }

@@ -26,7 +26,7 @@ async fn get(proxy: &Proxy, path: &str, key: &str) -> (u16, String) {
 }
 
 /// Asks until the data at `path` has a value at `pointer`.
-async fn data(proxy: &Proxy, path: &str, pointer: &str) -> Value {
+pub(crate) async fn data(proxy: &Proxy, path: &str, pointer: &str) -> Value {
     for _ in 0..10_000 {
         let data: Value = serde_json::from_str(&get(proxy, path, "").await.1).unwrap();
         if data.pointer(pointer).is_some_and(|value| !value.is_null()) {
@@ -38,7 +38,7 @@ async fn data(proxy: &Proxy, path: &str, pointer: &str) -> Value {
 }
 
 /// The one file, once it has this many cases.
-async fn captured(proxy: &Proxy, count: usize) -> std::path::PathBuf {
+pub(crate) async fn captured(proxy: &Proxy, count: usize) -> std::path::PathBuf {
     let file = || Some(proxy.setup.path("caught").read_dir().unwrap().next()?.unwrap().path());
     until(|| {
         file().is_some_and(|path| {

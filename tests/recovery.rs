@@ -130,3 +130,41 @@ async fn the_circuit_breaker_spares_a_backend_that_is_down_until_it_has_cooled()
     tokio::time::sleep(Duration::from_millis(20)).await;
     assert_eq!(bench.play(&workflow, &[Step::text("Up.")]).await.unwrap(), "Up.");
 }
+
+#[tokio::test]
+async fn retries_and_rollbacks_come_to_an_end() {
+    let bench = Bench::start().await;
+    let (tool, count) = counting("t", |_| ToolOutput::error("busy", "later"));
+    let workflow =
+        impatient(tool.idempotent()).recovery(|r| r.retryable_errors = vec!["busy".into()]);
+    bench.play(&workflow, &[Step::call("t", json!({})), Step::text("Done.")]).await.unwrap();
+    assert_eq!(count(), 3);
+    let doomed = impatient(counting("t", |_| ToolOutput::error("fatal", "no")).0);
+    let steps: Vec<_> = (0..3).map(|n| Step::call("t", json!({"n": n}))).collect();
+    bench.play(&doomed.recovery(|r| r.rollback_step = true), &steps).await.unwrap_err();
+    assert_eq!(bench.events("rolled_back").len(), 2);
+}
+
+#[tokio::test]
+async fn the_retries_and_the_breaker_each_stop_at_five_requests() {
+    for (config, retries) in [("circuit_breaker.failures = 99", None), ("", Some(99))] {
+        let bench = Bench::with(Setup::new(), config).await;
+        let workflow = Workflow::new("").recovery(|r| {
+            (r.backoff_ms, r.backend_retries) = (1, retries.unwrap_or(r.backend_retries));
+        });
+        bench.play(&workflow, &[]).await.unwrap_err();
+        assert_eq!(bench.backend.seen().len(), 5);
+    }
+}
+
+#[tokio::test]
+async fn retry_after_counts_up_to_a_minute() {
+    let (bench, workflow) = (Bench::start().await, Workflow::new(""));
+    let busy = Response::builder().status(429).header("retry-after", "3600");
+    let steps = [Step::Raw(busy.body(String::new()).unwrap())];
+    tokio::select! {
+        ended = bench.play(&workflow, &steps) => panic!("{ended:?}"),
+        () = crate::support::until(|| !bench.events("retrying").is_empty()) => {}
+    }
+    assert_eq!(delays(&bench), json!([60_000]));
+}

@@ -1,20 +1,13 @@
 //! What is a call, and what only looks like one.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::support::{Proxy, Step, Verdict, judge, text_reply, tools, weather};
+use crate::support::{Proxy, Step, Verdict, corpus, judge, text_reply, tools, weather};
 
-/// The cases are model-written and model-labelled, after failure shapes in public bug reports.
 #[tokio::test]
 async fn every_reply_of_the_corpus_gets_its_verdict() {
     let proxy = Proxy::start().await;
-    let files =
-        [include_str!("fixtures/replies.jsonl"), include_str!("fixtures/harder-replies.jsonl")];
-    for line in files.into_iter().flat_map(str::lines) {
-        let case: Value = serde_json::from_str(line).unwrap();
-        let finish_reason = case["finish_reason"].as_str().unwrap().to_owned();
-        let first = Step::Reply { message: case["message"].clone(), finish_reason };
-
+    for (first, case) in corpus() {
         let answer = proxy.play_both(json!({}), &[first, Step::weather("Second Try")]).await;
 
         let expected = match &case["expect"] {

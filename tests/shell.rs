@@ -260,7 +260,7 @@ async fn the_wait_for_a_person_is_not_the_commands_time() {
 
     let config = format!("{GRANTS}tools.Bash.timeout_ms = 5000");
     let bench =
-        Bench::built(folders(), &config, |builder| builder.session(std::sync::Arc::new(Slow)))
+        Bench::built(folders(), &config, |builder| builder.tool_session(std::sync::Arc::new(Slow)))
             .await;
     assert_has(&bench.call("Bash", bash("cat in")).await.content, "inside");
 }

@@ -5,7 +5,9 @@ mod backend;
 mod guests;
 mod in_process;
 mod library;
+mod nginx;
 mod person;
+pub(crate) mod process;
 mod protocols;
 mod proxy;
 
@@ -13,10 +15,11 @@ pub(crate) use forgeguard_sandbox::digest as sha256;
 use serde_json::{Value, json};
 
 pub(crate) use self::answer::{Answer, Events};
-pub(crate) use self::backend::{Backend, Seen, Step};
+pub(crate) use self::backend::{Backend, Seen, Step, Tap};
 pub(crate) use self::guests::{guest, rival};
 pub(crate) use self::in_process::{Verdict, judge, text_reply};
 pub(crate) use self::library::{Bench, counting, until};
+pub(crate) use self::nginx::Nginx;
 pub(crate) use self::person::{Person, Terminal};
 pub(crate) use self::protocols::{MESSAGES, RESPONSES, calls_in, request_for};
 pub(crate) use self::proxy::{Proxy, Setup};
@@ -27,6 +30,18 @@ pub(crate) const OSLO: &str =
 
 pub(crate) fn tools() -> Value {
     serde_json::from_str(include_str!("fixtures/tools.json")).unwrap()
+}
+
+/// Each reply of the test set, with its id and what is expected of it. They are model-written and
+/// model-labelled, after failure shapes in public bug reports.
+pub(crate) fn corpus() -> impl Iterator<Item = (Step, Value)> {
+    let files =
+        [include_str!("fixtures/replies.jsonl"), include_str!("fixtures/harder-replies.jsonl")];
+    files.into_iter().flat_map(str::lines).map(|line| {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let finish_reason = case["finish_reason"].as_str().unwrap().to_owned();
+        (Step::Reply { message: case["message"].clone(), finish_reason }, case)
+    })
 }
 
 /// A request that offers the fixture's tools, with the members of `extra` on top.

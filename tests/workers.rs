@@ -1,8 +1,10 @@
 //! Workers behind a real nats-server. `make test-services` installs it.
 
 use std::process::Stdio;
+use std::time::Duration;
 
 use forgeguard::Workflow;
+use forgeguard_nats::{Lost, Pool, Settings};
 use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
@@ -104,6 +106,27 @@ async fn a_call_and_a_result_above_the_payload_limit_arrive_whole() {
         "created"
     );
     assert!(bench.call("Read", json!({"file_path": "big"})).await.content == content);
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_worker_holds_256_lines_and_a_message_48_mib() {
+    let nats = Nats::with(Setup::new(), "").await;
+    let _worker = nats.worker("0", "").await;
+    let settings =
+        Settings { urls: nats.url.clone(), pool: "default".into(), ..Settings::default() };
+    let (pool, mut lines) = (Pool::connect(settings).await.unwrap(), Vec::new());
+    for _ in 0..256 {
+        lines.push(pool.open().await.unwrap());
+    }
+    let mut one_more = std::pin::pin!(pool.open());
+    assert!(tokio::time::timeout(Duration::from_millis(300), &mut one_more).await.is_err());
+    lines.clear();
+    let line = one_more.await.unwrap();
+
+    let message = |bytes: usize| "x".repeat(bytes - r#""""#.len());
+    assert_eq!(line.send(&message((48 << 20) + 1)), Err(Lost::TooLarge));
+    assert_eq!(line.send(&message(48 << 20)), Ok(()));
 }
 
 #[tokio::test]

@@ -92,6 +92,10 @@ impl Events {
         self.unread.extend(bytes);
         while let Some(end) = self.unread.windows(2).position(|pair| pair == b"\n\n") {
             let event: Vec<_> = self.unread.drain(..end + 2).collect();
+            // A keep-alive.
+            if event.starts_with(b":") {
+                continue;
+            }
             let data = event.strip_prefix(b"data: ").unwrap();
             if !data.starts_with(b"[DONE]") {
                 self.answer.absorb(data);

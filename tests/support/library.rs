@@ -84,7 +84,7 @@ impl Bench {
     }
 
     pub(crate) async fn attended(setup: Setup, config: &str, person: &Person) -> Self {
-        Self::built(setup, config, |builder| builder.session(person.clone())).await
+        Self::built(setup, config, |builder| builder.tool_session(person.clone())).await
     }
 
     pub(crate) async fn call(&self, tool: &str, arguments: Value) -> ToolOutput {

@@ -20,11 +20,18 @@ pub(crate) struct Setup {
     folder: TempDir,
     flags: Vec<String>,
     variables: Vec<(String, String)>,
+    launcher: Vec<String>,
 }
 
 impl Setup {
     pub(crate) fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), flags: Vec::new(), variables: Vec::new() }
+        let (flags, variables, launcher) = Default::default();
+        Self { folder: tempfile::tempdir().unwrap(), flags, variables, launcher }
+    }
+
+    /// Has a program such as `prlimit` start the binary.
+    pub(crate) fn under(self, launcher: &str) -> Self {
+        Self { launcher: launcher.split_whitespace().map(String::from).collect(), ..self }
     }
 
     pub(crate) fn flags(mut self, flags: &str) -> Self {
@@ -57,8 +64,13 @@ impl Setup {
     }
 
     pub(crate) fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_forgeguard"));
-        command.args(arguments.split_whitespace()).args(&self.flags).current_dir(&self.folder);
+        let launcher = self.launcher.iter().map(String::as_str);
+        let mut words = launcher.chain([env!("CARGO_BIN_EXE_forgeguard")]);
+        let mut command = Command::new(words.next().unwrap());
+        command
+            .args(words.chain(arguments.split_whitespace()))
+            .args(&self.flags)
+            .current_dir(&self.folder);
         command
             .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))
             .env_remove("FORGE_BACKEND_API_KEY");

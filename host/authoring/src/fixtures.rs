@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 pub use self::captured::Captured;
-use crate::{Project, mistake};
+use crate::Project;
 
 const FORMAT_VERSION: u64 = 1;
 
@@ -92,7 +92,7 @@ impl Fixtures {
     pub fn of_replies(path: &Path) -> Result<Self, Error> {
         let fixtures = Self::of_file(path)?;
         match fixtures.0.iter().find(|case| !matches!(case.input, Input::Reply(..))) {
-            Some(case) => Err(mistake(format_args!(
+            Some(case) => Err(Error::config(format_args!(
                 "{}: case {:?} is no reply; `plugin test` runs it",
                 path.display(),
                 case.id
@@ -119,7 +119,7 @@ impl Fixtures {
             cases.push(Case::read(value, &tools).map_err(|cause| wrong(path, line(), cause))?);
         }
         if cases.is_empty() {
-            return Err(mistake(format_args!("{} has no case", path.display())));
+            return Err(Error::config(format_args!("{} has no case", path.display())));
         }
         Ok(Self(cases))
     }
@@ -194,12 +194,12 @@ fn turn(tools: &Value, members: Map<String, Value>) -> Result<Turn, String> {
 
 fn read(path: &Path) -> Result<String, Error> {
     let text = fs::read_to_string(path)
-        .map_err(|cause| mistake(format_args!("cannot read {}: {cause}", path.display())))?;
+        .map_err(|cause| Error::config(format_args!("cannot read {}: {cause}", path.display())))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 fn wrong(path: &Path, line: usize, cause: impl std::fmt::Display) -> Error {
-    mistake(format_args!("{}:{line}: {cause}", path.display()))
+    Error::config(format_args!("{}:{line}: {cause}", path.display()))
 }
 
 /// The position would be one in the case as it was written out again.

@@ -9,7 +9,3 @@ mod remote;
 pub use fixtures::{Captured, Case, Fixtures};
 pub use project::{Kind, Language, Project};
 pub use remote::{Location, push};
-
-fn mistake(message: impl std::fmt::Display) -> forgeguard_runner::Error {
-    forgeguard_runner::Error::new(forgeguard_runner::ErrorKind::Config, message)
-}

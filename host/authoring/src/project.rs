@@ -9,7 +9,6 @@ use forgeguard_runner::{Error, Source};
 use serde::Deserialize;
 
 use crate::kit::{self, File};
-use crate::mistake;
 
 const MANIFEST: &str = "plugin.toml";
 const MAX_NAME_BYTES: usize = 64;
@@ -66,23 +65,27 @@ pub struct Project {
 impl Project {
     /// Writes a working project into the new folder `name`, and returns the path of its source.
     pub fn create(name: &str, kind: Kind, language: Language) -> anyhow::Result<PathBuf> {
-        check_name(name).map_err(mistake)?;
+        check_name(name).map_err(Error::config)?;
         let project =
             Self { folder: name.into(), name: name.into(), language, roles: [kind].into() };
         if project.folder.exists() && fs::remove_dir(&project.folder).is_err() {
-            return Err(mistake(format_args!("{name} exists already")).into());
+            return Err(Error::config(format_args!("{name} exists already")).into());
         }
         let mut manifest =
             format!("schema_version = 1\nname = \"{name}\"\nlanguage = \"{}\"\n", word(&language));
         if language != Language::Rust {
             manifest += &format!("roles = [\"{}\"]\n", word(&kind));
         }
-        project.write(MANIFEST, manifest)?;
         let files = kit::template(language, kind);
-        for (path, text) in &files {
-            project.write(path, text.replace(kit::PLACEHOLDER, name))?;
-        }
-        project.supply()?;
+        let fill = || {
+            project.write(MANIFEST, manifest)?;
+            for (path, text) in &files {
+                project.write(path, text.replace(kit::PLACEHOLDER, name))?;
+            }
+            project.supply()
+        };
+        // Half a project would be in the way of a second try.
+        fill().inspect_err(|_| drop(fs::remove_dir_all(&project.folder)))?;
         Ok(project.folder.join(files[0].0))
     }
 
@@ -132,7 +135,8 @@ impl Project {
         let is_missing = |files: &&[File]| !self.folder.join(files[0].0).exists();
         let missing: Vec<_> =
             [kit::WIT, kit::sdk(self.language)].into_iter().filter(is_missing).collect();
-        missing.concat().iter().try_for_each(|(path, text)| self.write(path, text))
+        // The file that marks each as present comes last, so a failure is mended next time.
+        missing.concat().iter().rev().try_for_each(|(path, text)| self.write(path, text))
     }
 
     pub(crate) fn write(&self, path: &str, content: impl AsRef<[u8]>) -> anyhow::Result<()> {

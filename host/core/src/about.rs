@@ -191,4 +191,15 @@ mod tests {
             assert!(error.contains(cause), "{json}: {error}");
         }
     }
+
+    #[test]
+    fn a_name_and_the_markers_may_be_just_so_large() {
+        let fits = |name: usize, markers: usize, marker: usize| {
+            let markers = vec![serde_json::json!({"anywhere": "m".repeat(marker)}); markers];
+            let about = serde_json::json!({"name": "n".repeat(name), "markers": markers});
+            About::parse(&about.to_string(), vec![Role::Parser]).is_ok()
+        };
+        assert!(fits(64, 128, 128));
+        assert_eq!([fits(65, 1, 1), fits(1, 129, 1), fits(1, 1, 129)], [false; 3]);
+    }
 }

@@ -173,6 +173,17 @@ mod tests {
     }
 
     #[test]
+    fn each_set_of_tools_gets_its_own_finder_and_few_are_kept() {
+        let markers = Markers::new(vec![(0, Marker::AfterToolName("(".into()))]);
+        for name in (0..4 * CACHED_FINDERS).map(|number| format!("t{number}")) {
+            let tools =
+                ToolSet::new([crate::ToolSpec { name: name.clone(), ..Default::default() }]);
+            assert_eq!(markers.finder(&tools).find(&format!("{name}("), 0).count(), 1);
+        }
+        assert!((1..=CACHED_FINDERS).contains(&markers.finders.len()));
+    }
+
+    #[test]
     fn a_marker_counts_only_in_its_place() {
         let found = |text| finder().find(text, 0).collect::<Vec<_>>();
         assert_eq!(found("é <CALL>"), [(0, 3)]);

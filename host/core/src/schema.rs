@@ -14,6 +14,8 @@ const MAX_PROBLEMS: usize = 8;
 const MAX_REMOVALS: usize = 64;
 /// Bounds the time that one `pattern` may take on one value.
 const REGEX_BACKTRACK_LIMIT: usize = 100_000;
+/// The compiled patterns of one schema share it evenly, and those that need more share it once again.
+const REGEX_BYTES: usize = 16 << 20;
 
 pub(crate) struct Schema {
     source: Value,
@@ -29,23 +31,36 @@ impl Schema {
         for pointer in &ignored {
             remove(&mut source, pointer);
         }
-        let mut validator = build(&source);
+        let patterns = count_patterns(&source);
+        let (mut schema, mut left_out) = Self::without_faults(source.clone(), patterns);
+        // The patterns that remain are known to be small, so the others may share a budget.
+        let large = patterns - count_patterns(&schema.source);
+        if (1..patterns).contains(&large) {
+            (schema, left_out) = Self::without_faults(source, large);
+        }
+        ignored.extend(left_out);
+        if !ignored.is_empty() {
+            tracing::warn!(tool = ?tool.name, ?ignored, "part of a tool's schema cannot be checked");
+        }
+        schema
+    }
+
+    /// Compiles what it can, and returns pointers to the rest.
+    fn without_faults(mut source: Value, shares: usize) -> (Self, Vec<String>) {
+        let (mut validator, mut ignored) = (build(&source, shares), Vec::new());
         while let Err(error) = &validator {
             let pointer = error.instance_path().to_string();
             if ignored.len() >= MAX_REMOVALS || !remove(&mut source, &pointer) {
                 // The top-level `required` is the part most worth saving.
                 source = serde_json::json!({"required": source.get("required")});
                 ignored = vec!["all but /required".to_owned()];
-                validator = build(&source);
+                validator = build(&source, shares);
                 break;
             }
             ignored.push(pointer);
-            validator = build(&source);
+            validator = build(&source, shares);
         }
-        if !ignored.is_empty() {
-            tracing::warn!(tool = ?tool.name, ?ignored, "part of a tool's schema cannot be checked");
-        }
-        Self { source, validator: validator.ok() }
+        (Self { source, validator: validator.ok() }, ignored)
     }
 
     pub(crate) fn check(&self, arguments: &Value) -> Vec<Problem> {
@@ -69,11 +84,29 @@ impl Schema {
     }
 }
 
-fn build(schema: &Value) -> Result<Validator, ValidationError<'static>> {
+fn build(schema: &Value, shares: usize) -> Result<Validator, ValidationError<'static>> {
+    let share = REGEX_BYTES / shares.max(1);
+    let patterns = PatternOptions::fancy_regex()
+        .backtrack_limit(REGEX_BACKTRACK_LIMIT)
+        .size_limit(share)
+        .dfa_size_limit(share);
     jsonschema::options()
         .should_validate_formats(false)
-        .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(REGEX_BACKTRACK_LIMIT))
+        .with_pattern_options(patterns)
         .build(schema)
+}
+
+fn count_patterns(schema: &Value) -> usize {
+    let in_member = |(key, value): (&String, &Value)| match (key.as_str(), value) {
+        ("pattern", Value::String(_)) => 1,
+        ("patternProperties", Value::Object(patterns)) => patterns.len() + count_patterns(value),
+        _ => count_patterns(value),
+    };
+    match schema {
+        Value::Object(members) => members.iter().map(in_member).sum(),
+        Value::Array(items) => items.iter().map(count_patterns).sum(),
+        _ => 0,
+    }
 }
 
 /// Puts OpenAPI's `nullable: true` in JSON Schema's terms.
@@ -200,6 +233,28 @@ mod tests {
         let problems = Schema::compile(&spec).check(&json!({"day": 9}));
         assert_eq!(problems[0].meta["schema"], day);
         assert_eq!(problems[0].meta["value"], 9);
+    }
+
+    #[test]
+    fn a_value_that_takes_too_much_backtracking_is_refused() {
+        let schema = json!({"properties": {"a": {"pattern": r"^(?:(a|aa)+\1?b|a*c)$"}}});
+        let text = |length| json!({"a": "a".repeat(length) + "c"}).to_string();
+        assert_eq!(faults(&schema, &text(8)), [""; 0]);
+        assert_eq!(faults(&schema, &text(60)).len(), 1);
+    }
+
+    #[test]
+    fn only_large_patterns_take_room_from_each_other() {
+        let mut schema = json!({"properties": {"large": {"pattern": "^(?:ab|c+){9000}$"}}});
+        let arguments = r#"{"large": "a", "7": "!"}"#;
+        for name in 0..200 {
+            schema["properties"][name.to_string()] = json!({"pattern": "^[a-z]$"});
+        }
+        assert_eq!(faults(&schema, arguments), ["/large pattern", "/7 pattern"]);
+        for name in 100..160 {
+            schema["properties"][name.to_string()] = schema["properties"]["large"].clone();
+        }
+        assert_eq!(faults(&schema, arguments), ["/7 pattern"]);
     }
 
     #[test]

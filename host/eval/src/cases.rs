@@ -6,8 +6,6 @@ use forgeguard_runner::{Error, Source};
 use forgeguard_sandbox::digest;
 use forgeguard_scenario::Scenario;
 
-use crate::mistake;
-
 const DIGEST_DIGITS: usize = 12;
 
 macro_rules! bundled {
@@ -76,7 +74,7 @@ fn files(path: &Path) -> Result<Vec<PathBuf>, Error> {
         entries.flatten().map(|entry| entry.path()).filter(is_scenario).collect();
     files.sort();
     if files.is_empty() {
-        Err(mistake(format_args!("{} has no .toml file", path.display())))
+        Err(Error::config(format_args!("{} has no .toml file", path.display())))
     } else {
         Ok(files)
     }

@@ -14,7 +14,7 @@ use forgeguard_scenario::{Answer, Members, Scenario};
 use serde_json::json;
 
 use crate::arm::{Guardrails, Way};
-use crate::{Arm, Case, Key, Row, Verdict, mistake, ordinary};
+use crate::{Arm, Case, Key, Row, Verdict, ordinary};
 
 const PLUGIN: &str = "scenario";
 const MAX_CAUSE_CHARS: usize = 300;
@@ -145,7 +145,7 @@ impl Harness<'_> {
             (Ok(()), Some(Err(cause))) => (Verdict::Wrong, Some(cause)),
             (Ok(()), None) => (Verdict::Incomplete, Some("it gave no answer".to_owned())),
             (Err(error), _) if error.kind() == ErrorKind::Config => {
-                return Err(mistake(format_args!("scenario {}: {error}", case.name)));
+                return Err(Error::config(format_args!("scenario {}: {error}", case.name)));
             }
             (Err(error), _) if [ErrorKind::Backend, ErrorKind::Plugin].contains(&error.kind()) => {
                 (Verdict::Unscored, Some(error.to_string()))
@@ -179,8 +179,9 @@ impl Harness<'_> {
                 WasmPlugin::load(&setup.sandbox, self.component.to_vec(), &Origin::Bundled).await?;
             registry.add(plugin, digest(self.component), Origin::Bundled, &setup).await
         };
-        load.await
-            .map_err(|cause| mistake(format_args!("scenario {}: its plugin {cause}", case.name)))?;
+        load.await.map_err(|cause| {
+            Error::config(format_args!("scenario {}: its plugin {cause}", case.name))
+        })?;
 
         Ok(registry)
     }
@@ -215,8 +216,8 @@ impl Harness<'_> {
             budget_tokens: None,
         };
 
-        // The system prompt has no variables.
-        let workflow = Workflow::new(scenario.system.replace('{', "{{").replace('}', "}}"));
+        // As a variable's value, its braces are text.
+        let workflow = Workflow::new("{system}");
         let workflow = offered(scenario).fold(workflow, |workflow, tool| workflow.tool(tool));
         let workflow = scenario
             .required_steps
@@ -249,7 +250,12 @@ impl Harness<'_> {
             }
             tracing::debug!("{}", json!(event));
         };
-        runner.run(&workflow, Some(scenario.task.clone())).on_event(observe).await.map(drop)
+        runner
+            .run(&workflow, Some(scenario.task.clone()))
+            .var("system", &scenario.system)
+            .on_event(observe)
+            .await
+            .map(drop)
     }
 
     fn runner(&self, guard: Guard, tools: &Registry, backends: Option<Backends>) -> Runner {
@@ -276,5 +282,5 @@ pub(crate) fn offered(scenario: &Scenario) -> impl Iterator<Item = &String> {
 }
 
 fn connect(config: &BackendConfig) -> Result<Arc<Backend>, Error> {
-    Backend::new(config.clone()).map(Arc::new).map_err(mistake)
+    Backend::new(config.clone()).map(Arc::new).map_err(Error::config)
 }

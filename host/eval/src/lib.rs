@@ -16,7 +16,3 @@ pub use cases::Case;
 pub use harness::Harness;
 pub use report::Report;
 pub use results::{Key, Results, Row, Verdict};
-
-fn mistake(message: impl std::fmt::Display) -> forgeguard_runner::Error {
-    forgeguard_runner::Error::new(forgeguard_runner::ErrorKind::Config, message)
-}

@@ -8,8 +8,6 @@ use forgeguard_runner::Error;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::mistake;
-
 const FORMAT_VERSION: u64 = 1;
 
 /// What makes two runs the same.
@@ -70,7 +68,7 @@ impl Results {
         let bytes = match fs::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             read => read.map_err(|error| {
-                mistake(format_args!("cannot read {}: {error}", path.display()))
+                Error::config(format_args!("cannot read {}: {error}", path.display()))
             })?,
         };
         let (text, mut rows, shown) = (String::from_utf8_lossy(&bytes), Vec::new(), path.display());
@@ -82,7 +80,7 @@ impl Results {
             match (version, serde_json::from_str(line)) {
                 (Ok(Some(FORMAT_VERSION)), Ok(row)) => rows.push(row),
                 (Ok(Some(version @ 2..)), _) => {
-                    return Err(mistake(format_args!(
+                    return Err(Error::config(format_args!(
                         "{shown}:{number}: this forgeguard reads `version` {FORMAT_VERSION}, not {version}"
                     )));
                 }
@@ -91,7 +89,7 @@ impl Results {
                     if rows.is_empty()
                         && (matches!(version, Ok(None)) || !line.starts_with('{')) =>
                 {
-                    return Err(mistake(format_args!(
+                    return Err(Error::config(format_args!(
                         "{shown}:{number}: expected an evaluation result: a line of JSON in UTF-8, with `version` 1"
                     )));
                 }

@@ -13,7 +13,7 @@ use http::HeaderName;
 use http::header::AUTHORIZATION;
 use serde_json::{Value, json};
 
-use crate::config::{Config, PluginTable, SecretTable, mistake};
+use crate::config::{Config, PluginTable, SecretTable};
 use crate::equipment::{NATS_PASSWORD, NATS_TOKEN, variable};
 use crate::options::Origin;
 use crate::options::values::BackendUrl;
@@ -45,9 +45,11 @@ impl Config {
     pub(crate) fn tool_grants(&self) -> Result<Grants, Error> {
         let options = &self.options;
         let mut grants = grants(&options.allow_read, &options.allow_write, &options.allow_net)
-            .map_err(mistake)?;
+            .map_err(Error::config)?;
         if let Some(path) = &options.workspace {
-            grants.set_workspace(path).map_err(|cause| mistake(cannot_grant(path, &cause)))?;
+            grants
+                .set_workspace(path)
+                .map_err(|cause| Error::config(cannot_grant(path, &cause)))?;
         }
         grants.may_run = options.allow_run;
         Ok(grants)
@@ -64,21 +66,21 @@ impl Config {
     pub(crate) fn shorthands(&self) -> Result<Vec<(&'static str, Value, Grants)>, Error> {
         let (options, mut all) = (&self.options, Vec::new());
         if !options.skills.is_empty() {
-            let grants = grants(&options.skills, &[], &[]).map_err(mistake)?;
+            let grants = grants(&options.skills, &[], &[]).map_err(Error::config)?;
             all.push(("skills", json!({"folders": shown(grants.paths(false))}), grants));
         }
         if let Some(folder) = &options.memories {
             let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-            created.map_err(|cause| mistake(cannot_grant(folder, &cause)))?;
-            let grants = grants(&[], std::slice::from_ref(folder), &[]).map_err(mistake)?;
+            created.map_err(|cause| Error::config(cannot_grant(folder, &cause)))?;
+            let grants = grants(&[], std::slice::from_ref(folder), &[]).map_err(Error::config)?;
             all.push(("memories", json!({"folder": shown(grants.paths(true))[0]}), grants));
         }
         if let Some(BackendUrl(url)) = &options.search_url {
-            let origin = url.origin().ascii_serialization().parse().map_err(mistake)?;
+            let origin = url.origin().ascii_serialization().parse().map_err(Error::config)?;
             all.push((
                 "web-search",
                 json!({"url": url.as_str()}),
-                grants(&[], &[], &[origin]).map_err(mistake)?,
+                grants(&[], &[], &[origin]).map_err(Error::config)?,
             ));
         }
         Ok(all)
@@ -102,6 +104,13 @@ impl Config {
         )
     }
 
+    /// Those that hold the keys of the callers and the servers.
+    pub(crate) fn key_variables(&self) -> impl Iterator<Item = &str> {
+        let callers = self.options.callers.values().map(|caller| &caller.key_env);
+        let servers = self.options.mcp_servers.values().flat_map(ServerSettings::secret_variables);
+        callers.chain(servers).map(String::as_str).chain([MCP_TOKEN, NATS_TOKEN, NATS_PASSWORD])
+    }
+
     /// Those that the config names, and the keys of the backend, the callers and the servers.
     pub(crate) fn secrets(&self) -> Result<Secrets, Error> {
         let mut secrets = Secrets::default();
@@ -109,14 +118,7 @@ impl Config {
             // A short one is a placeholder, as many local servers take.
             let _ = secrets.add(&key, None);
         }
-        let callers = self.options.callers.values().map(|caller| &caller.key_env);
-        let servers = self.options.mcp_servers.values().flat_map(ServerSettings::secret_variables);
-        let names = callers.chain(servers).map(String::as_str).chain([
-            MCP_TOKEN,
-            NATS_TOKEN,
-            NATS_PASSWORD,
-        ]);
-        for key in names.filter_map(variable) {
+        for key in self.key_variables().filter_map(variable) {
             let _ = secrets.add(&key, None);
         }
         for (variable, table) in &self.options.secrets {

@@ -10,7 +10,7 @@ use forgeguard_managed::{Budget, Launch, Server};
 use forgeguard_runner::Error;
 use url::Url;
 
-use crate::config::{Config, mistake};
+use crate::config::Config;
 use crate::options::given;
 use crate::options::values::{BackendName, BackendUrl, BudgetMode};
 
@@ -47,7 +47,8 @@ impl Config {
             None => {
                 let launch = self.launch(name)?;
                 (
-                    Url::parse(&format!("http://127.0.0.1:{}", launch.port)).map_err(mistake)?,
+                    Url::parse(&format!("http://127.0.0.1:{}", launch.port))
+                        .map_err(Error::config)?,
                     Some(launch),
                 )
             }
@@ -131,11 +132,7 @@ impl Config {
             .map_or(if name == BackendName::Ollama { 11434 } else { 8080 }, u16::from);
         let data = etcetera::choose_base_strategy()
             .map_or_else(|_| std::env::temp_dir(), |folders| folders.data_dir());
-        let keys = options
-            .callers
-            .values()
-            .map(|caller| caller.key_env.clone())
-            .chain(["FORGE_BACKEND_API_KEY".to_owned()]);
+        let keys = self.key_variables().chain(["FORGE_BACKEND_API_KEY"]).map(str::to_owned);
         let launch = Launch {
             server,
             port,
@@ -217,7 +214,7 @@ fn model_name(gguf: &Path) -> String {
 
 fn read_generation_config(path: &Path, kind: BackendKind) -> Result<Meta, Error> {
     let wrong = |cause: &dyn std::fmt::Display| {
-        mistake(format_args!("cannot read {}: {cause}", path.display()))
+        Error::config(format_args!("cannot read {}: {cause}", path.display()))
     };
     let text = std::fs::read_to_string(path).map_err(|cause| wrong(&cause))?;
     let mut sampling: Meta =

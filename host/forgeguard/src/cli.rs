@@ -4,10 +4,12 @@ mod backend;
 mod capture;
 mod check;
 mod demo;
-
 mod eval;
+mod flags;
 mod init;
+mod listening;
 mod logging;
+mod manual;
 mod mcp;
 mod metrics;
 mod person;
@@ -22,102 +24,19 @@ mod terminal;
 mod tool;
 mod worker;
 
+use std::io::{Write, stderr, stdout};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::error::ErrorKind as UsageError;
-use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::options::Options;
 use crate::{Error, ErrorKind};
 
-const MODEL_FLAGS: &[&str] = &["Server", "Backend", "Managed backend", "Guard", "Runs"];
 /// For the tasks to be dropped, which ends the processes that they hold.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(300);
-/// For each command, the headings and the single flags of [`Options`] that mean nothing to it.
-const IDLE_FLAGS: [(&str, &[&str]); 10] = [
-    ("proxy", &["Tools", "Workers", "Runs"]),
-    ("init", &["Tools", "Workers", "Runs", "config", "backend_api_key"]),
-    (
-        "check",
-        &[
-            "Server",
-            "Tools",
-            "Workers",
-            "Runs",
-            "Audit",
-            "serialize",
-            "no_serialize",
-            "max_queue",
-            "verbose",
-            "log_format",
-        ],
-    ),
-    (
-        "run",
-        &[
-            "Server",
-            "reasoning_replay",
-            "serialize",
-            "no_serialize",
-            "max_queue",
-            "on_exhausted",
-            "inject_respond_tool",
-        ],
-    ),
-    (
-        "eval",
-        &[
-            "Server",
-            "Tools",
-            "Workers",
-            "Runs",
-            "Audit",
-            "reasoning_replay",
-            "serialize",
-            "no_serialize",
-            "max_queue",
-            "on_exhausted",
-            "inject_respond_tool",
-            "text_replies",
-        ],
-    ),
-    (
-        "replay",
-        &[
-            "Server",
-            "Backend",
-            "Managed backend",
-            "Tools",
-            "Workers",
-            "Runs",
-            "Audit",
-            "max_retries",
-            "max_tool_errors",
-            "on_exhausted",
-            "inject_respond_tool",
-        ],
-    ),
-    ("tool", MODEL_FLAGS),
-    ("mcp", MODEL_FLAGS),
-    ("worker", MODEL_FLAGS),
-    (
-        "plugin",
-        &[
-            "Server",
-            "Backend",
-            "Managed backend",
-            "log_format",
-            "Workers",
-            "Guard",
-            "Runs",
-            "Audit",
-            "approval",
-            "plugins_dir",
-        ],
-    ),
-];
 
 /// Reliable tool calls from small self-hosted models.
 #[derive(Parser)]
@@ -155,6 +74,17 @@ enum Command {
     /// Write, build, test, share and list plugins.
     #[command(subcommand)]
     Plugin(plugin::Command),
+    /// Print the completions for a shell.
+    Completions {
+        /// The shell that will load them
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Write a man page for each command.
+    Manpages {
+        /// Their folder, which is created if need be
+        dir: PathBuf,
+    },
 }
 
 /// Runs the command that the process was started with.
@@ -171,7 +101,7 @@ pub fn main() -> ExitCode {
         // Whoever read the output has seen enough.
         Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", terminal::inert(&format!("{error:#}")));
+            let _ = writeln!(stderr(), "error: {}", terminal::inert(&format!("{error:#}")));
             ExitCode::from(match error.downcast_ref().map(Error::kind) {
                 Some(ErrorKind::Config) => 2,
                 Some(ErrorKind::Cancelled) => 130,
@@ -197,56 +127,30 @@ async fn dispatch(command: Command, matches: &ArgMatches) -> anyhow::Result<Exit
         Command::Replay(arguments) => return arguments.run().await,
         Command::Session(arguments) => arguments.run(),
         Command::Plugin(command) => return command.run().await,
+        Command::Completions { shell } => manual::completions(command_line(), shell),
+        Command::Manpages { dir } => manual::pages(command_line(), &dir),
     }
     .map(|()| ExitCode::SUCCESS)
 }
 
-/// Scripts written for Forge expect a bare version number, and `usage:` in the help.
-fn parse() -> (Cli, ArgMatches) {
-    fn prepare(command: clap::Command, idle: &[&str]) -> clap::Command {
-        let own = IDLE_FLAGS.iter().find(|(name, _)| *name == command.get_name());
-        let idle = own.map_or(idle, |(_, flags)| flags);
-        let is_idle = |flag: &Arg| {
-            idle.contains(&flag.get_id().as_str())
-                || flag.get_help_heading().is_some_and(|heading| idle.contains(&heading))
-        };
-        command
-            .help_template("{about-with-newline}\nusage: {usage}\n\n{all-args}")
-            .mut_args(|flag| if is_idle(&flag) { flag.hide(true) } else { flag })
-            .mut_subcommands(|inner| prepare(inner, idle))
-    }
+fn command_line() -> clap::Command {
+    flags::hide_idle(Cli::command(), &[])
+}
 
-    let mut command = prepare(Cli::command(), &[]);
+fn parse() -> (Cli, ArgMatches) {
+    let mut command = command_line();
     let matches = command.try_get_matches_from_mut(std::env::args_os());
     match matches.and_then(|matches| {
-        refuse_hidden(&command, &matches)
+        flags::refuse_hidden(&command, &matches)
             .and_then(|()| Ok((Cli::from_arg_matches(&matches)?, matches)))
     }) {
         Ok(parsed) => parsed,
+        // Scripts written for Forge expect a bare number.
         Err(error) if error.kind() == UsageError::DisplayVersion => {
-            println!(env!("CARGO_PKG_VERSION"));
-            std::process::exit(0)
+            std::process::exit(writeln!(stdout(), env!("CARGO_PKG_VERSION")).is_err().into())
         }
         Err(error) => error.exit(),
     }
-}
-
-/// All commands parse the same options, and none may take a flag and do nothing with it.
-fn refuse_hidden(command: &clap::Command, matches: &ArgMatches) -> Result<(), clap::Error> {
-    let is_given = |flag: &&Arg| {
-        flag.is_hide_set()
-            && matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
-    };
-    if let Some(flag) = command.get_arguments().find(is_given).and_then(Arg::get_long) {
-        return Err(clap::Error::raw(
-            UsageError::UnknownArgument,
-            format!("--{flag} does not apply to this command\n"),
-        ));
-    }
-    let inner = matches
-        .subcommand()
-        .and_then(|(name, matches)| Some((command.find_subcommand(name)?, matches)));
-    inner.map_or(Ok(()), |(command, matches)| refuse_hidden(command, matches))
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {

@@ -4,17 +4,12 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use forgeguard_runner::{Error, ErrorKind, Source, suggest};
+use forgeguard_runner::{Error, Source, suggest};
 use forgeguard_sandbox::Limits;
 use serde::Deserialize;
 
 use crate::options::{Options, Origin};
 use crate::profiles;
-
-/// A mistake in the flags or the config file. It ends the program with status 2.
-pub(crate) fn mistake(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Config, message)
-}
 
 /// The options in force, and the file behind them.
 #[derive(Default)]
@@ -29,7 +24,7 @@ impl Config {
         if let Some(name) = &flags.profile {
             let path = profiles::path(name)?;
             if !path.exists() {
-                let error = mistake(format_args!("there is no profile {}", path.display()));
+                let error = Error::config(format_args!("there is no profile {}", path.display()));
                 return Err(suggest(error, name, profiles::names()?.iter().map(String::as_str))
                     .help("`forgeguard init` makes one"));
             }

@@ -1,19 +1,17 @@
 //! Fits out the toolbox as the config says: MCP servers, workers, and what a person may add.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+mod installer;
+
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, ensure};
-use forgeguard_authoring::Location;
-use forgeguard_core::Plugin;
 use forgeguard_mcp::{Servers, StartError};
 use forgeguard_nats::{Pool, Settings};
-use forgeguard_runner::{Error, ErrorKind, Fittings, Installable, WideningLimits, Workers};
-use forgeguard_sandbox::{Origin, Registry, Setup, ToolSource, WasmPlugin, digest};
-use tokio::sync::Mutex;
+use forgeguard_runner::{Error, ErrorKind, Fittings, WideningLimits, Workers};
 
-use crate::config::{Config, mistake};
+use self::installer::Installer;
+use crate::config::Config;
+use crate::options::values::BackendName;
 use crate::plugins::{self, Loaded};
 
 /// The environment variables of a NATS login.
@@ -67,13 +65,13 @@ impl Config {
                 [&options.nats_creds, &options.nats_ca, &options.nats_cert, &options.nats_key];
             let has_details = options.nats_pool.is_some() || files.into_iter().any(Option::is_some);
             return if has_details {
-                Err(mistake("the other --nats settings need --nats"))
+                Err(Error::config("the other --nats settings need --nats"))
             } else {
                 Ok(None)
             };
         };
         if options.nats_cert.is_some() != options.nats_key.is_some() {
-            return Err(mistake("--nats-cert and --nats-key go together"));
+            return Err(Error::config("--nats-cert and --nats-key go together"));
         }
         let settings = Settings {
             urls,
@@ -100,13 +98,14 @@ impl Config {
             options.audit_log.clone(),
             options.sessions(),
             options.config.clone(),
+            crate::profiles::folder().ok(),
         ];
         let unpinned = (!loader.setup.needs_pins).then(|| folder.clone());
         let protected = trusted
             .into_iter()
             .chain([unpinned])
             .flatten()
-            .chain(self.programs().cloned())
+            .chain(self.programs().map(Path::to_owned))
             .collect();
         let installer = Arc::new(Installer {
             catalog: installable.clone(),
@@ -128,47 +127,17 @@ impl Config {
     }
 
     /// Those that the config names by path, and that run outside any sandbox.
-    pub(crate) fn programs(&self) -> impl Iterator<Item = &PathBuf> {
+    pub(crate) fn programs(&self) -> impl Iterator<Item = &Path> {
         let servers =
             self.options.mcp_servers.values().filter_map(|server| server.command.as_ref());
+        // llamafile's runtime is looked for beside the model.
+        let is_llamafile = self.options.backend == Some(BackendName::Llamafile);
+        let runtime = self.options.gguf.as_deref().and_then(Path::parent).filter(|_| is_llamafile);
+        let runtime = runtime.map(|folder| if folder == "" { Path::new(".") } else { folder });
         servers
             .filter(|command| command.components().count() > 1)
             .chain(&self.options.shell.bubblewrap)
-    }
-}
-
-struct Installer {
-    catalog: BTreeMap<String, Installable>,
-    registry: Mutex<Registry>,
-    setup: Setup,
-    folder: PathBuf,
-}
-
-impl Installer {
-    /// Nothing is written unless the plugin loads beside the others.
-    async fn install(&self, name: &str) -> anyhow::Result<Arc<ToolSource>> {
-        let Installable { source, sha256, .. } =
-            self.catalog.get(name).context("it is not in the config")?;
-        let bytes = source.parse::<Location>().map_err(anyhow::Error::msg)?.fetch().await?;
-        let (pin, path) = (digest(&bytes), self.folder.join(format!("{name}.wasm")));
-        ensure!(
-            pin.eq_ignore_ascii_case(sha256),
-            "it has the SHA-256 {pin}, and the config pins another"
-        );
-        ensure!(!path.exists(), "{} exists already", path.display());
-        let (origin, refused) = (Origin::File(path.clone()), |cause| anyhow!("it {cause}"));
-        let plugin =
-            WasmPlugin::load(&self.setup.sandbox, bytes.clone(), &origin).await.map_err(refused)?;
-        ensure!(plugin.about().name == name, "it calls itself `{}`", plugin.about().name);
-
-        let mut registry = self.registry.lock().await;
-        let mut next = registry.copy();
-        next.add(plugin, pin, origin, &self.setup).await.map_err(refused)?;
-        std::fs::create_dir_all(&self.folder)
-            .with_context(|| format!("cannot create {}", self.folder.display()))?;
-        crate::files::replace(&path, &bytes)?;
-        plugins::announce_changes(&registry, &next);
-        *registry = next;
-        Ok(Arc::new(registry.named(name).last().context("it did not load")?.into()))
+            .map(PathBuf::as_path)
+            .chain(runtime)
     }
 }

@@ -97,6 +97,12 @@ pub(crate) struct Options {
     /// The largest request body [default: 64]
     #[arg(long, value_name = "MIB", help_heading = "Server")]
     pub(crate) max_body_mib: Option<NonZeroU32>,
+    /// How many requests may be in progress. More get a 503 [default: 4096]
+    #[arg(long, value_name = "N", help_heading = "Server")]
+    pub(crate) max_requests: Option<NonZeroU32>,
+    /// How long a client may be idle, or stall in its request or its answer [default: 30]
+    #[arg(long, value_name = "SECONDS", help_heading = "Server")]
+    pub(crate) client_timeout: Option<Seconds>,
     /// The longest silence in a streamed answer [default: 10]
     #[arg(long, value_name = "SECONDS", help_heading = "Server")]
     pub(crate) keep_alive: Option<Seconds>,

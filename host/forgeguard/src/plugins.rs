@@ -11,7 +11,8 @@ use forgeguard_sandbox::{
     Bundled, Entry, Grants, Listing, Origin, PluginConfig, Registry, Sandbox, Setup,
 };
 
-use crate::config::{Config, mistake};
+use crate::config::Config;
+use crate::profiles;
 
 const GUARDRAILS: &[Bundled] = include!(concat!(env!("OUT_DIR"), "/bundled.rs"));
 const TOOLBOX: &[Bundled] = include!(concat!(env!("OUT_DIR"), "/toolbox.rs"));
@@ -58,7 +59,7 @@ pub(crate) fn list_folder(config: &Config) -> Result<Listing, Error> {
         return Ok(Listing::default());
     }
     Listing::of_folder(folder).map_err(|cause| {
-        mistake(format_args!("cannot read the plugin folder {}: {cause}", folder.display()))
+        Error::config(format_args!("cannot read the plugin folder {}: {cause}", folder.display()))
     })
 }
 
@@ -75,10 +76,12 @@ impl Loader {
             .chain([folder(config)])
             .any(|path| grants.is_in_workspace(path) || grants.lets_change(path));
         let needs_pins = options.plugins_dir.is_none() && is_exposed;
-        for path in [options.plugins_dir.as_deref(), options.config.as_deref()]
+        // The default profile is read unasked.
+        let profile = profiles::path(profiles::DEFAULT).ok();
+        for path in [options.plugins_dir.as_deref(), options.config.as_deref(), profile.as_deref()]
             .into_iter()
             .flatten()
-            .chain(config.programs().map(PathBuf::as_path))
+            .chain(config.programs())
             .filter(|path| grants.lets_change(path))
         {
             tracing::warn!(
@@ -89,14 +92,14 @@ impl Loader {
         if let Some(program) =
             options.shell.bubblewrap.as_ref().filter(|program| grants.lets_change(program))
         {
-            return Err(mistake(format_args!(
+            return Err(Error::config(format_args!(
                 "a write grant covers {}, which is the sandbox",
                 program.display()
             )));
         }
         let cache = cache_dir(config);
         if let Some(cache) = cache.as_ref().filter(|cache| grants.lets_change(cache)) {
-            let error = mistake(format_args!(
+            let error = Error::config(format_args!(
                 "a write grant covers {}, which holds native code",
                 cache.display()
             ));
@@ -149,13 +152,13 @@ impl Loaded {
         let has_bodies = config.options.audit_bodies;
         let Some(path) = &config.options.audit_log else {
             return if has_bodies {
-                Err(mistake("--audit-bodies needs --audit-log"))
+                Err(Error::config("--audit-bodies needs --audit-log"))
             } else {
                 Ok(None)
             };
         };
         if self.loader.grants.lets_change(path) {
-            return Err(mistake(format_args!(
+            return Err(Error::config(format_args!(
                 "a write grant covers the audit log {}",
                 path.display()
             ))
@@ -164,7 +167,7 @@ impl Loaded {
         let opened =
             Audit::open(path, has_bodies, &self.registry, Arc::clone(&self.loader.setup.secrets));
         opened.map(Some).map_err(|cause| {
-            mistake(format_args!("cannot open the audit log {}: {cause}", path.display()))
+            Error::config(format_args!("cannot open the audit log {}: {cause}", path.display()))
         })
     }
 }

@@ -5,12 +5,10 @@ use std::path::PathBuf;
 use etcetera::BaseStrategy;
 use forgeguard_runner::Error;
 
-use crate::config::mistake;
-
 pub(crate) const DEFAULT: &str = "default";
 
 pub(crate) fn folder() -> Result<PathBuf, Error> {
-    let folders = etcetera::base_strategy::choose_native_strategy().map_err(mistake)?;
+    let folders = etcetera::base_strategy::choose_native_strategy().map_err(Error::config)?;
     let within = match std::env::consts::OS {
         "macos" => folders.data_dir().join("Forge"),
         "windows" => folders.config_dir().join("Forge"),
@@ -21,7 +19,7 @@ pub(crate) fn folder() -> Result<PathBuf, Error> {
 
 pub(crate) fn path(name: &str) -> Result<PathBuf, Error> {
     if ["", ".", ".."].contains(&name) || name.contains(['/', '\\']) {
-        return Err(mistake(format_args!("{name:?} cannot be a profile's name")));
+        return Err(Error::config(format_args!("{name:?} cannot be a profile's name")));
     }
     Ok(folder()?.join(format!("{name}.toml")))
 }

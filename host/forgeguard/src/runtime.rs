@@ -9,7 +9,7 @@ use forgeguard_runner::{Backends, Runner, Toolbox, Unattended};
 use serde_json::Value;
 
 use crate::backend::Plan;
-use crate::config::{Config, mistake};
+use crate::config::Config;
 use crate::options::Options;
 use crate::plugins::{self, Loaded, Tools};
 use crate::{Environment, Error, Guardrails, Run, ToolOutput, ToolSession, Workflow};
@@ -55,7 +55,8 @@ impl Runtime {
         session: Arc<dyn ToolSession>,
     ) -> Result<Self, Error> {
         let (options, registry) = (&config.options, &loaded.registry);
-        let connect = |backend: BackendConfig| Backend::new(backend).map(Arc::new).map_err(mistake);
+        let connect =
+            |backend: BackendConfig| Backend::new(backend).map(Arc::new).map_err(Error::config);
         let backends = backend.map(|main| {
             Ok::<_, Error>(Backends {
                 // The rest is for the reply.
@@ -155,7 +156,7 @@ impl Builder {
     }
 
     /// Who the tools of all runs and environments work for. Without one, whatever needs a yes is denied.
-    pub fn session(self, session: impl ToolSession + 'static) -> Self {
+    pub fn tool_session(self, session: impl ToolSession + 'static) -> Self {
         Self { session: Arc::new(session), ..self }
     }
 
@@ -166,7 +167,7 @@ impl Builder {
         loaded.announce();
         let backend = match config.plan()? {
             Some(Plan { launch: Some(_), .. }) => {
-                return Err(mistake("only the command starts a backend; set `backend_url`"));
+                return Err(Error::config("only the command starts a backend; set `backend_url`"));
             }
             plan => plan.map(|plan| plan.backend),
         };
@@ -175,7 +176,19 @@ impl Builder {
 
     fn parse<T: std::str::FromStr<Err = &'static str>>(&mut self, text: &str) -> Option<T> {
         text.parse()
-            .map_err(|cause| self.error = Some(mistake(format_args!("{text:?}: {cause}"))))
+            .map_err(|cause| self.error = Some(Error::config(format_args!("{text:?}: {cause}"))))
             .ok()
+    }
+}
+
+impl std::fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Runtime").finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for Builder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Builder").finish_non_exhaustive()
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod decode;
 pub(crate) mod draft;
 mod history;
 pub(crate) mod message;
+mod mould;
 mod prompt;
 mod reasoning;
 pub(crate) mod request;

@@ -26,7 +26,7 @@ macro_rules! known {
             where
                 M: serde::de::MapAccess<$a>,
             {
-                $(if key == stringify!($field).trim_start_matches("r#") {
+                $(if key == const { $crate::object::key_of(stringify!($field)) } {
                     self.$field = map.next_value()?;
                     return Ok(true);
                 })*
@@ -36,6 +36,10 @@ macro_rules! known {
     };
 }
 pub(crate) use known;
+
+pub(crate) const fn key_of(field: &str) -> &str {
+    if matches!(field.as_bytes(), [b'r', b'#', ..]) { field.split_at(2).1 } else { field }
+}
 
 /// An object read in one pass. Serde's `flatten` would parse the rest, and lose its bytes.
 #[derive(Default)]

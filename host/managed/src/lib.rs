@@ -164,3 +164,33 @@ impl Managed {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_that_never_answers_is_given_up() {
+        let folder = tempfile::tempdir().unwrap();
+        let runtime = folder.path().join("llamafile-1");
+        std::fs::write(&runtime, "#!/bin/sh\nexec sleep 900").unwrap();
+        std::fs::set_permissions(runtime, PermissionsExt::from_mode(0o700)).unwrap();
+        let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let launch = Launch {
+            server: Server::Llamafile(folder.path().join("m.gguf")),
+            port: address.port(),
+            budget: Budget::Backend,
+            max_vram_gb: None,
+            extra_flags: Vec::new(),
+            hidden_variables: Vec::new(),
+            log: folder.path().join("log"),
+        };
+        let vllm = Launch { server: Server::Vllm("m".into()), ..launch.clone() };
+        assert_eq!(vllm.patience().as_secs(), 300);
+        let config = BackendConfig::at(format!("http://{address}").parse().unwrap(), POLL);
+        let error = Managed::start(launch, config).await.err().unwrap().to_string();
+        assert!(error.contains("was not ready after 180s"), "{error}");
+    }
+}

@@ -136,7 +136,9 @@ async fn hear(mut frames: Subscriber, messages: mpsc::Sender<Vec<u8>>) -> Option
             return None;
         }
         expected = expected.wrapping_add(1);
-        message.extend_from_slice(&frame);
+        if matches!(kind, PIECE | LAST_PIECE) {
+            message.extend_from_slice(&frame);
+        }
         if kind == LAST_PIECE
             && let Err(mpsc::error::TrySendError::Full(_)) =
                 messages.try_send(std::mem::take(&mut message))

@@ -41,7 +41,7 @@ impl Proxy {
         body: &Bytes,
         admitted: Admitted<'_>,
     ) -> Result<Response, ApiError> {
-        let Admitted { guarding, credentials, caller, arrival, headers } = admitted;
+        let Admitted { guarding, credentials, caller, arrival, headers, mut slot } = admitted;
         let start = Instant::now();
         let request = Request::parse(protocol, body, &self.tools, &guarding.adaptations)?;
         let is_limited = caller.is_some_and(|caller| caller.allowed_tools.is_some());
@@ -65,7 +65,7 @@ impl Proxy {
         let (model, name) = (exchange.model().to_owned(), caller.map(|caller| caller.name.clone()));
         let observation = Observation { model, session, credentials, caller: name };
         let observation = Some(observation).filter(|_| !usage::is_from_subagent(headers));
-        let mut slot = self.enter_queue()?;
+        self.queue.line_up(&mut slot)?;
         if !is_guarded && exchange.can_relay() {
             slot.wait().await;
             let answer = exchange.relay().await.map_err(backend_failed)?;

@@ -4,9 +4,11 @@
 //! goes through the guard loop; others are relayed or translated. No verdict depends on an earlier request.
 
 mod access;
+mod activity;
 mod chat;
 mod check;
 mod dashboard;
+mod limits;
 mod observed;
 mod queue;
 mod relay;
@@ -14,27 +16,26 @@ mod response;
 mod routes;
 mod server;
 mod stream;
+mod upload;
 mod usage;
 
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use forgeguard_core::Guard;
+use forgeguard_llm::Backend;
 use forgeguard_llm::chat::{Adaptations, ToolCache};
-use forgeguard_llm::{ApiError, Backend};
 use serde_json::Value;
 use tokio::sync::watch;
 
 pub use self::access::Access;
 pub use self::dashboard::Dashboard;
+pub use self::limits::Limits;
 pub use self::observed::Served;
-use self::queue::{Queue, Slot};
+use self::queue::Queue;
 pub use self::stream::DEFAULT_KEEP_ALIVE;
 use self::usage::Usage;
 pub use self::usage::Window;
-
-/// The largest request body unless the operator says otherwise.
-pub const DEFAULT_MAX_BODY_BYTES: usize = 64 << 20;
 
 /// What the operator is told when the backend says so.
 pub const TEMPLATE_IGNORES_TOOLS: &str = "the model's chat template leaves out the tools; \
@@ -89,9 +90,9 @@ pub struct Proxy {
     guarding: watch::Receiver<Arc<Guarding>>,
     backend: Arc<Backend>,
     tools: ToolCache,
-    max_body_bytes: usize,
+    limits: Limits,
     keep_alive: Duration,
-    queue: Option<Queue>,
+    queue: Queue,
     access: Access,
     is_on_loopback: bool,
     usage: Usage,
@@ -101,15 +102,15 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// A proxy with the default limits. Each request takes the latest `guarding`.
-    pub fn new(guarding: watch::Receiver<Arc<Guarding>>, backend: Backend) -> Self {
+    /// Each request takes the latest `guarding`.
+    pub fn new(guarding: watch::Receiver<Arc<Guarding>>, backend: Backend, limits: Limits) -> Self {
         Self {
             guarding,
             backend: Arc::new(backend),
             tools: ToolCache::default(),
-            max_body_bytes: DEFAULT_MAX_BODY_BYTES,
+            limits,
             keep_alive: DEFAULT_KEEP_ALIVE,
-            queue: None,
+            queue: Queue::new(limits.requests, limits.queue),
             access: Access::default(),
             is_on_loopback: true,
             usage: Usage::default(),
@@ -119,19 +120,9 @@ impl Proxy {
         }
     }
 
-    /// A larger request gets a 413.
-    pub fn max_body_bytes(self, max_body_bytes: usize) -> Self {
-        Self { max_body_bytes, ..self }
-    }
-
     /// How long a streamed answer may be silent.
     pub fn keep_alive(self, keep_alive: Duration) -> Self {
         Self { keep_alive, ..self }
-    }
-
-    /// With a length, one request at a time uses the backend, retries included, and that many wait.
-    pub fn queue(self, length: Option<usize>) -> Self {
-        Self { queue: length.map(Queue::new), ..self }
     }
 
     /// Says who may call.
@@ -153,9 +144,5 @@ impl Proxy {
     /// Serves `/forge/ui`.
     pub fn dashboard(self, dashboard: Option<Arc<Dashboard>>) -> Self {
         Self { dashboard, ..self }
-    }
-
-    fn enter_queue(&self) -> Result<Slot, ApiError> {
-        self.queue.as_ref().map_or(Ok(Slot::default()), Queue::enter)
     }
 }

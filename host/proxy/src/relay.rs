@@ -11,6 +11,7 @@ use serde::de::IgnoredAny;
 use crate::Proxy;
 use crate::queue::Slot;
 use crate::response::{self, Response, backend_failed};
+use crate::routes::Admitted;
 use crate::usage::{Observation, find_tokens};
 
 impl Proxy {
@@ -34,16 +35,16 @@ impl Proxy {
         self: Arc<Self>,
         path: &str,
         body: Bytes,
-        credentials: &Credentials,
+        Admitted { credentials, mut slot, .. }: Admitted<'_>,
     ) -> Result<Response, ApiError> {
         if self.backend.kind() == BackendKind::Anthropic {
             return Err(ApiError::cannot_carry(path));
         }
-        let mut slot = self.enter_queue()?;
+        self.queue.line_up(&mut slot)?;
         slot.wait().await;
         let answer = self
             .backend
-            .fetch(Method::POST, path, None, Some(body), credentials)
+            .fetch(Method::POST, path, None, Some(body), &credentials)
             .await
             .map_err(backend_failed)?;
         let answer = self.backend.succeeded(answer).await.map_err(backend_failed)?;

@@ -1,7 +1,6 @@
 //! Sends each request to its handler.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use forgeguard_core::Caller;
@@ -12,16 +11,15 @@ use http::header::{
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 
 use crate::access::Key;
+use crate::activity::Activity;
 use crate::dashboard::page;
 use crate::observed::Arrival;
+use crate::queue::Slot;
 use crate::response::{self, Response};
 use crate::{Dashboard, Guarding, Proxy};
-
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The routes that take a body.
 #[derive(Clone, Copy)]
@@ -61,10 +59,15 @@ pub(crate) struct Admitted<'a> {
     pub(crate) caller: Option<&'a Caller>,
     pub(crate) arrival: Option<Arrival>,
     pub(crate) headers: &'a HeaderMap,
+    pub(crate) slot: Slot,
 }
 
 impl Proxy {
-    pub(crate) async fn route(self: Arc<Self>, request: Request<Incoming>) -> Response {
+    pub(crate) async fn route(
+        self: &Arc<Self>,
+        request: Request<Incoming>,
+        activity: &Activity,
+    ) -> Response {
         let (head, body) = request.into_parts();
         let post = Post::at(head.uri.path());
         let failed = |error| response::error(error, post.map_or(Protocol::Chat, Post::protocol));
@@ -72,8 +75,10 @@ impl Proxy {
             Err(error) => failed(error),
             Ok(origin) => {
                 let mut arrival = None;
-                let mut response =
-                    self.dispatch(&head, post, body, &mut arrival).await.unwrap_or_else(failed);
+                let mut response = self
+                    .dispatch(&head, post, body, activity, &mut arrival)
+                    .await
+                    .unwrap_or_else(failed);
                 if let Some(arrival) = arrival {
                     arrival.label(&mut response);
                 }
@@ -96,6 +101,7 @@ impl Proxy {
         head: &Parts,
         post: Option<Post>,
         body: Incoming,
+        activity: &Activity,
         arrival: &mut Option<Arrival>,
     ) -> Result<Response, ApiError> {
         let path = head.uri.path();
@@ -117,11 +123,12 @@ impl Proxy {
         let key = key?;
         let post = match (&head.method, post) {
             (&Method::POST, Some(post)) => post,
-            (&Method::GET, _) => return self.get(head, &credentials, key).await,
+            (&Method::GET, _) => return self.get(head, &credentials, key, activity).await,
             _ => return Err(not_found()),
         };
         key.map_or(Ok(()), Key::spend)?;
-        let (body, caller) = (self.read_body(body).await?, key.map(|key| &key.caller));
+        let ((body, slot), caller) =
+            (self.receive(body, activity).await?, key.map(|key| &key.caller));
         let guarding = Arc::clone(&self.guarding.borrow());
         *arrival =
             (!guarding.observers.is_empty()).then(|| Arrival::new(&head.headers, caller, &body));
@@ -131,14 +138,13 @@ impl Proxy {
             caller,
             arrival: arrival.clone(),
             headers: &head.headers,
+            slot,
         };
         match post {
             Post::Reply(protocol) => Arc::clone(self).chat(protocol, &body, admitted).await,
             Post::CountTokens => self.count_tokens(&body, admitted).await,
             Post::Check => self.check(&body, admitted).await,
-            Post::Relay => {
-                Arc::clone(self).relay_inference(path, body, &admitted.credentials).await
-            }
+            Post::Relay => Arc::clone(self).relay_inference(path, body, admitted).await,
         }
     }
 
@@ -147,17 +153,21 @@ impl Proxy {
         head: &Parts,
         credentials: &Credentials,
         key: Option<&Key>,
+        activity: &Activity,
     ) -> Result<Response, ApiError> {
         match (head.uri.path(), &self.metrics) {
             ("/health" | "/v1/health" | "/v1/models" | "/models" | "/props", _) => {
+                let _slot = self.queue.admit(activity)?;
                 self.relay_metadata(&head.uri, credentials).await
             }
-            ("/forge/usage", _) => Ok(
-                match self.usage.snapshot(&self.backend, key.map(|key| &*key.caller.name)).await {
+            ("/forge/usage", _) => {
+                let (_slot, caller) =
+                    (self.queue.admit(activity)?, key.map(|key| &*key.caller.name));
+                Ok(match self.usage.snapshot(&self.backend, caller).await {
                     Some(snapshot) => response::json(StatusCode::OK, snapshot.to_string()),
                     None => response::whole(StatusCode::NO_CONTENT, None, Bytes::new()),
-                },
-            ),
+                })
+            }
             ("/metrics", Some(render)) => {
                 let kind = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
                 Ok(response::whole(StatusCode::OK, Some(kind), render().into()))
@@ -185,29 +195,6 @@ impl Proxy {
         let mut response = response::json(StatusCode::OK, data.ok_or_else(not_found)?.to_string());
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         Ok(response)
-    }
-
-    async fn read_body(&self, body: Incoming) -> Result<Bytes, ApiError> {
-        let limit = self.max_body_bytes;
-        let too_large = || {
-            let message = format!(
-                "the request is larger than {} MiB; --max-body-mib sets this limit",
-                limit >> 20
-            );
-            ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
-        };
-        if body.size_hint().lower() > limit as u64 {
-            return Err(too_large());
-        }
-        match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
-            Ok(Ok(collected)) => Ok(collected.to_bytes()),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-            Ok(Err(error)) => Err(ApiError::invalid_request(error)),
-            Err(_) => {
-                let message = format!("the request body did not arrive within {BODY_TIMEOUT:?}");
-                Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", message))
-            }
-        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Accepts connections, and lets those in progress finish at shutdown.
+//! Accepts connections, sheds idle ones when there are too many, and drains them at shutdown.
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -9,34 +9,68 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::timeout;
+use tokio_io_timeout::TimeoutWriter;
+use tokio_util::io::InspectWriter;
 
 use crate::Proxy;
+use crate::activity::Activity;
 
-/// For a request's head, and so also for an idle connection.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// Closing a socket with unread data resets it, and the client would lose the refusal of its upload.
 const LINGER: Duration = Duration::from_secs(2);
 /// After running out of file descriptors, say.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// When every place is taken, a connection that brings no whole request in this time loses its own.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// The places for connections.
+struct Door {
+    places: Arc<Semaphore>,
+    crowding: watch::Sender<()>,
+    closing: watch::Sender<()>,
+}
+
+/// What one connection holds.
+struct Place {
+    _permit: OwnedSemaphorePermit,
+    crowding: watch::Receiver<()>,
+    /// Held for as long as it may owe an answer.
+    closing: watch::Receiver<()>,
+}
+
+impl Door {
+    async fn next(&self, listener: &TcpListener) -> std::io::Result<(TcpStream, Place)> {
+        let (socket, _) = listener.accept().await?;
+        loop {
+            if self.places.available_permits() == 0 {
+                self.crowding.send_replace(());
+            }
+            if let Ok(Ok(permit)) = timeout(GRACE, Arc::clone(&self.places).acquire_owned()).await {
+                let (crowding, closing) = (self.crowding.subscribe(), self.closing.subscribe());
+                return Ok((socket, Place { _permit: permit, crowding, closing }));
+            }
+        }
+    }
+}
 
 impl Proxy {
     /// Serves until `shutdown` completes and the requests in flight are answered.
     pub async fn serve(mut self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
         self.is_on_loopback =
             listener.local_addr().map_or(true, |address| address.ip().is_loopback());
-        let proxy = Arc::new(self);
-        // Each connection holds a receiver for as long as it may owe an answer.
-        let (closing, _) = watch::channel(());
+        let (places, (crowding, closing)) =
+            (Semaphore::new(self.limits.connections).into(), Default::default());
+        let (proxy, door) = (Arc::new(self), Door { places, crowding, closing });
         let mut shutdown = pin!(shutdown);
         loop {
             let accepted = tokio::select! {
-                accepted = listener.accept() => accepted,
+                accepted = door.next(&listener) => accepted,
                 () = &mut shutdown => break,
             };
             match accepted {
-                Ok((socket, _)) => {
-                    tokio::spawn(Arc::clone(&proxy).converse(socket, closing.subscribe()));
+                Ok((socket, place)) => {
+                    tokio::spawn(Arc::clone(&proxy).converse(socket, place));
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -45,34 +79,39 @@ impl Proxy {
             }
         }
         drop(listener);
-        closing.send_replace(());
-        closing.closed().await;
+        door.closing.send_replace(());
+        door.closing.closed().await;
     }
 
-    async fn converse(self: Arc<Self>, mut socket: TcpStream, mut closing: watch::Receiver<()>) {
+    async fn converse(self: Arc<Self>, mut socket: TcpStream, mut place: Place) {
         // Without it, streamed words wait for acknowledgements. It fails only on a dead socket.
         let _ = socket.set_nodelay(true);
-        let service = service_fn(|request| {
-            let proxy = Arc::clone(&self);
-            async { Ok::<_, Infallible>(proxy.route(request).await) }
+        let activity = Activity::default();
+        let service = service_fn(|request| async {
+            Ok::<_, Infallible>(self.route(request, &activity).await)
         });
+        let mut impatient =
+            TimeoutWriter::new(InspectWriter::new(&mut socket, |_| activity.note_progress()));
+        impatient.set_timeout(Some(self.limits.patience));
         let mut connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIMEOUT)
-            .serve_connection(TokioIo::new(&mut socket), service);
+            .header_read_timeout(self.limits.patience)
+            .serve_connection(TokioIo::new(Box::pin(impatient)), service);
+        let crowded_out = async {
+            while place.crowding.changed().await.is_ok() && !activity.stays_idle(GRACE).await {}
+        };
         let ended = tokio::select! {
             ended = &mut connection => ended,
-            _ = closing.changed() => {
+            () = crowded_out => return,
+            _ = place.closing.changed() => {
                 std::pin::Pin::new(&mut connection).graceful_shutdown();
                 (&mut connection).await
             }
         };
-        drop((connection, closing));
+        drop((connection, place.closing));
         match ended {
             Ok(()) => {
-                let mut unread = tokio::io::sink();
-                let _ =
-                    tokio::time::timeout(LINGER, tokio::io::copy(&mut socket, &mut unread)).await;
+                let _ = timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
             }
             Err(error) => tracing::debug!("a client connection ended: {error}"),
         }

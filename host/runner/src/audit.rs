@@ -1,8 +1,9 @@
 //! The audit log: one JSON line for each guarded reply and each tool call, only ever appended.
 
+mod file;
+
 use std::collections::HashMap;
-use std::fs::{File, OpenOptions};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +11,8 @@ use std::time::Duration;
 use forgeguard_core::{Action, Event, Outcome, Plugin, Report};
 use forgeguard_sandbox::{Registry, Secrets};
 use serde_json::{Value, json};
+
+use self::file::LogFile;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -37,7 +40,7 @@ pub(crate) fn random_id() -> String {
 /// An open audit log. Several processes may share the file.
 #[derive(Clone)]
 pub struct Audit {
-    file: Arc<File>,
+    file: Arc<LogFile>,
     has_bodies: bool,
     secrets: Arc<Secrets>,
     digests: HashMap<String, String>,
@@ -51,15 +54,12 @@ impl Audit {
         registry: &Registry,
         secrets: Arc<Secrets>,
     ) -> io::Result<Self> {
-        let mut options = OpenOptions::new();
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let mut file = options.read(true).append(true).create(true).open(path)?;
-        // A line that a crash has cut short must not spoil the next one.
-        let mut last = *b"\n";
-        if file.seek(SeekFrom::End(-1)).is_ok() && file.read(&mut last)? == 1 && last != *b"\n" {
-            file.write_all(b"\n")?;
-        }
-        Ok(Self { file: file.into(), has_bodies, secrets, digests: digests(registry) })
+        Ok(Self {
+            file: LogFile::open(path)?.into(),
+            has_bodies,
+            secrets,
+            digests: digests(registry),
+        })
     }
 
     /// The same log, for what another set of plugins does.
@@ -112,10 +112,7 @@ impl Audit {
         }
         let mut line = format!("{record}\n").into_bytes();
         self.secrets.mask(&mut line);
-        // One write to a file in append mode lands whole, whoever else is writing.
-        if let Err(error) = (&*self.file).write_all(&line) {
-            tracing::error!("cannot write to the audit log: {error}");
-        }
+        self.file.append(&line);
     }
 
     fn action(&self, Event { attempt, plugin, action }: &Event) -> Value {

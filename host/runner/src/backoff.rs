@@ -76,3 +76,14 @@ impl Breaker {
         self.streak.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_delay_doubles_up_to_a_minute() {
+        let seconds: Vec<_> = delays(16_000, 4).map(|delay| delay.as_secs()).collect();
+        assert_eq!(seconds, [16, 32, 60, 60]);
+    }
+}

@@ -29,7 +29,7 @@ impl Environment {
 
     /// The same environment, with calls that speak to `session`.
     #[must_use]
-    pub fn with_session(self, session: impl ToolSession + 'static) -> Self {
+    pub fn with_tool_session(self, session: impl ToolSession + 'static) -> Self {
         Self { session: Arc::new(session), ..self }
     }
 

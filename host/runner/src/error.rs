@@ -39,7 +39,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// An error with this message.
+    #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self { kind, message: message.to_string() }
     }
@@ -50,12 +50,14 @@ impl Error {
     }
 
     /// Adds a line that says what to do about it.
+    #[doc(hidden)]
     #[must_use]
     pub fn help(self, help: impl fmt::Display) -> Self {
         Self::new(self.kind, format_args!("{}\n  help: {help}", self.message))
     }
 
-    pub(crate) fn config(message: impl fmt::Display) -> Self {
+    #[doc(hidden)]
+    pub fn config(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Config, message)
     }
 

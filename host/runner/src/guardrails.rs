@@ -155,3 +155,9 @@ impl<'a> Guardrails<'a> {
         !output.is_error && self.rules.terminal_tools.contains(name)
     }
 }
+
+impl std::fmt::Debug for Guardrails<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Guardrails").finish_non_exhaustive()
+    }
+}

@@ -71,3 +71,20 @@ impl History for Ledger {
         successes.contains(&successes.hasher().hash_one((tool, wanted)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_64_steps_are_kept_and_every_success() {
+        let ledger = Ledger::default();
+        for step in 0..65 {
+            let call = Call { name: step.to_string(), ..Call::default() };
+            ledger.add(false, &[(call, Output::text("ok"))]);
+        }
+        let steps = ledger.steps(None);
+        assert_eq!((steps.len(), &*steps[0].calls[0].call.name), (64, "1"));
+        assert!(ledger.has_succeeded("0", Arguments::Any));
+    }
+}

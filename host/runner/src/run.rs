@@ -5,6 +5,7 @@ mod compacting;
 mod context_session;
 mod driver;
 mod executing;
+mod gauge;
 
 use std::collections::BTreeMap;
 
@@ -103,5 +104,11 @@ impl<'a> IntoFuture for Run<'a> {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(self.finish())
+    }
+}
+
+impl std::fmt::Debug for Run<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Run").finish_non_exhaustive()
     }
 }

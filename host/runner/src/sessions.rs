@@ -88,6 +88,8 @@ impl Sessions {
             }
             let mut connection = Connection::open(path)?;
             connection.busy_timeout(BUSY_TIMEOUT)?;
+            // Otherwise a deleted conversation could still be read from the file.
+            connection.pragma_update(None, "secure_delete", true)?;
             migrate(&mut connection)?;
             Ok(connection)
         };
@@ -291,4 +293,17 @@ async fn off_thread<T: Send + 'static>(
     tokio::task::spawn_blocking(work)
         .await
         .map_err(|cause| Error::new(ErrorKind::Session, cause))?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_busy_database_is_awaited_for_10_seconds() {
+        let folder = tempfile::tempdir().unwrap();
+        let Sessions { connection, .. } = Sessions::open(&folder.path().join("s.db")).unwrap();
+        let wait = connection.pragma_query_value(None, "busy_timeout", |row| row.get(0));
+        assert_eq!(wait, Ok(10_000));
+    }
 }

@@ -22,7 +22,7 @@ enum ToWorker {
     List,
     Call {
         call: Call,
-        timeout: Option<Duration>,
+        timeout_ms: Option<u64>,
         for_program: bool,
         request: String,
         session: Option<String>,
@@ -102,7 +102,7 @@ impl Workers {
         let sent = opened.and_then(|line| {
             line.send(&ToWorker::Call {
                 call: call.clone(),
-                timeout,
+                timeout_ms: timeout.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX)),
                 for_program: scope.turn.facts.for_program,
                 request,
                 session,
@@ -149,6 +149,25 @@ async fn outcome(
                 line.send(&ToWorker::Consent(consent))?;
             }
             _ => return Err(Lost::Garbled),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// The messages hold types of other modules, and workers of another release must read them.
+    #[test]
+    fn the_first_versions_messages_are_read_and_written_unchanged() {
+        for line in include_str!("../../../tests/fixtures/stored/worker-messages-1.jsonl").lines() {
+            let written = match serde_json::from_str::<ToWorker>(line) {
+                Ok(message) => json!(message),
+                Err(_) => json!(serde_json::from_str::<ToCaller>(line).unwrap()),
+            };
+            assert_eq!(written, serde_json::from_str::<Value>(line).unwrap());
         }
     }
 }

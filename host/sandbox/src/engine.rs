@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
-use wasmtime::component::{HasSelf, Linker};
-use wasmtime::{Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationConfig};
+use wasmtime::component::{Component, HasSelf, Linker};
+use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
 
 use crate::bindings::{catalog, files, host, mcp, process, session, state, tools};
+use crate::cache::CodeCache;
 use crate::limits::MAX_TABLE_ELEMENTS;
 use crate::state::State;
 
@@ -21,6 +22,9 @@ const TABLES_PER_SLOT: u32 = 8;
 const INSTANCES_PER_SLOT: u32 = 256;
 /// Memory that is wiped in place between calls, which is far cheaper than faulting it in again.
 const RESIDENT_BYTES: usize = 512 << 10;
+/// Address space beyond a memory, where that is scarce.
+const UNPOOLED_HEADROOM: u64 = 16 << 20;
+const UNPOOLED_GUARD: u64 = 64 << 10;
 /// How long a busy guest holds a thread before other requests get their turn.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -37,6 +41,7 @@ pub struct Sandbox {
     pub(crate) linker: Arc<Linker<State>>,
     pub(crate) slots: Arc<Semaphore>,
     pub(crate) console: Option<Console>,
+    cache: Option<Arc<CodeCache>>,
 }
 
 impl Sandbox {
@@ -52,14 +57,28 @@ impl Sandbox {
         Self { console: Some(Arc::new(console)), ..self }
     }
 
+    /// It may take many seconds.
+    pub(crate) fn compile(&self, wasm: &[u8]) -> wasmtime::Result<Component> {
+        match &self.cache {
+            Some(cache) => cache.load(self.linker.engine(), wasm),
+            None => Component::from_binary(self.linker.engine(), wasm),
+        }
+    }
+
     fn start(cache_dir: Option<&Path>) -> wasmtime::Result<Self> {
         let mut config = Config::new();
-        config.epoch_interruption(true).cache(cache_dir.and_then(open_cache));
+        config.epoch_interruption(true);
+        // Only debuggers read these, and they are a sixth of the code in memory.
+        config.generate_address_map(false).native_unwind_info(false);
         let engine = Engine::new(config.clone().allocation_strategy(pool())).or_else(|error| {
             tracing::warn!(
-                "plugin calls will be slower: cannot reserve the instance pool: {error}"
+                "plugin calls will be slower, since there is no address space for the instance pool \
+                 (see `ulimit -v` and vm.overcommit_memory): {}",
+                error.root_cause()
             );
-            Engine::new(&config)
+            // Nor would there be the 4 GiB that spare a memory its bounds checks.
+            config.memory_reservation(0).memory_reservation_for_growth(UNPOOLED_HEADROOM);
+            Engine::new(config.memory_guard_size(UNPOOLED_GUARD))
         })?;
 
         let mut linker = Linker::new(&engine);
@@ -85,16 +104,9 @@ impl Sandbox {
             linker: Arc::new(linker),
             slots: Arc::new(Semaphore::new(POOL_SLOTS as usize)),
             console: None,
+            cache: cache_dir.map(|folder| CodeCache::new(folder).into()),
         })
     }
-}
-
-fn open_cache(directory: &Path) -> Option<Cache> {
-    let mut config = CacheConfig::new();
-    // Recompressing a much-used entry would cost more CPU at start-up than it saves.
-    config.with_directory(directory).with_optimized_compression_usage_counter_threshold(u64::MAX);
-    let warn = |error: &_| tracing::warn!("plugins will be compiled at every start: {error:#}");
-    Cache::new(config).inspect_err(warn).ok()
 }
 
 fn pool() -> PoolingAllocationConfig {

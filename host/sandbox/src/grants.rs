@@ -72,6 +72,10 @@ impl Grants {
         self.origins.push(origin);
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.folders.is_empty() && self.origins.is_empty() && !self.may_run
+    }
+
     /// Whether a plugin could change or create `path`, or something in it.
     pub fn lets_change(&self, path: &Path) -> bool {
         let Ok(written) = std::path::absolute(path) else { return false };

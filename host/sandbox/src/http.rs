@@ -3,7 +3,6 @@
 use std::error::Error as _;
 use std::net::{IpAddr, SocketAddr};
 
-use bytes::Bytes;
 use forgeguard_core::Need;
 use http::header::{ACCEPT_ENCODING, RANGE};
 use http::{HeaderValue, Method, Request, Response};
@@ -56,13 +55,12 @@ impl Access {
             head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             attached.into_iter().for_each(|(name, value)| drop(head.headers.insert(name, value)));
         }
-        let body = collect(body).await.map_err(|_| Error::HttpRequestBodySize(None))?;
+        let body = limited(body, || Error::HttpRequestBodySize(None)).collect().await?.to_bytes();
         let sent = client.request(head.method, url).headers(head.headers).body(body).send();
         let (mut head, body) =
             Response::<reqwest::Body>::from(sent.await.map_err(failed)?).into_parts();
-        let body = Limited::new(body, MAX_BODY_BYTES)
-            .map_err(|_| Error::HttpResponseIncomplete)
-            .boxed_unsync();
+        let body = body.map_err(|_| Error::HttpResponseIncomplete).boxed_unsync();
+        let body = limited(body, || Error::HttpResponseBodySize(None));
         if !has_secret {
             return Ok(Response::from_parts(head, body));
         }
@@ -71,7 +69,7 @@ impl Access {
         {
             *value = HeaderValue::from_static("***");
         }
-        let mut bytes = Vec::from(collect(body).await?);
+        let mut bytes = Vec::from(body.collect().await?.to_bytes());
         secrets.mask(&mut bytes);
         Ok(Response::from_parts(
             head,
@@ -119,9 +117,11 @@ fn client(url: &Url, addresses: &[SocketAddr]) -> reqwest::Result<reqwest::Clien
     if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder }.build()
 }
 
-async fn collect(body: WasiBody) -> Result<Bytes, Error> {
-    let collected = Limited::new(body, MAX_BODY_BYTES).collect().await;
-    Ok(collected.map_err(|_| Error::HttpResponseIncomplete)?.to_bytes())
+/// A guest can tell a body that is too large from one that broke off, which is worth another try.
+fn limited(body: WasiBody, too_large: fn() -> Error) -> WasiBody {
+    Limited::new(body, MAX_BODY_BYTES)
+        .map_err(move |error| error.downcast().map_or_else(|_| too_large(), |own| *own))
+        .boxed_unsync()
 }
 
 fn failed(error: reqwest::Error) -> Error {

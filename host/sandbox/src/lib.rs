@@ -6,6 +6,7 @@
 
 mod access;
 mod bindings;
+mod cache;
 mod capabilities;
 mod clock;
 mod engine;

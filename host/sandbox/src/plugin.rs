@@ -7,7 +7,6 @@ use forgeguard_core::{
     About, Answer, Call, Fault, Need, Output, ParseInput, Parsed, Pending, Plugin, ToolSpec, Turn,
     Verdict,
 };
-use wasmtime::component::Component;
 
 use crate::access::{Access, Authority};
 use crate::bindings::convert_all;
@@ -54,6 +53,8 @@ pub enum LoadError {
     NameTaken { name: String, owner: String },
     #[error("offers the tool `{tool}`, which plugin `{owner}` already offers")]
     ToolTaken { tool: String, owner: String },
+    #[error("offers `{0}` for answers, which no rule withholds, and so may have no need or grant")]
+    AnswersWithAuthority(String),
     #[error("no longer holds `{0}`, which the config names")]
     Renamed(String),
     #[error("has the SHA-256 {0}, and the config pins another")]
@@ -91,8 +92,8 @@ impl WasmPlugin {
         if bytes.len() > SLOW_FILE_BYTES && *origin != Origin::Bundled {
             tracing::info!("loading {origin}; a large plugin takes a while the first time");
         }
-        let engine = sandbox.linker.engine().clone();
-        let compiled = tokio::task::spawn_blocking(move || Component::from_binary(&engine, &bytes));
+        let compiler = sandbox.clone();
+        let compiled = tokio::task::spawn_blocking(move || compiler.compile(&bytes));
         let component = compiled.await.map_err(|error| LoadError::Invalid(error.to_string()))?;
         let component = component.map_err(|error| LoadError::Invalid(brief(&error)))?;
         let roles = exports::roles(&component)?;

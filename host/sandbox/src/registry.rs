@@ -11,7 +11,6 @@ use forgeguard_core::{Chain, Need, Plugin, ToolSpec};
 use forgeguard_shell::Shell;
 
 use crate::access::Authority;
-
 use crate::folder::{self, Stamp, digest};
 use crate::{Grants, Limits, Listing, LoadError, Sandbox, Secrets, ToolSource, WasmPlugin};
 
@@ -119,7 +118,7 @@ pub struct Registry {
     /// By file name.
     pub refused: Vec<Refused>,
     /// The bundled plugins that are not compiled yet.
-    pub dormant: Vec<Arc<ToolSource>>,
+    pub(crate) dormant: Vec<Arc<ToolSource>>,
 }
 
 /// `None` if no plugin may run commands. The error says why none can be confined.
@@ -272,6 +271,11 @@ impl Registry {
             tools = plugin.tools().await?;
         }
         self.check_tools(&plugin, &tools)?;
+        if let Some(tool) = tools.iter().find(|tool| tool.meta("becomes-text").is_some())
+            && !(plugin.about().needs.is_empty() && config.grants.is_empty())
+        {
+            return Err(LoadError::AnswersWithAuthority(tool.name.clone()));
+        }
         self.entries.push(Entry {
             plugin: Arc::new(plugin),
             origin,

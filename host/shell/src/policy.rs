@@ -344,6 +344,15 @@ mod tests {
     }
 
     #[test]
+    fn so_does_one_with_too_many_pipes_shells_or_wrappers() {
+        for (unit, limit) in [("ls|", 1000), ("eval ", 4), ("nice ", 63)] {
+            let script = |count| unit.repeat(count) + "ls";
+            decisions(Decision::Allow, &[&script(limit)], Decision::Allow);
+            decisions(Decision::Allow, &[&script(limit + 1)], Decision::Prompt);
+        }
+    }
+
+    #[test]
     fn deep_nesting_does_not_overflow_the_stack() {
         let script = format!("{}sudo x{}", "echo $(".repeat(10_000), ")".repeat(10_000));
         decisions(Decision::Allow, &[&script], Decision::Forbid);

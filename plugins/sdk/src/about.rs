@@ -149,6 +149,6 @@ pub enum RunsOn {
     Calls,
     /// All replies to requests that offer tools. Their prose may already have been streamed.
     Replies,
-    /// All replies to any request. Nothing is streamed before the verdict.
+    /// All chat replies, with or without tools. Nothing is streamed before the verdict.
     HeldReplies,
 }

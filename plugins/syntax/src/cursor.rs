@@ -96,7 +96,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Moves past the first of `literals` that is next.
-    pub fn eat_any(&mut self, literals: &[&str]) -> bool {
+    pub(crate) fn eat_any(&mut self, literals: &[&str]) -> bool {
         literals.iter().any(|literal| self.eat(literal))
     }
 
@@ -114,7 +114,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Moves past the next `literal`, and returns the text before it.
-    pub fn take_until(&mut self, literal: &str) -> Result<&'a str, Miss> {
+    pub(crate) fn take_until(&mut self, literal: &str) -> Result<&'a str, Miss> {
         let Some((taken, _)) = self.rest().split_once(literal) else {
             return Err(self.cut());
         };
@@ -133,7 +133,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Takes note of a tool's name that was read some other way.
-    pub fn saw_name(&mut self, name: &str) {
+    pub(crate) fn saw_name(&mut self, name: &str) {
         self.names_a_tool = self.names_a_tool || self.tools.resolve(name).is_some();
     }
 
@@ -151,7 +151,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The miss for a payload that has begun and does not go on with `expected`.
-    pub fn unexpected(&self, expected: &str) -> Miss {
+    pub(crate) fn unexpected(&self, expected: &str) -> Miss {
         let rest = self.rest();
         match &rest[..rest.floor_char_boundary(24)] {
             "" => Miss::Cut,

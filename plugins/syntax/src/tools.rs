@@ -87,7 +87,7 @@ impl<'a> Tools<'a> {
     }
 
     /// Whether `written` means a tool even in a program, where `pandas.read_file` is none.
-    pub fn is_meant_in_code(&self, written: &str) -> bool {
+    pub(crate) fn is_meant_in_code(&self, written: &str) -> bool {
         let is_generic = |space: &str| GENERIC_NAMESPACES.contains(&&*fold(space));
         self.is_offered(written)
             || written.rsplit_once('.').is_none_or(|(space, _)| is_generic(space))

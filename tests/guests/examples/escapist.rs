@@ -29,6 +29,8 @@ struct Arguments {
 #[serde(default)]
 struct Settings {
     needs_nothing: bool,
+    /// Offers its tool as one for answers.
+    answers: bool,
 }
 
 struct Escapist;
@@ -36,14 +38,18 @@ struct Escapist;
 impl Plugin for Escapist {
     fn about() -> Result<About, String> {
         let about = About::new("escapist");
-        let Settings { needs_nothing } = forgeguard_plugin::settings()?;
+        let Settings { needs_nothing, .. } = forgeguard_plugin::settings()?;
         Ok(if needs_nothing { about } else { about.needs(Need::Write).needs(Need::Net) })
     }
 }
 
 impl Tool for Escapist {
     fn specs() -> Vec<ToolSpec> {
-        vec![ToolSpec::new("try", "Tries a deed", json!({"type": "object"}))]
+        let mut spec = ToolSpec::new("try", "Tries a deed", json!({"type": "object"}));
+        if forgeguard_plugin::settings().is_ok_and(|settings: Settings| settings.answers) {
+            spec.meta.insert("becomes-text".into(), "a".into());
+        }
+        vec![spec]
     }
 
     fn run(call: &Call, _: &Turn) -> Output {

@@ -17,7 +17,6 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use crate::Error;
-use crate::config::mistake;
 use crate::options::Options;
 
 pub(super) const REDACT: &str = "redact";
@@ -53,7 +52,7 @@ impl Capture {
             .create(folder)
             .and_then(|()| tempfile::tempfile_in(folder));
         usable.map_err(|cause| {
-            mistake(format_args!("cannot capture in {}: {cause}", folder.display()))
+            Error::config(format_args!("cannot capture in {}: {cause}", folder.display()))
         })?;
         let (jobs, waiting) = mpsc::channel(MAX_WAITING);
         tokio::spawn(work(waiting, folder.to_owned(), dashboard));
@@ -69,7 +68,9 @@ impl Capture {
         let redact = registry.named(REDACT).find(|entry| entry.enabled);
         let redact = Arc::clone(
             &redact
-                .ok_or_else(|| mistake("--capture needs the plugin `redact`, which is disabled"))?
+                .ok_or_else(|| {
+                    Error::config("--capture needs the plugin `redact`, which is disabled")
+                })?
                 .plugin,
         );
         let (plugins, jobs) = (
@@ -105,9 +106,19 @@ impl Capture {
 }
 
 async fn work(mut jobs: mpsc::Receiver<Job>, folder: PathBuf, dashboard: Option<Arc<Dashboard>>) {
+    let mut last_cause = String::new();
     while let Some(job) = jobs.recv().await {
-        if let Err(error) = job.run(&folder, dashboard.as_deref()).await {
-            tracing::warn!("a request is not captured: {error:#}");
+        let Err(error) = job.run(&folder, dashboard.as_deref()).await else {
+            if !Captured::all(&job.report).is_empty() {
+                last_cause.clear();
+            }
+            continue;
+        };
+        // A full disk would otherwise be told at every request.
+        let cause = format!("{error:#}");
+        if cause != last_cause {
+            tracing::warn!("requests are not captured while this lasts: {cause}");
+            last_cause = cause;
         }
     }
 }

@@ -91,7 +91,7 @@ async fn listen() -> anyhow::Result<String> {
         Guarding::new(Guard::new(Chain::new([]), Rules::default()), Adaptations::default());
     let backend = Backend::new(BackendConfig::at(url.parse()?, Duration::from_secs(1)))?;
     tokio::spawn(
-        Proxy::new(watch::channel(guarding.into()).1, backend)
+        Proxy::new(watch::channel(guarding.into()).1, backend, Default::default())
             .serve(listener, std::future::pending()),
     );
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;

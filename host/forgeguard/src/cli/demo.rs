@@ -48,7 +48,7 @@ pub(super) async fn run() -> anyhow::Result<()> {
     let (sender, reports) = mpsc::channel();
     let guarding = Guarding::new(guard, Adaptations::default())
         .observe(move |served| drop(sender.send(served.report.clone())));
-    let proxy = Proxy::new(watch::channel(guarding.into()).1, backend);
+    let proxy = Proxy::new(watch::channel(guarding.into()).1, backend, Default::default());
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}/v1/chat/completions", listener.local_addr()?);
     tokio::spawn(proxy.serve(listener, std::future::pending()));

@@ -12,7 +12,7 @@ use forgeguard_runner::suggest;
 
 use super::logging;
 use super::terminal::{excerpt, inert};
-use crate::config::{Config, mistake};
+use crate::config::Config;
 use crate::options::Options;
 use crate::options::values::BackendUrl;
 use crate::{Error, files};
@@ -106,7 +106,7 @@ impl Arguments {
         logging::start_as_told(&config.options);
         let mut results = Results::open(&self.results)?;
         if self.report && results.rows.is_empty() {
-            return Err(mistake(format_args!(
+            return Err(Error::config(format_args!(
                 "there are no results in {}",
                 self.results.display()
             ))
@@ -129,7 +129,7 @@ impl Arguments {
         {
             let known = cases.iter().flat_map(|case| [&*case.name, &case.scenario.tier]);
             return Err(suggest(
-                mistake(format_args!("there is no scenario or tier {word:?}")),
+                Error::config(format_args!("there is no scenario or tier {word:?}")),
                 word,
                 known,
             ));

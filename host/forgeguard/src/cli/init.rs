@@ -11,7 +11,8 @@ use clap::{Arg, ArgAction, ArgMatches, Args};
 use forgeguard_runner::no_backend;
 use toml::{Table, Value};
 
-use crate::config::{Config, mistake};
+use crate::Error;
+use crate::config::Config;
 use crate::options::Options;
 use crate::profiles;
 
@@ -48,10 +49,10 @@ impl Arguments {
         let mut settings = table.clone();
         settings.remove("schema_version");
         let options =
-            settings.try_into().map_err(|error: toml::de::Error| mistake(error.message()))?;
+            settings.try_into().map_err(|error: toml::de::Error| Error::config(error.message()))?;
         let plan = Config { options, ..Config::default() }.plan()?.ok_or_else(no_backend)?;
         if plan.launch.is_some_and(|launch| !launch.secrets().is_empty()) {
-            let error = mistake("a profile holds no secret, and --extra-flags has one");
+            let error = Error::config("a profile holds no secret, and --extra-flags has one");
             return Err(error.help("give it to the server in its own environment variable").into());
         }
 
@@ -59,7 +60,7 @@ impl Arguments {
         match fs::read_to_string(&path) {
             Ok(old) if old.parse::<Table>().is_ok_and(|old| old == table) => {}
             Ok(_) if !self.force => {
-                return Err(mistake(format_args!("{} has other settings", path.display()))
+                return Err(Error::config(format_args!("{} has other settings", path.display()))
                     .help("--force replaces it")
                     .into());
             }
@@ -152,5 +153,6 @@ fn save(path: &Path, text: &str) -> io::Result<()> {
     builder.recursive(true).create(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
     file.persist(path).map(drop).map_err(|error| error.error)
 }

@@ -15,8 +15,9 @@ use tokio::net::TcpListener;
 use super::signals::Stop;
 use super::terminal::inert;
 use super::tool;
+use crate::Error;
 use crate::authority::MCP_TOKEN;
-use crate::config::{Config, mistake};
+use crate::config::Config;
 use crate::equipment::variable;
 use crate::options::Options;
 use crate::{Consent, Environment, Proposal, Question, ToolOutput, ToolSession};
@@ -39,7 +40,7 @@ impl Arguments {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let token = variable(MCP_TOKEN).filter(|token| token.len() >= MIN_TOKEN_BYTES);
         if self.http.is_some() && token.is_none() {
-            let error = mistake(format_args!(
+            let error = Error::config(format_args!(
                 "--http needs a token of at least {MIN_TOKEN_BYTES} bytes in {MCP_TOKEN}"
             ));
             return Err(error
@@ -82,7 +83,7 @@ impl Tools for Served {
 
     async fn call(&self, name: &str, arguments: &str, person: Person) -> ToolOutput {
         let session = Forms { person, says_yes: self.says_yes };
-        self.environment.clone().with_session(session).call_as_written(name, arguments).await
+        self.environment.clone().with_tool_session(session).call_as_written(name, arguments).await
     }
 }
 

@@ -17,7 +17,8 @@ use forgeguard_sandbox::{Entry, Listing, Origin, Refused, Sandbox, Setup, WasmPl
 use tracing::Level;
 
 use super::{logging, terminal};
-use crate::config::{Config, mistake};
+use crate::Error;
+use crate::config::Config;
 use crate::files;
 use crate::options::Options;
 use crate::plugins::{Loaded, Loader, Tools};
@@ -132,7 +133,7 @@ async fn build(folder: &Path, cache: Cache) -> anyhow::Result<()> {
 async fn push(file: &Path, to: &Location, cache: Cache) -> anyhow::Result<()> {
     logging::start(Level::INFO);
     let Location::Registry(reference) = to else {
-        return Err(mistake(format_args!(
+        return Err(Error::config(format_args!(
             "{to} is no registry; the form is oci://REGISTRY/NAME:TAG"
         ))
         .into());
@@ -182,8 +183,11 @@ async fn load_alone(config: &Config, file: &Path) -> anyhow::Result<(Loaded, Ent
 }
 
 fn printing(sandbox: Sandbox) -> Sandbox {
-    sandbox
-        .with_console(|text| terminal::inert(text).lines().for_each(|line| eprintln!("  | {line}")))
+    sandbox.with_console(|text| {
+        terminal::inert(text)
+            .lines()
+            .for_each(|line| drop(writeln!(std::io::stderr(), "  | {line}")))
+    })
 }
 
 fn size(bytes: u64) -> String {

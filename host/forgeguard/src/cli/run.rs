@@ -2,10 +2,12 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use anstyle::{AnsiColor, Style};
 use clap::Args;
 use forgeguard_runner::no_backend;
+use metrics_exporter_prometheus::PrometheusHandle;
 
 use super::signals::Stop;
 use super::terminal::{self, excerpt};
@@ -60,10 +62,10 @@ impl Arguments {
             self.carry_out(&runtime, &workflow).await
         })
         .await;
-        if let Some((path, handle)) = metrics {
-            crate::files::replace(&path, handle.render().as_bytes())?;
-        }
-        result
+        let write = |(path, handle): (PathBuf, PrometheusHandle)| {
+            crate::files::replace(&path, handle.render().as_bytes())
+        };
+        result.and(metrics.map_or(Ok(()), write))
     }
 
     async fn carry_out(self, runtime: &Runtime, workflow: &Workflow) -> anyhow::Result<()> {
@@ -71,10 +73,14 @@ impl Arguments {
         let run = runtime.0.run(workflow, self.task).cancel_on(stop.asked());
         let run = self.vars.into_iter().fold(run, |run, (name, value)| run.var(name, value));
         let run = self.session.into_iter().fold(run, crate::Run::session);
-        // A reader that has left is no reason to stop between two steps of the work.
-        let output = run
-            .on_event(|event| drop(if self.json { write_json(event) } else { show(event) }))
-            .await?;
+        // Output that fails is no reason to stop between two steps of the work.
+        let failure = OnceLock::new();
+        let report = |event: &Event| match self.json {
+            true => write_json(event).unwrap_or_else(|error| drop(failure.set(error))),
+            false => drop(show(event)),
+        };
+        let output = run.on_event(report).await?;
+        failure.into_inner().map_or(Ok(()), Err)?;
         if !self.json {
             let answer = if io::stdout().is_terminal() {
                 terminal::inert(&output.content)

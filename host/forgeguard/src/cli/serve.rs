@@ -1,13 +1,11 @@
 //! `forgeguard proxy`.
 
+use std::io::Write;
 use std::sync::Arc;
 
-use anyhow::Context;
 use forgeguard_core::{Caller, Guard, Plugin};
 use forgeguard_llm::Backend;
-use forgeguard_proxy::{
-    Access, DEFAULT_KEEP_ALIVE, DEFAULT_MAX_BODY_BYTES, Dashboard, Guarding, Proxy, Served, Window,
-};
+use forgeguard_proxy::{Access, DEFAULT_KEEP_ALIVE, Dashboard, Guarding, Proxy, Served, Window};
 use forgeguard_runner::{Audit, Ids, no_backend};
 use forgeguard_sandbox::{Entry, Registry};
 use serde_json::{Value, json};
@@ -16,15 +14,11 @@ use tokio::sync::watch;
 
 use super::capture::{Capture, REDACT};
 use super::signals::Stop;
-use super::{backend, logging, metrics, reload};
+use super::{backend, listening, logging, metrics, reload};
 use crate::Error;
-use crate::config::{Config, mib_to_bytes, mistake};
+use crate::config::Config;
 use crate::options::Options;
 use crate::plugins::{self, Tools};
-
-const DEFAULT_HOST: &str = "127.0.0.1";
-const DEFAULT_PORT: u16 = 8081;
-const DEFAULT_QUEUE: u32 = 64;
 
 pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
     let config = Config::load(flags.or_default_profile())?;
@@ -34,8 +28,6 @@ pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
         .plan()?
         .ok_or_else(|| no_backend().help("`forgeguard init` saves either as a profile"))?;
     let is_managed = plan.launch.is_some();
-    let queue =
-        options.serializes(is_managed).then(|| options.max_queue.unwrap_or(DEFAULT_QUEUE) as usize);
     let metrics = metrics::start()?;
     let loaded = plugins::load(
         &config,
@@ -43,6 +35,8 @@ pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
     )
     .await?;
     loaded.announce();
+    // An idle proxy would otherwise keep all that loading has freed.
+    mimalloc::collect(true);
     let (audit, access) = (loaded.audit(&config)?, access(&config, &loaded.registry)?);
     let dashboard =
         (!options.no_dashboard).then(|| Arc::new(Dashboard::new(options.capture.is_some())));
@@ -63,10 +57,9 @@ pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
         let window =
             backend.window.map(if is_managed { Window::Managed } else { Window::Configured });
         let listener = listen(options, &access).await?;
-        let proxy = Proxy::new(receiver, Backend::new(backend).map_err(mistake)?)
-            .max_body_bytes(options.max_body_mib.map_or(DEFAULT_MAX_BODY_BYTES, mib_to_bytes))
+        let limits = listening::limits(options, is_managed);
+        let proxy = Proxy::new(receiver, Backend::new(backend).map_err(Error::config)?, limits)
             .keep_alive(options.keep_alive.map_or(DEFAULT_KEEP_ALIVE, |seconds| seconds.0))
-            .queue(queue)
             .access(access)
             .window(window)
             .dashboard(dashboard)
@@ -103,13 +96,11 @@ pub(super) fn access(config: &Config, registry: &Registry) -> Result<Access, Err
 }
 
 async fn listen(options: &Options, access: &Access) -> anyhow::Result<TcpListener> {
-    let (host, port) =
-        (options.host.as_deref().unwrap_or(DEFAULT_HOST), options.port.unwrap_or(DEFAULT_PORT));
-    let listener = TcpListener::bind((host, port)).await;
-    let listener = listener.with_context(|| format!("cannot listen on {host}:{port}"))?;
-    if !listener.local_addr()?.ip().is_loopback() && !access.has_keys() {
+    let listener = listening::listen(options).await?;
+    let address = listener.local_addr()?.ip();
+    if !address.is_loopback() && !access.has_keys() {
         tracing::warn!(
-            "anyone who can reach {host} can use the model; add [callers] with keys to the config"
+            "anyone who can reach {address} can use the model; add [callers] with keys to the config"
         );
     }
     Ok(listener)
@@ -118,7 +109,8 @@ async fn listen(options: &Options, access: &Access) -> anyhow::Result<TcpListene
 async fn serve(proxy: Proxy, listener: TcpListener) -> anyhow::Result<()> {
     // Each sees every signal, so the second one ends at the second signal.
     let (mut first, mut second) = (Stop::new()?, Stop::new()?);
-    println!("http://{}", listener.local_addr()?);
+    // A log on a full disk must not keep it from serving.
+    let _ = writeln!(std::io::stdout(), "http://{}", listener.local_addr()?);
     let drain = async {
         first.asked().await;
         tracing::info!("finishing the requests in flight; signal again to stop at once");
@@ -141,7 +133,9 @@ fn guarding(
         let respond =
             registry.enabled().flat_map(|entry| &entry.tools).find(|tool| tool.name == "respond");
         adaptations.added_tool = Some(
-            respond.ok_or_else(|| mistake("no enabled plugin offers the `respond` tool"))?.clone(),
+            respond
+                .ok_or_else(|| Error::config("no enabled plugin offers the `respond` tool"))?
+                .clone(),
         );
     }
     let mut guarding = Guarding::new(Guard::new(registry.chain(), options.rules()), adaptations)

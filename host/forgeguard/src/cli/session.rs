@@ -8,7 +8,8 @@ use forgeguard_runner::{Found, Sessions, Summary};
 use serde_json::json;
 
 use super::terminal::write_table;
-use crate::config::{Config, mistake};
+use crate::Error;
+use crate::config::Config;
 use crate::options::Options;
 
 #[derive(Args)]
@@ -51,7 +52,7 @@ impl Arguments {
         let path = Config::load(flags)?
             .options
             .sessions()
-            .ok_or_else(|| mistake("there is no home folder, so --sessions is needed"))?;
+            .ok_or_else(|| Error::config("there is no home folder, so --sessions is needed"))?;
         let sessions = Sessions::open(&path)?;
         let print = |value: serde_json::Value| writeln!(io::stdout(), "{value:#}");
         match self.command {

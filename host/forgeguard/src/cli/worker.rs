@@ -7,13 +7,14 @@ use forgeguard_runner::Unattended;
 
 use super::signals::Stop;
 use super::{logging, tool};
-use crate::config::{Config, mistake};
+use crate::Error;
+use crate::config::Config;
 use crate::options::Options;
 
 pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
     let mut config = Config::load(flags)?;
     logging::start_as_told(&config.options);
-    let pool = config.pool().await?.ok_or_else(|| mistake("a worker needs --nats URL"))?;
+    let pool = config.pool().await?.ok_or_else(|| Error::config("a worker needs --nats URL"))?;
     // One config may serve both sides, and these are the caller's.
     config.options.forget_workers();
     config.options.mcp_servers.clear();

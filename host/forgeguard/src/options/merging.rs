@@ -75,6 +75,8 @@ impl Options {
             host: self.host.or(file.host),
             port: self.port.or(file.port),
             max_body_mib: self.max_body_mib.or(file.max_body_mib),
+            max_requests: self.max_requests.or(file.max_requests),
+            client_timeout: self.client_timeout.or(file.client_timeout),
             max_retries: self.max_retries.or(file.max_retries),
             max_tool_errors: self.max_tool_errors.or(file.max_tool_errors),
             no_rescue: self.no_rescue || file.no_rescue,

@@ -87,8 +87,11 @@ impl TryFrom<f64> for Seconds {
     type Error = &'static str;
 
     fn try_from(seconds: f64) -> Result<Self, Self::Error> {
-        let duration = Duration::try_from_secs_f64(seconds).ok().filter(|time| !time.is_zero());
-        duration.map(Self).ok_or("expected a number of seconds above 0")
+        // Far more would overflow the clock.
+        let range = Duration::from_nanos(1)..=Duration::from_secs(1_000_000_000);
+        let duration =
+            Duration::try_from_secs_f64(seconds).ok().filter(|time| range.contains(time));
+        duration.map(Self).ok_or("expected a number of seconds above 0, and up to 1e9")
     }
 }
 

@@ -1,6 +1,5 @@
 //! Reads a backend's completion, whole or chunk by chunk.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 
 use forgeguard_core::{Call, Reply};
@@ -8,7 +7,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::message::{Function, text_of};
-use crate::object::{Members, Open, Str, known};
+use super::mould::{Mould, Target};
+use crate::object::{Members, Open, known};
 use crate::{fresh_id, unix_time};
 
 known! {
@@ -36,8 +36,8 @@ known! {
     struct Words<'a> {
         role: Option<&'a RawValue>,
         content: Option<&'a RawValue>,
-        reasoning_content: Option<Str<'a>>,
-        reasoning: Option<Str<'a>>,
+        reasoning_content: Option<&'a RawValue>,
+        reasoning: Option<&'a RawValue>,
         tool_calls: Option<Vec<Open<'a, CallPiece<'a>>>>,
     }
 }
@@ -83,6 +83,8 @@ pub(crate) struct Envelope {
     pub(crate) bytes: usize,
     /// The place in the reply of the latest call with each wire index.
     call_places: HashMap<Option<u64>, usize>,
+    /// Of the latest chunk.
+    mould: Option<Mould>,
 }
 
 impl Envelope {
@@ -93,6 +95,18 @@ impl Envelope {
         model: &str,
         reply: &mut Reply,
     ) -> Result<(), DecodeError<'a>> {
+        if let Some(mould) = &self.mould
+            && let Some(piece) = mould.fill(json)
+        {
+            self.bytes += piece.len();
+            match mould.target {
+                Target::Content => reply.content.push_str(&piece),
+                Target::Reasoning => reply.reasoning.push_str(&piece),
+                Target::Arguments(place) => reply.calls[place].arguments.push_str(&piece),
+            }
+            return Ok(());
+        }
+        self.mould = None;
         let mut completion: Open<'_, Completion<'_>> =
             serde_json::from_str(json).map_err(DecodeError::Malformed)?;
         if let Some(error) = completion.known.error {
@@ -107,19 +121,23 @@ impl Envelope {
         if let Some(choice) = choice {
             self.has_choice = true;
             self.identity.get_or_insert_with(|| identity(&completion.known, model));
-            self.absorb_choice(choice, reply).map_err(DecodeError::Malformed)?;
+            let lone = self.absorb_choice(choice, reply).map_err(DecodeError::Malformed)?;
+            self.mould =
+                lone.filter(|_| !is_last).and_then(|(piece, to)| Mould::new(json, piece, to));
         }
         Ok(())
     }
 
-    fn absorb_choice(
+    /// Returns the one string that the choice adds, if it brings nothing else.
+    fn absorb_choice<'a>(
         &mut self,
-        mut choice: Open<'_, Choice<'_>>,
+        mut choice: Open<'a, Choice<'a>>,
         reply: &mut Reply,
-    ) -> serde_json::Result<()> {
+    ) -> serde_json::Result<Option<(&'a RawValue, Target)>> {
         let is_whole = choice.known.message.is_some();
         let words = choice.known.message.take().or(choice.known.delta.take()).unwrap_or_default();
-        if is_whole || choice.has_news() || words.has_news() {
+        let has_aside = is_whole || choice.has_news() || words.has_news();
+        if has_aside {
             let aside = Aside { choice: choice.rest(), message: words.rest() };
             self.bytes += aside.choice.len() + aside.message.len();
             self.asides.push(aside);
@@ -128,29 +146,38 @@ impl Envelope {
             reply.finish_reason = Some(reason);
         }
         let Words { content, reasoning_content, reasoning, tool_calls, .. } = words.known;
-        let content = content.map(text_of).transpose()?.unwrap_or_default();
-        let (keys, reasoning): (&[&str], _) = match (reasoning_content, reasoning) {
-            (Some(Str(text)), Some(_)) => (&["reasoning_content", "reasoning"], text),
-            (Some(Str(text)), None) => (&["reasoning_content"], text),
-            (None, Some(Str(text))) => (&["reasoning"], text),
-            (None, None) => (self.reasoning_keys, Cow::default()),
+        self.reasoning_keys = match (reasoning_content, reasoning) {
+            (Some(_), Some(_)) => &["reasoning_content", "reasoning"],
+            (Some(_), None) => &["reasoning_content"],
+            (None, Some(_)) => &["reasoning"],
+            (None, None) => self.reasoning_keys,
         };
-        self.reasoning_keys = keys;
-        self.bytes += content.len() + reasoning.len();
-        reply.content.push_str(&content);
-        reply.reasoning.push_str(&reasoning);
-        for piece in tool_calls.into_iter().flatten() {
-            self.absorb_call(piece, is_whole, &mut reply.calls);
+        let reasoning = reasoning_content.or(reasoning);
+        for (piece, text) in [(content, &mut reply.content), (reasoning, &mut reply.reasoning)] {
+            let piece = piece.map(text_of).transpose()?.unwrap_or_default();
+            self.bytes += piece.len();
+            text.push_str(&piece);
         }
-        Ok(())
+        let (mut calls, mut arguments) = (0, None);
+        for piece in tool_calls.into_iter().flatten() {
+            (calls, arguments) = (calls + 1, self.absorb_call(piece, is_whole, &mut reply.calls));
+        }
+        let lone = match (content, reasoning, calls) {
+            (Some(piece), None, 0) => Some((piece, Target::Content)),
+            (None, Some(piece), 0) => Some((piece, Target::Reasoning)),
+            (None, None, 1) => arguments,
+            _ => None,
+        };
+        Ok(lone.filter(|_| !has_aside))
     }
 
-    fn absorb_call(
+    /// Returns the piece's arguments, if it brings nothing else.
+    fn absorb_call<'a>(
         &mut self,
-        piece: Open<'_, CallPiece<'_>>,
+        piece: Open<'a, CallPiece<'a>>,
         is_whole: bool,
         calls: &mut Vec<Call>,
-    ) {
+    ) -> Option<(&'a RawValue, Target)> {
         let rest = piece.has_news().then(|| piece.rest());
         let CallPiece { index, id, function, .. } = piece.known;
         let (id, function) = (id.unwrap_or_default(), function.unwrap_or_default());
@@ -179,7 +206,12 @@ impl Envelope {
         if let Some(rest) = rest {
             self.bytes += rest.len();
             self.call_rests.insert(call.id.clone(), rest);
+            return None;
         }
+        function
+            .arguments
+            .filter(|_| name.is_empty())
+            .map(|piece| (piece, Target::Arguments(place)))
     }
 }
 
@@ -227,6 +259,37 @@ mod tests {
             piece(Some(7), Some("y"), Some("b"), "]"),
         ];
         assert_eq!(calls_from(&pieces), ["a{}", "b[]"]);
+    }
+
+    #[test]
+    fn a_chunk_reads_the_same_whichever_came_before_it() {
+        let forms = [
+            r#"{"content": X}"#,
+            r#"{"content": X, "reasoning": "r"}"#,
+            r#"{"reasoning_content": X}"#,
+            r#"{"content": X, "audio": 1}"#,
+            r#"{"tool_calls": [{"index": 0, "function": {"arguments": X}}]}"#,
+            r#"{"tool_calls": [{"index": 1, "id": "b", "function": {"name": "f", "arguments": X}}]}"#,
+        ];
+        let pieces = [r#""a""#, r#""\u00e9\n""#, "null", r#""x", "reasoning": "y""#, r#""\ud800""#];
+        let chunks: Vec<_> = forms
+            .iter()
+            .flat_map(|form| pieces.map(|piece| form.replace('X', piece)))
+            .map(|delta| format!(r#"{{"choices": [{{"delta": {delta}}}]}}"#))
+            .collect();
+        let read = |chunks: [&String; 3], forgets: bool| {
+            let (mut envelope, mut reply) = (Envelope::default(), Reply::default());
+            let results = chunks.map(|chunk| {
+                envelope.mould.take_if(|_| forgets);
+                envelope.absorb(chunk, "m", &mut reply).is_ok()
+            });
+            format!("{results:?} {reply:?} {} {}", envelope.bytes, envelope.asides.len())
+        };
+        for first in &chunks {
+            for second in &chunks {
+                assert_eq!(read([first, second, first], false), read([first, second, first], true));
+            }
+        }
     }
 
     #[test]

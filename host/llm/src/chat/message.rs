@@ -30,7 +30,7 @@ pub(crate) fn text_of(content: &RawValue) -> serde_json::Result<Cow<'_, str>> {
 pub(crate) struct Function<'a> {
     pub(crate) name: Option<String>,
     #[serde(borrow)]
-    arguments: Option<&'a RawValue>,
+    pub(super) arguments: Option<&'a RawValue>,
 }
 
 impl Function<'_> {

@@ -13,6 +13,8 @@ use crate::ApiError;
 use crate::object::Members;
 
 const MAX_TOOLS: usize = 1024;
+/// Of one tool: some 60,000 tokens. It bounds the time that compiling it takes.
+const MAX_SCHEMA_BYTES: usize = 256 << 10;
 /// Counts the JSON text; the compiled validators take several times as much.
 const CACHED_BYTES: u64 = 8 << 20;
 const CACHED_SETS: usize = 256;
@@ -89,14 +91,19 @@ pub(crate) fn read_tools(json: &str) -> Result<ToolSet, ApiError> {
             "more than {MAX_TOOLS} tools are offered"
         )));
     }
-    Ok(ToolSet::new(offered.into_iter().filter_map(|tool| tool.function).map(|function| {
-        ToolSpec {
-            name: function.name,
-            description: function.description.unwrap_or_default(),
-            parameters: function.parameters.map_or("{}", RawValue::get).to_owned(),
-            meta: String::new(),
+    let spec = |Definition { name, description, parameters }| {
+        let parameters = parameters.map_or("{}", RawValue::get);
+        if parameters.len() > MAX_SCHEMA_BYTES {
+            return Err(ApiError::invalid_request(format_args!(
+                "the schema of the tool {name:?} is larger than {} KiB",
+                MAX_SCHEMA_BYTES >> 10
+            )));
         }
-    })))
+        let (description, parameters) = (description.unwrap_or_default(), parameters.to_owned());
+        Ok(ToolSpec { name, description, parameters, meta: String::new() })
+    };
+    let specs = offered.into_iter().filter_map(|tool| tool.function).map(spec);
+    Ok(ToolSet::new(specs.collect::<Result<Vec<_>, _>>()?))
 }
 
 /// Whether a call is wanted, and the tools that it is limited to.
@@ -128,4 +135,33 @@ pub(crate) fn read_choice(
         spec.map(|spec| spec.name.clone()).ok_or_else(unknown)
     };
     Ok((mode, named.iter().map(offered_name).collect::<Result<_, _>>()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn offer(name: usize, schema_bytes: usize) -> String {
+        let schema = format!("{{{}}}", " ".repeat(schema_bytes - 2));
+        format!(r#"[{{"function": {{"name": "t{name}", "parameters": {schema}}}}}]"#)
+    }
+
+    #[test]
+    fn a_schema_past_the_limit_is_refused_by_its_tools_name() {
+        assert!(read_tools(&offer(7, MAX_SCHEMA_BYTES)).is_ok());
+        let refusal = read_tools(&offer(7, MAX_SCHEMA_BYTES + 1)).err().unwrap();
+        assert_eq!(refusal.message(), r#"the schema of the tool "t7" is larger than 256 KiB"#);
+    }
+
+    #[test]
+    fn the_cache_keeps_to_its_limits_and_still_serves_every_list() {
+        for (schema_bytes, most) in [(2, CACHED_SETS), (128 << 10, 64)] {
+            let cache = ToolCache::default();
+            for name in 0..2 * most {
+                let tools = cache.tools(&offer(name, schema_bytes)).unwrap();
+                assert!(tools.get(&format!("t{name}")).is_some());
+            }
+            assert!((1..=most).contains(&cache.0.len()), "{}", cache.0.len());
+        }
+    }
 }

@@ -72,16 +72,20 @@ impl Listing {
 
     async fn refresh(&self, peer: &Peer<RoleClient>) -> Result<(), ServiceError> {
         let has_tools = peer.peer_info().is_some_and(|info| info.capabilities.tools.is_some());
-        let all = if has_tools { peer.list_all_tools().await? } else { Vec::new() };
+        let mut all = if has_tools { peer.list_all_tools().await? } else { Vec::new() };
         for name in self.settings.unknown_tools(|name| all.iter().any(|tool| tool.name == name)) {
             tracing::warn!("MCP server `{}` has no tool {name:?} to enable or disable", self.name);
         }
+        all.retain(|tool| self.settings.offers(&tool.name) && is_for_models(tool));
+        if all.len() > MAX_TOOLS {
+            tracing::warn!(
+                "MCP server `{}` has {} tools, and only the first {MAX_TOOLS} are offered; choose them with `enabled_tools`",
+                self.name,
+                all.len()
+            );
+        }
         let mut listed: Vec<Listed> = Vec::new();
-        for tool in all
-            .into_iter()
-            .filter(|tool| self.settings.offers(&tool.name) && is_for_models(tool))
-            .take(MAX_TOOLS)
-        {
+        for tool in all.into_iter().take(MAX_TOOLS) {
             let name = naming::offered(&self.name, &tool.name, |name| {
                 listed.iter().any(|other| other.spec.name == name)
             });

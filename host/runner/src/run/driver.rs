@@ -6,8 +6,8 @@ use std::sync::atomic::AtomicBool;
 use forgeguard_core::{Call, Facts, Output, Turn};
 use serde_json::{Value, json};
 
-use super::compacting::Gauge;
 use super::context_session::ContextSession;
+use super::gauge::Gauge;
 use crate::audit::random_id;
 use crate::conversation::clip;
 use crate::event::Observer;

@@ -95,7 +95,8 @@ async fn serve(
                 });
                 line.send(&ToCaller::Tools(tools.collect()))?;
             }
-            ToWorker::Call { call, timeout, for_program, request, session } => {
+            ToWorker::Call { call, timeout_ms, for_program, request, session } => {
+                let timeout = timeout_ms.map(std::time::Duration::from_millis);
                 Arc::make_mut(&mut scope.turn).facts.for_program = for_program;
                 (scope.ids, scope.timeout) = (Ids { request, session, caller: None }, timeout);
                 let mut work = std::pin::pin!(scope.call(&call.name, &call.arguments));

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -137,9 +138,10 @@ impl Place {
         self.grant.create_dir_all(&parent)?;
         let folder = self.grant.open_dir(parent)?;
         if folder.symlink_metadata(name).is_ok_and(|old| old.nlink() > 1) {
-            let mut file = folder.open_with(name, OpenOptions::new().write(true))?;
-            file.write_all(content)?;
-            return file.set_len(content.len() as u64).and_then(|()| file.sync_all());
+            return overwrite(
+                &folder.open_with(name, OpenOptions::new().write(true))?.into_std(),
+                content,
+            );
         }
         let mut new = TempFile::new(&folder)?;
         if let Some(model) = model {
@@ -151,4 +153,13 @@ impl Place {
         new.as_file().sync_all()?;
         new.replace(name)
     }
+}
+
+/// For a file with several names. It grows first, so that a full disk leaves it as it was.
+fn overwrite(file: &std::fs::File, content: &[u8]) -> io::Result<()> {
+    let old_length = file.metadata()?.len();
+    let (head, growth) = content.split_at(old_length.min(content.len() as u64) as usize);
+    file.write_all_at(growth, old_length).inspect_err(|_| drop(file.set_len(old_length)))?;
+    file.write_all_at(head, 0)?;
+    file.set_len(content.len() as u64).and_then(|()| file.sync_all())
 }

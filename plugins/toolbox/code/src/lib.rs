@@ -113,3 +113,13 @@ fn report(id: &str, cell: Cell, max_tokens: Option<u64>) -> Result<Output, Outpu
 }
 
 forgeguard_plugin::export!(Code: Tool);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cell_pauses_after_10_seconds_or_at_most_10_minutes() {
+        assert_eq!([None, Some(600_001)].map(|ms| patience(ms).as_secs()), [10, 600]);
+    }
+}

@@ -40,8 +40,13 @@ pub(crate) fn add(store: &Store, Note { note, filename }: Note) -> Result<Value,
     }
     let path = format!("{FOLDER}/{name}");
     let folder = files::for_writing(&store.root.join(FOLDER).to_string_lossy())?;
-    let file = fs::create_dir_all(&folder).and_then(|()| File::create_new(folder.join(name)));
-    match file.and_then(|mut file| file.write_all(note.as_bytes()).and_then(|()| file.sync_all())) {
+    let place = folder.join(name);
+    let fill = |mut file: File| {
+        let written = file.write_all(note.as_bytes()).and_then(|()| file.sync_all());
+        // Half a note would be taken for the whole, and would keep its name from a second try.
+        written.inspect_err(|_| drop(fs::remove_file(&place)))
+    };
+    match fs::create_dir_all(&folder).and_then(|()| File::create_new(&place)).and_then(fill) {
         Ok(()) => Ok(json!({"path": path})),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             Err(format!("{path} exists already.").into())

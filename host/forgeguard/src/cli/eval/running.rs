@@ -13,7 +13,7 @@ use super::Arguments;
 use crate::cli::backend;
 use crate::cli::signals::Stop;
 use crate::cli::terminal::excerpt;
-use crate::config::{Config, mistake};
+use crate::config::Config;
 use crate::plugins::{self, SCENARIO, Tools};
 use crate::{Error, ErrorKind};
 
@@ -42,7 +42,7 @@ impl Arguments {
             });
             let arms: Vec<_> = self.arms.iter().cloned().chain(via).collect();
             if let Some(arm) = arms.iter().find(|arm| arms.iter().filter(|other| other.name == arm.name).count() > 1) {
-                return Err(mistake(format_args!("two arms are named `{}`", arm.name)).into());
+                return Err(Error::config(format_args!("two arms are named `{}`", arm.name)).into());
             }
             let harness = Harness {
                 registry: &loaded.registry,
@@ -123,8 +123,10 @@ async fn model_of(config: &BackendConfig) -> Result<String, Error> {
     if let Some(model) = &config.model {
         return Ok(model.clone());
     }
-    let listed =
-        Backend::new(config.clone()).map_err(mistake)?.first_model(&Credentials::default()).await;
+    let listed = Backend::new(config.clone())
+        .map_err(Error::config)?
+        .first_model(&Credentials::default())
+        .await;
     listed.map_err(|error| {
         Error::new(ErrorKind::Backend, error.in_full())
             .help("if the backend lists no models, name one with --model")

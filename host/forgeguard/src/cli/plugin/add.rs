@@ -12,7 +12,7 @@ use forgeguard_sandbox::{Entry, Listing, Origin, Registry, WasmPlugin, digest};
 use super::inspect::grant_line;
 use crate::Error;
 use crate::cli::logging;
-use crate::config::{Config, mistake};
+use crate::config::Config;
 use crate::files;
 use crate::options::Options;
 use crate::plugins::{self, Loaded, Loader, Tools};
@@ -107,12 +107,11 @@ impl Add {
         let is_there = |entry: &&Entry| entry.origin == Origin::File(path.clone());
         if let Some(other) = present.entries.iter().find(is_there).filter(|_| old.is_none()) {
             let (file, other) = (&other.origin, &other.plugin.about().name);
-            return Err(
-                mistake(format_args!("{file} holds the plugin `{other}`")).help("rename that file")
-            );
+            return Err(Error::config(format_args!("{file} holds the plugin `{other}`"))
+                .help("rename that file"));
         }
         if path.exists() && !self.force && old.is_none_or(|old| old.digest != pin) {
-            let error = mistake(format_args!("{} is another version", path.display()));
+            let error = Error::config(format_args!("{} is another version", path.display()));
             return Err(error.help("--force replaces it, and gives its grants to the new one"));
         }
         Ok(path)

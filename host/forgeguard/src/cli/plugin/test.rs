@@ -8,11 +8,12 @@ use anstyle::{AnsiColor, Style};
 use forgeguard_authoring::{Fixtures, Project};
 use forgeguard_core::{Guard, Plugin, Rules};
 
+use crate::Error;
 use crate::Runtime;
 use crate::cli::logging;
 use crate::cli::person;
 use crate::cli::terminal::{excerpt, inert};
-use crate::config::{Config, mistake};
+use crate::config::Config;
 use crate::options::Options;
 
 const GOOD: Style = AnsiColor::Green.on_default();
@@ -32,13 +33,17 @@ pub(super) async fn run(folder: &Path, flags: Options) -> anyhow::Result<ExitCod
     let project = Project::open(folder)?;
     let (Fixtures(cases), component) = (Fixtures::read(&project)?, project.component());
     if !component.exists() {
-        let error = mistake(format_args!("{} is not built yet", component.display()));
+        let error = Error::config(format_args!("{} is not built yet", component.display()));
         return Err(error
             .help(format_args!("forgeguard plugin build {}", folder.display()))
             .into());
     }
     if let Some(source) = project.edited_source() {
-        eprintln!("warning: {} has changed since `forgeguard plugin build`", source.display());
+        writeln!(
+            std::io::stderr(),
+            "warning: {} has changed since `forgeguard plugin build`",
+            source.display()
+        )?;
     }
     let (loaded, entry) = super::load_alone(&config, &component).await?;
     if !entry.enabled {

@@ -1,0 +1,153 @@
+//! What goes to and from an MCP peer.
+
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use forgeguard::async_trait;
+use forgeguard_core::{Output, ToolSpec};
+use forgeguard_mcp::{Person, Tools, serve_http};
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::time;
+
+use super::bench;
+use crate::support::{Backend, Setup, Step, assert_has};
+
+/// A server on HTTP with this many tools, and its table in the config. A tool's result has `bytes`
+/// or never comes, and a resource has as many as its URI ends in.
+async fn server(tools: usize) -> String {
+    let server = Backend::start().await;
+    server.model(move |seen| {
+        let (id, parameters) = (&seen.json["id"], &seen.json["params"]);
+        let tool = |n| {
+            let description = "é".repeat(if n == 0 { 8001 } else { 1 });
+            json!({"name": format!("t{n}"), "description": description, "inputSchema": {"type": "object"}})
+        };
+        let result = match seen.json["method"].as_str() {
+            None => return Step::raw(405, ""),
+            Some("initialize") => json!({
+                "protocolVersion": "2025-06-18", "capabilities": {"tools": {}, "resources": {}},
+                "serverInfo": {"name": "test", "version": "1"},
+            }),
+            Some("tools/list") => json!({"tools": (0..tools).map(tool).collect::<Value>()}),
+            Some("tools/call") if parameters["arguments"]["bytes"].is_u64() => {
+                let text = "x".repeat(parameters["arguments"]["bytes"].as_u64().unwrap() as usize);
+                json!({"content": [{"type": "text", "text": text}]})
+            }
+            Some("resources/read") => {
+                let (_, bytes) = parameters["uri"].as_str().unwrap().split_once(':').unwrap();
+                json!({"contents": [{"uri": "a:b", "text": "x".repeat(bytes.parse().unwrap())}]})
+            }
+            _ => return Step::raw(202, ""),
+        };
+        let response = http::Response::builder().header("content-type", "application/json");
+        let answer = json!({"jsonrpc": "2.0", "id": id, "result": result});
+        Step::Raw(response.body(answer.to_string()).unwrap())
+    });
+    format!("[mcp_servers.s]\nurl = '{}'\nrequired = true", server.url())
+}
+
+#[tokio::test]
+async fn a_server_offers_1000_tools_and_the_operator_hears_of_the_rest() {
+    for (tools, is_warned) in [(1000, false), (1001, true)] {
+        let (_, listed, log) =
+            Setup::new().config(&server(tools).await).run("tool list --json").await;
+        let mut listed: Vec<Value> = serde_json::from_str(&listed).unwrap();
+        listed.retain(|tool| tool["name"].as_str().unwrap().starts_with("mcp__s__"));
+        let first = listed.iter().find(|tool| tool["name"] == "mcp__s__t0").unwrap();
+        assert!(first["description"] == "é".repeat(8000));
+        assert_eq!((listed.len(), log.contains("only the first 1000")), (1000, is_warned), "{log}");
+    }
+}
+
+#[tokio::test]
+async fn an_answer_or_a_resource_that_is_too_large_is_an_error_and_the_server_stays() {
+    let bench = bench(Setup::new(), &server(1).await).await;
+    let too_large = bench.error("mcp__s__t0", json!({"bytes": 32 << 20})).await;
+    assert_has(&too_large, "maximum size of 33554432 bytes");
+    assert_eq!(bench.text("mcp__s__t0", json!({"bytes": 1})).await, "x");
+
+    let read = |uri: String| json!({"server": "s", "uri": uri});
+    let long = |bytes: usize| read(format!("{:a>bytes$}", ":1"));
+    bench.refuses_past(8 << 10, "at most 8192 bytes", "read_mcp_resource", long).await;
+    let empty = bench.text("read_mcp_resource", read("a:0".into())).await.len();
+    let large = |bytes: usize| read(format!("a:{}", bytes - empty));
+    bench.refuses_past(2 << 20, "larger than 2 MiB", "read_mcp_resource", large).await;
+}
+
+#[tokio::test]
+async fn a_call_may_take_two_minutes() {
+    let bench = bench(Setup::new(), &server(1).await).await;
+    let (output, _) = super::timeouts::skipping(&bench, "mcp__s__t0", json!({})).await;
+    assert_eq!(output.error_class(), Some("timeout"));
+    assert_has(&output.content, "120s");
+}
+
+/// An `initialize` request of this size.
+fn hello(bytes: usize) -> String {
+    let client = json!({"name": "test", "version": "1"});
+    let parameters =
+        json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client});
+    let hello = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": parameters})
+        .to_string();
+    " ".repeat(bytes - hello.len()) + &hello
+}
+
+#[tokio::test]
+async fn a_hosts_message_may_have_32_mib() {
+    let token = "a-token-for-the-test";
+    let server =
+        Setup::new().env("FORGE_MCP_TOKEN", token).start_as("mcp --http 127.0.0.1:0").await;
+    for (bytes, status) in [(32 << 20, 200), ((32 << 20) + 1, 413)] {
+        let post = server.client.post(&server.url).bearer_auth(token).body(hello(bytes));
+        let post = post
+            .header("content-type", "application/json")
+            .header("accept", "application/json, text/event-stream");
+        assert_eq!(post.send().await.unwrap().status(), status);
+
+        let mut command = server.setup.command("mcp");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = command.spawn().unwrap();
+        // It may stop reading before the end.
+        let _ = child.stdin.take().unwrap().write_all((hello(bytes - 1) + "\n").as_bytes()).await;
+        let printed = String::from_utf8(child.wait_with_output().await.unwrap().stdout).unwrap();
+        assert_eq!(printed.contains("serverInfo"), status == 200, "{printed}");
+    }
+}
+
+#[tokio::test]
+async fn a_hosts_session_may_idle_for_a_day() {
+    struct Nothing;
+
+    #[async_trait]
+    impl Tools for Nothing {
+        fn list(&self) -> Vec<ToolSpec> {
+            Vec::new()
+        }
+
+        async fn call(&self, _: &str, _: &str, _: Person) -> Output {
+            Output::text("")
+        }
+    }
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/mcp", listener.local_addr().unwrap());
+    tokio::spawn(serve_http(listener, "token", Arc::new(Nothing)));
+    let post = |body: String| {
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let post =
+            client.post(&url).bearer_auth("token").header("content-type", "application/json");
+        post.header("accept", "application/json, text/event-stream").body(body)
+    };
+    let session = post(hello(200)).send().await.unwrap().headers()["mcp-session-id"].clone();
+    for (hours, status) in [(0, 200), (23, 200), (25, 404)] {
+        time::pause();
+        time::sleep(Duration::from_secs(hours * 3600)).await;
+        time::resume();
+        let ping = post(json!({"jsonrpc": "2.0", "id": 2, "method": "ping"}).to_string());
+        let answer = ping.header("mcp-session-id", &session).send().await.unwrap();
+        assert_eq!(answer.status(), status, "after {hours} h");
+        answer.text().await.unwrap();
+    }
+}
