@@ -1,16 +1,25 @@
-.PHONY: demo test lint lint-python lint-js test-python test-plugins test-services test-browser test-real bench fuzz \
-	wasm-target python-tools js-tools debian-tools
+.PHONY: demo dist test lint lint-python lint-js lint-shell deny test-python test-plugins test-services test-browser \
+	test-real test-install bench soak fuzz wasm-target python-tools js-tools debian-tools
 
 # The guests are a workspace of their own, since they are built for another target.
 GUESTS = cd plugins && cargo
 FUZZ_SECONDS = 180
+# Not `advisories`, whose verdict changes from day to day and needs the network.
+DENY_CHECKS = bans licenses sources
 TOOLS = $(CURDIR)/target/tools
 WITH_TOOLS = PATH="$(TOOLS)/python/bin:$(TOOLS)/js/node_modules/.bin:$(TOOLS)/debian/usr/bin:$(TOOLS)/debian/usr/sbin:$$PATH"
 GGUF = $(TOOLS)/smollm2-135m.gguf
+# The workspaces share deny.toml, so each finds entries there that it does not need.
+DENY = "$(TOOLS)/deny/bin/cargo-deny" --locked --workspace --manifest-path $(1) \
+	check --config deny.toml --allow unmatched-skip --allow unnecessary-skip $(DENY_CHECKS)
 MYPY = MYPYPATH=plugins/kits/python mypy --strict --cache-dir target/mypy
 
 demo: wasm-target
 	cargo run --locked -- demo
+
+dist: wasm-target
+	cargo build --release --locked
+	packaging/archive target/release/forgeguard target/dist
 
 test: wasm-target
 	$(GUESTS) test --locked --workspace --exclude forgeguard-fuzz --exclude rust-templates
@@ -34,6 +43,17 @@ lint-js: js-tools
 	$(WITH_TOOLS) tsc --project plugins/kits/js/lint
 	$(WITH_TOOLS) tsc --noEmit --checkJs --strict --target es2024 --module preserve --moduleDetection force host/proxy/src/dashboard/app.js
 
+lint-shell: debian-tools
+	find . \( -name .git -o -name .venv -o -name node_modules -o -name target \) -prune -o -type f -perm -u+x \
+		-exec grep -lE '^#!.*[/ ](ba)?sh$$' {} + | xargs shellcheck --exclude SC2016
+
+deny: $(TOOLS)/deny/bin/cargo-deny
+	$(call DENY,Cargo.toml)
+	$(call DENY,plugins/Cargo.toml)
+
+$(TOOLS)/deny/bin/cargo-deny:
+	micromamba create --quiet --yes --prefix "$(TOOLS)/deny" --override-channels --channel conda-forge cargo-deny=0.19.0
+
 test-python: wasm-target
 	cargo test --locked --workspace --tests -- --ignored python_example
 
@@ -42,7 +62,7 @@ test-plugins: wasm-target python-tools js-tools debian-tools
 
 test-services: wasm-target python-tools debian-tools
 	"$(TOOLS)/python/bin/pip" install --quiet mcp==2.4.1
-	$(WITH_TOOLS) cargo test --locked --workspace --tests -- --ignored mcp:: workers::
+	$(WITH_TOOLS) cargo test --locked --workspace --tests -- --ignored mcp:: replicas:: workers::
 
 test-browser: wasm-target python-tools debian-tools
 	"$(TOOLS)/python/bin/pip" install --quiet playwright==1.66.1
@@ -52,6 +72,11 @@ test-real: wasm-target python-tools $(TOOLS)/llama/bin/llama-server $(GGUF)
 	"$(TOOLS)/python/bin/pip" install --quiet anthropic==2.25.0 openai==3.76.1
 	$(WITH_TOOLS):"$(TOOLS)/llama/bin" TEST_GGUF="$(GGUF)" cargo test --locked --workspace --tests -- --ignored real::
 
+# Building the tests also builds the binary, and `cargo build` would build it again with other features.
+test-install: wasm-target debian-tools
+	cargo test --locked --workspace --tests --no-run
+	tests/install target/debug/forgeguard
+
 $(TOOLS)/llama/bin/llama-server:
 	micromamba create --quiet --yes --prefix "$(TOOLS)/llama" --override-channels --channel conda-forge "llama.cpp=9222=cpu*"
 
@@ -60,7 +85,10 @@ $(GGUF): | python-tools
 	"$(TOOLS)/python/bin/python" tests/real/make_gguf.py "$@"
 
 bench: wasm-target python-tools js-tools debian-tools
-	$(WITH_TOOLS) cargo bench --locked --workspace --bench replies --bench runs --bench plugins --bench protocols --bench tools
+	$(WITH_TOOLS) cargo bench --locked --workspace --bench replies --bench runs --bench plugins --bench protocols --bench tools --bench load
+
+soak: wasm-target
+	cargo bench --locked --workspace --bench soak
 
 fuzz:
 	plugins/.fuzz/run $(FUZZ_SECONDS)
