@@ -153,21 +153,24 @@ async fn a_web_page_gets_in_only_if_it_is_listed() {
 
 #[tokio::test]
 async fn a_full_queue_is_a_quick_503() {
-    let proxy = Setup::new().flags("--serialize --max-queue 1").start().await;
-    let tap = proxy.backend.tap();
-    proxy.backend.then([Step::text("Next.")]);
-    let send = || tokio::spawn(proxy.post(request(json!({}))).send());
-    let first = send();
-    until(|| proxy.backend.seen().len() == 1).await;
+    for (flags, places) in [("--serialize --max-queue 1", 1), ("--serialize", 64)] {
+        let proxy = Setup::new().flags(flags).start().await;
+        let tap = proxy.backend.tap();
+        proxy.backend.then(vec![Step::text("Next."); places]);
+        let send = || tokio::spawn(proxy.post(request(json!({}))).send());
+        let first = send();
+        until(|| proxy.backend.seen().len() == 1).await;
 
-    let (refused, _, waiting) = futures_util::future::select_all([send(), send()]).await;
-    let refused = refused.unwrap().unwrap();
-    assert!(refused.status() == 503 && refused.headers().contains_key("retry-after"));
+        let one_too_many = (0..=places).map(|_| send());
+        let (refused, _, waiting) = futures_util::future::select_all(one_too_many).await;
+        let refused = refused.unwrap().unwrap();
+        assert!(refused.status() == 503 && refused.headers().contains_key("retry-after"));
 
-    tap.say("First.");
-    tap.finish();
-    for request in waiting.into_iter().chain([first]) {
-        assert_eq!(request.await.unwrap().unwrap().status(), 200);
+        tap.say("First.");
+        tap.finish();
+        for request in waiting.into_iter().chain([first]) {
+            assert_eq!(request.await.unwrap().unwrap().status(), 200);
+        }
     }
 }
 

@@ -121,6 +121,8 @@ async fn a_cell_goes_as_far_as_each_limit(bench: &Bench) {
         assert_eq!(exec(bench, &source(limit)).await.get("error_text"), None, "{cause}");
         assert_has(exec(bench, &source(limit + 1)).await["error_text"].as_str().unwrap(), cause);
     }
+    let failed = exec(bench, "raise ValueError('é' * 5000)").await;
+    assert_eq!(failed["error_text"].as_str().unwrap().chars().count(), 4000);
     let source = "# @exec: {\"max_output_tokens\": 99999}\nprint('x' * ((256 << 10) + 1))";
     let output = bench.call("exec", json!({"source": source})).await;
     assert!(output.content.ends_with("x\n[2 more bytes were left out.]"));

@@ -195,6 +195,8 @@ async fn a_second_model_sums_up_the_middle_and_its_failure_costs_only_the_summar
         ([false, true, true, true, false], [true, false, false, false, true])
     );
     assert_has(&asked.text, "Find the needle.");
+    let has_page_of = |bytes| asked.text.contains(&format!("{:x<bytes$}", "<1>"));
+    assert!(has_page_of(1000) && !has_page_of(1001));
     assert_has(&last.text, "Pages one to three were blank.");
     assert_paired(&last);
 

@@ -1,14 +1,19 @@
 //! The timeouts that are too long to wait for, on a clock that skips ahead whenever all is idle.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use forgeguard::{Question, ToolOutput, ToolSession, async_trait};
+use forgeguard::{Question, Runtime, ToolOutput, ToolSession, Workflow, async_trait};
+use forgeguard_authoring::Location;
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
 use tokio::time::{self, Instant};
 
 use super::sandbox::greedy;
 use super::tools::shell;
-use crate::support::{Bench, Setup, assert_has};
+use crate::support::{Bench, Setup, Step, assert_has};
+
+const CACHED: &str = concat!("cache_dir = '", env!("CARGO_TARGET_TMPDIR"), "/forgeguard'");
 
 /// The output, and the whole seconds that were skipped for it.
 pub(super) async fn skipping(bench: &Bench, tool: &str, arguments: Value) -> (ToolOutput, u64) {
@@ -74,17 +79,71 @@ async fn a_question_waits_1_to_4_minutes() {
     }
 }
 
-#[tokio::test]
-async fn a_silent_download_is_given_up() {
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}/a.wasm", listener.local_addr().unwrap());
-    let location: forgeguard_authoring::Location = url.parse().unwrap();
-    let hear = async {
+/// What `ask` gives when the server at its address stays silent, and the whole seconds until then.
+async fn unanswered<T>(ask: impl AsyncFnOnce(SocketAddr) -> T) -> (T, u64) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let hear = async move {
         let (socket, _) = listener.accept().await.unwrap();
         socket.peek(&mut [0]).await.unwrap();
         time::pause();
         (socket, Instant::now())
     };
-    let (fetched, (_socket, start)) = tokio::join!(location.fetch(), hear);
-    assert!(fetched.is_err() && (20..=30).contains(&start.elapsed().as_secs()));
+    let (answer, (_socket, start)) = tokio::join!(ask(address), hear);
+    let seconds = start.elapsed().as_secs();
+    time::resume();
+    (answer, seconds)
+}
+
+#[tokio::test]
+async fn a_silent_download_is_given_up() {
+    // A registry gets a second connection, for which 30 s may be skipped too.
+    for (scheme, expected) in [("http", 20..=30), ("oci", 590..=630)] {
+        let fetch = async |address| {
+            format!("{scheme}://{address}/a:1").parse::<Location>().unwrap().fetch().await
+        };
+        let (fetched, seconds) = unanswered(fetch).await;
+        assert!(fetched.is_err() && expected.contains(&seconds), "{scheme}: {seconds}");
+    }
+}
+
+#[tokio::test]
+async fn a_backend_may_be_silent_for_5_minutes() {
+    let run = async |address| {
+        let url = format!("http://{address}");
+        let setup = Setup::new().file("a.toml", format!("{CACHED}\nbackend_url = '{url}'"));
+        let runtime = Runtime::builder().config(setup.path("a.toml")).build().await.unwrap();
+        let workflow = Workflow::new("").recovery(|recovery| recovery.backend_retries = 0);
+        runtime.run(&workflow, "Go.").await.unwrap_err().to_string()
+    };
+    assert_has(&unanswered(run).await.0, "sent nothing for 300s");
+}
+
+#[tokio::test]
+async fn an_mcp_server_has_30_seconds_to_start() {
+    let start = async |address| {
+        let server = format!("mcp_servers.mute = {{ url = 'http://{address}', required = true }}");
+        let setup = Setup::new().file("a.toml", format!("{CACHED}\n{server}"));
+        Runtime::builder().config(setup.path("a.toml")).build().await.unwrap_err().to_string()
+    };
+    assert_has(&unanswered(start).await.0, "was not ready in 30s");
+}
+
+#[tokio::test]
+async fn five_failures_open_the_circuit_breaker_for_30_seconds() {
+    let bench = Bench::start().await;
+    let workflow = Workflow::new("").recovery(|recovery| recovery.backend_retries = 0);
+    let reaches_backend = async || {
+        bench.play(&workflow, &[Step::raw(503, "down")]).await.unwrap_err();
+        !bench.backend.seen().is_empty()
+    };
+    for _ in 0..5 {
+        assert!(reaches_backend().await);
+    }
+    for (seconds, is_closed) in [(20, false), (10, true)] {
+        time::pause();
+        time::advance(Duration::from_secs(seconds)).await;
+        time::resume();
+        assert_eq!(reaches_backend().await, is_closed);
+    }
 }
