@@ -2,35 +2,40 @@
 
 use serde_json::Value;
 
-/// The structure of a JSON text, measured without building it.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Shape {
-    /// The deepest nesting of arrays and objects.
+/// A bracket, colon or comma outside any string.
+#[derive(Debug, Clone, Copy)]
+pub struct Mark {
+    /// Which of them it is.
+    pub byte: u8,
+    /// Its offset.
+    pub at: usize,
+    /// That of the array or object to which it belongs. The outermost has 1.
     pub depth: usize,
-    /// How many keys were written, at all depths.
-    pub keys: usize,
 }
 
-impl Shape {
-    /// Measures `json` in one pass. The result means nothing if the text is not JSON.
-    pub fn of(json: &[u8]) -> Self {
-        let mut shape = Self::default();
-        let (mut depth, mut at) = (0usize, 0);
-        while let Some(byte) = json.get(at) {
-            at += 1;
+/// The structure of `json`, found without building it. It means nothing if the text is not JSON.
+pub fn marks(json: &[u8]) -> impl Iterator<Item = Mark> {
+    let (mut open, mut next) = (0usize, 0);
+    std::iter::from_fn(move || {
+        loop {
+            let (byte, at) = (*json.get(next)?, next);
+            next += 1;
             match byte {
-                b'"' => at = string_end(json, at),
-                b':' => shape.keys += 1,
+                b'"' => next = string_end(json, next),
+                b':' | b',' => return Some(Mark { byte, at, depth: open }),
                 b'{' | b'[' => {
-                    depth += 1;
-                    shape.depth = shape.depth.max(depth);
+                    open += 1;
+                    return Some(Mark { byte, at, depth: open });
                 }
-                b'}' | b']' => depth = depth.saturating_sub(1),
+                b'}' | b']' => {
+                    let depth = open;
+                    open = open.saturating_sub(1);
+                    return Some(Mark { byte, at, depth });
+                }
                 _ => {}
             }
         }
-        shape
-    }
+    })
 }
 
 fn string_end(json: &[u8], start: usize) -> usize {
@@ -50,7 +55,7 @@ pub(crate) fn parse_object(json: &str) -> Result<Value, String> {
     if !value.is_object() {
         return Err("expected an object".to_owned());
     }
-    if count_keys(&value) != Shape::of(json.as_bytes()).keys {
+    if count_keys(&value) != marks(json.as_bytes()).filter(|mark| mark.byte == b':').count() {
         return Err("a key appears twice".to_owned());
     }
     Ok(value)
@@ -71,7 +76,8 @@ mod tests {
     #[test]
     fn brackets_and_colons_in_strings_are_not_structure() {
         let json = br#"{"a:": ["[[\"[", {"b": "\\"}], "c": 1}"#;
-        assert_eq!(Shape::of(json), Shape { depth: 3, keys: 3 });
+        let found = marks(json).map(|mark| format!("{}{}", json[mark.at] as char, mark.depth));
+        assert_eq!(found.collect::<String>(), "{1:1[2,2{3:3}3]2,1:1}1");
     }
 
     #[test]

@@ -11,6 +11,7 @@ mod mould;
 mod prompt;
 mod reasoning;
 pub(crate) mod request;
+mod split;
 mod tools;
 pub(crate) mod usage;
 

@@ -3,23 +3,19 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forgeguard_core::json::Shape;
+use forgeguard_core::json::marks;
 use forgeguard_core::{Ask, Facts, Message, Meta, ToolChoice, ToolSet, ToolSpec, Turn};
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::draft::{Draft, FAILED};
 use super::history::Messages;
 use super::message::write_message;
 use super::reasoning::ReasoningReplay;
+use super::split::{limit_depth, split};
 use super::tools::{ToolCache, read_choice, write_tool};
-use crate::object::{Open, known};
 use crate::{ApiError, Protocol, messages, responses};
-
-/// Below what serde_json parses, so that any part of a request can be parsed later.
-const MAX_DEPTH: usize = 120;
 
 /// The members that a backend without tools must not get.
 const TOOL_FIELDS: [&str; 3] = ["tools", "tool_choice", "parallel_tool_calls"];
@@ -58,12 +54,6 @@ pub struct Composition<'a> {
     pub sampling: &'a Meta,
     /// Whether the tools go in the prompt.
     pub prompted: bool,
-}
-
-known! {
-    struct Body<'a> {
-        messages: Option<Vec<&'a RawValue>>,
-    }
 }
 
 /// The protocol that a request came in, and what is kept for its sake.
@@ -143,10 +133,9 @@ impl Request {
         let text = std::str::from_utf8(body).map_err(ApiError::malformed_body)?;
         // Editors on Windows start a saved body with a byte order mark.
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        if Shape::of(text.as_bytes()).depth > MAX_DEPTH {
-            return Err(ApiError::malformed_body(format_args!(
-                "it is nested more than {MAX_DEPTH} levels deep"
-            )));
+        // `split` does this as it goes.
+        if protocol != Protocol::Chat {
+            marks(text.as_bytes()).try_for_each(limit_depth)?;
         }
         let body = body.slice_ref(text.as_bytes());
         let (Draft { fields, mut messages, thinking }, origin) = match protocol {
@@ -316,21 +305,4 @@ impl Request {
         body.extend_from_slice(b"]}");
         body.into()
     }
-}
-
-/// Takes a Chat Completions body apart, and copies none of it.
-fn split(body: &Bytes, text: &str) -> Result<Draft, ApiError> {
-    let object: Open<'_, Body<'_>> =
-        serde_json::from_str(text).map_err(ApiError::malformed_body)?;
-    let messages =
-        object.known.messages.ok_or_else(|| ApiError::malformed_body("`messages` is missing"))?;
-    if !messages.iter().all(|message| message.get().starts_with('{')) {
-        return Err(ApiError::malformed_body("each of `messages` must be an object"));
-    }
-    let share = |json: &RawValue| body.slice_ref(json.get().as_bytes());
-    Ok(Draft {
-        fields: object.rest.iter().map(|(key, json)| (key.to_string(), share(json))).collect(),
-        messages: messages.into_iter().map(share).collect(),
-        thinking: None,
-    })
 }
