@@ -74,6 +74,16 @@ async fn a_wrong_config_is_reported_with_its_line_and_a_suggestion() {
 }
 
 #[tokio::test]
+async fn a_blank_that_only_looks_like_a_space_is_named() {
+    for line in ["port\u{a0}= 1", "port =\u{a0}1", "\u{a0}port = 1", "port = 1\u{a0}"] {
+        let (code, _, error) =
+            Setup::new().config(&format!("# mine\n{line}")).run("plugin list").await;
+        assert_eq!(code, 2, "{line}");
+        assert_has(&error, "help: that line has the blank U+00A0");
+    }
+}
+
+#[tokio::test]
 async fn a_config_saved_on_windows_applies_and_flags_override_it() {
     let config = "\u{feff}schema_version = 1\r\n\r\nmodel = 'filed'\r\nno_rescue = true\r\nbackend_timeout = 60\r\n";
     let proxy = Setup::new().config(config).flags("--model flagged").start().await;

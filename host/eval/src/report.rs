@@ -147,8 +147,10 @@ impl<'a> Section<'a> {
         let lift @ Lift { points, pairs, units, p } = self.lift(GUARDED)?;
         let reading =
             if p < SIGNIFICANCE { "unlikely to be chance" } else { "which may be chance" };
+        let runs = if pairs == 1 { "run" } else { "runs" };
+        let skills = if units == 1 { "skill" } else { "skills" };
         Some(format!(
-            "Guarded against the ordinary loop: {points:+.1} points in {pairs} paired runs of {units} skills, {reading} (p {}).",
+            "Guarded against the ordinary loop: {points:+.1} points in {pairs} paired {runs} of {units} {skills}, {reading} (p {}).",
             lift.p()
         ))
     }

@@ -52,7 +52,7 @@ impl Source {
 
     /// The file's settings. Its `schema_version` is checked first, since it says what the rest means.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        let mut table = DeTable::parse(&self.text).map_err(|error| self.explain(&error))?;
+        let mut table = DeTable::parse(&self.text).map_err(|error| self.explain_syntax(&error))?;
         if let Some(version) = table.get_mut().remove("schema_version") {
             let written = &self.text[version.span()];
             if written != SCHEMA_VERSION {
@@ -92,8 +92,26 @@ impl Source {
     }
 
     fn error_in(&self, place: Range<usize>, message: impl fmt::Display) -> Error {
-        let line = self.text.bytes().take(place.start).filter(|&byte| byte == b'\n').count() + 1;
+        let line = self.lines_before(place.start) + 1;
         Error::config(format_args!("{}:{line}: {message}", self.path.display()))
+    }
+
+    fn lines_before(&self, offset: usize) -> usize {
+        self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+    }
+
+    /// Text that was pasted from a page can have blanks that look like spaces and are not.
+    fn explain_syntax(&self, error: &toml::de::Error) -> Error {
+        let place = error.span().unwrap_or_default();
+        let line = self.text.lines().nth(self.lines_before(place.start)).unwrap_or_default();
+        let error = self.error_in(place, error.message());
+        match line.chars().find(|blank| blank.is_whitespace() && !blank.is_ascii()) {
+            Some(blank) => error.help(format_args!(
+                "that line has the blank U+{:04X}, which TOML does not take for a space",
+                u32::from(blank)
+            )),
+            None => error,
+        }
     }
 
     fn explain(&self, error: &toml::de::Error) -> Error {
