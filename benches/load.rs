@@ -21,7 +21,7 @@ use tokio::process::{Child, Command};
 use self::tests::support::process::{cpu_time, resident_mib};
 use self::tests::support::{Answer, Nginx, OSLO, Setup, history, request, tools, weather};
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 7;
 const STARTS: usize = 9;
 const SCRIPT: &str = r#"
 wrk.method, wrk.body = "POST", io.open("request"):read("*a")
@@ -36,9 +36,8 @@ async fn main() {
     let native =
         || completion("message", json!({"tool_calls": [call]}), "tool_calls".into()).to_string();
     let written = completion("message", json!({"content": OSLO}), "stop".into()).to_string();
-    let few =
-        |stream| request(json!({"tools": tools().as_array().unwrap()[..3], "stream": stream}));
-    println!("workload        KB  nginx µs  ours µs  ratio  p99 added ms");
+    let few = |stream| request(json!({"tools": three_tools(), "stream": stream}));
+    println!("workload        KB  nginx µs  ours µs  ratio  p99 added ms  dashboard");
     for (name, request, reply) in [
         ("clean", few(false), native()),
         ("rescue", few(false), written),
@@ -50,6 +49,12 @@ async fn main() {
         compare(name, &request, &reply).await;
     }
     start_up().await;
+}
+
+fn three_tools() -> Value {
+    let names = ["read_file", "write_file", "get_weather"];
+    let is_named = |tool: &&Value| names.iter().any(|name| tool["function"]["name"] == *name);
+    tools().as_array().unwrap().iter().filter(is_named).cloned().collect()
 }
 
 fn completion(key: &str, words: Value, finish_reason: Value) -> Value {
@@ -81,16 +86,17 @@ async fn compare(name: &str, request: &Value, reply: &str) {
     let backend = Nginx::start(Setup::new().file("reply", reply), "", &server).await;
     let floor = Nginx::before(&[&backend.url]).await;
     let setup = Setup::new().file("request", request.to_string()).file("script.lua", SCRIPT);
-    let proxy = setup.start_as(&format!("proxy --port 0 --backend-url {}", backend.url)).await;
+    let command = format!("proxy --port 0 --backend-url {}", backend.url);
+    let proxy = setup.start_as(&command).await;
+    let plain = Setup::new().start_as(&format!("{command} --no-dashboard")).await;
     let answer = Answer::read(proxy.post(request).send().await.unwrap()).await;
-    assert!(if streams {
-        answer.text.contains("Bodø")
-    } else {
-        answer.calls == [weather("Oslo")]
-    });
+    let is_right =
+        if streams { answer.text.contains("Bodø") } else { answer.calls == [weather("Oslo")] };
+    assert!(is_right, "{name}: {answer:?}");
 
-    let mut totals = [(Duration::ZERO, 0, Vec::new()), (Duration::ZERO, 0, Vec::new())];
-    let targets: [(&str, &Child); 2] = [(&floor.url, &floor.child), (&proxy.url, &proxy.child)];
+    let targets: [(&str, &Child); 3] =
+        [(&floor.url, &floor.child), (&proxy.url, &proxy.child), (&plain.url, &plain.child)];
+    let mut totals = targets.map(|_| (Duration::ZERO, 0, Vec::new()));
     for _ in 0..ROUNDS {
         for ((url, process), (cpu, requests, tails)) in targets.iter().zip(&mut totals) {
             let before = cpu_time(process);
@@ -99,13 +105,15 @@ async fn compare(name: &str, request: &Value, reply: &str) {
             tails.push(wrk(&proxy.setup, url, 1).await.1);
         }
     }
-    let [(floor, floor_tail), (ours, our_tail)] = totals.map(|(cpu, requests, mut tails)| {
-        tails.sort_unstable();
-        (cpu.as_secs_f64() * 1e6 / requests as f64, tails[ROUNDS / 2] as f64 / 1000.0)
-    });
+    let [(floor, floor_tail), (ours, our_tail), (plain, _)] =
+        totals.map(|(cpu, requests, mut tails)| {
+            tails.sort_unstable();
+            (cpu.as_secs_f64() * 1e6 / requests as f64, tails[ROUNDS / 2] as f64 / 1000.0)
+        });
     let (size, ratio, added) =
         ((request.to_string().len() + reply.len()) / 1000, ours / floor, our_tail - floor_tail);
-    println!("{name:12}{size:6}{floor:10.0}{ours:9.0}{ratio:7.1}{added:14.2}");
+    let dashboard = (ours / plain - 1.0) * 100.0;
+    println!("{name:12}{size:6}{floor:10.0}{ours:9.0}{ratio:7.1}{added:14.2}{dashboard:+10.0}%");
 }
 
 /// The requests of one second, and their 99th percentile in microseconds.
@@ -130,6 +138,6 @@ async fn start_up() {
     }
     starts[1..].sort_by_key(|(time, _)| *time);
     for (cache, (time, memory)) in [("cold", starts[0]), ("warm", starts[1 + STARTS / 2])] {
-        println!("a {cache} start: ready in {time:.0?}, with {memory:.1} MiB");
+        println!("a {cache} start: ready in {} ms, with {memory:.1} MiB", time.as_millis());
     }
 }

@@ -53,7 +53,7 @@ async fn main() -> anyhow::Result<()> {
         runtime.run(&workflow, "Go ahead.").await?;
         if index > 0 {
             println!(
-                "{steps:6} steps in 4,096 tokens: {:8.0?}, then {} resident",
+                "{steps:6} steps in 4,096 tokens: {:8.2?}, then {} resident",
                 start.elapsed(),
                 resident()
             );

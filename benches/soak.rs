@@ -93,7 +93,8 @@ impl Soak {
     /// A new version, a broken file and no file, in turn.
     async fn reload(&self) {
         let path = self.proxy.setup.path("plugins/rival.wasm");
-        for round in (0..).take_while(|_| Instant::now() < self.end) {
+        // Whole turns, since a plugin that stayed loaded would hold a descriptor.
+        for round in (0..).take_while(|round| round % 4 != 0 || Instant::now() < self.end) {
             match round % 4 {
                 0 | 1 => fs::write(&path, rival(&format!("{:05}", round % 100_000))),
                 2 => fs::write(&path, "\0asm"),
