@@ -24,7 +24,7 @@ pub(super) fn limit_depth(mark: Mark) -> Result<(), ApiError> {
 
 /// `text` is `body`, known to be UTF-8.
 pub(super) fn split(body: &Bytes, text: &str) -> Result<Draft, ApiError> {
-    serde_json::from_str::<IgnoredAny>(text).map_err(ApiError::malformed_body)?;
+    serde_json::from_str::<IgnoredAny>(text).map_err(|error| explain_syntax(body, &error))?;
     if !text.trim_ascii_start().starts_with('{') {
         return Err(ApiError::malformed_body("expected an object"));
     }
@@ -36,7 +36,8 @@ pub(super) fn split(body: &Bytes, text: &str) -> Result<Draft, ApiError> {
         let since = |start: usize| body.slice_ref(body[start..mark.at].trim_ascii());
         match (mark.depth, mark.byte) {
             (1, b':') => {
-                key = serde_json::from_slice(&since(outer)).map_err(ApiError::malformed_body)?;
+                key = serde_json::from_slice(&since(outer))
+                    .map_err(|error| ApiError::malformed_body(format_args!("{error} of a key")))?;
             }
             (1, b',' | b'}') => drop(draft.fields.insert(std::mem::take(&mut key), since(outer))),
             // Of a repeated key, the last counts.
@@ -59,6 +60,15 @@ pub(super) fn split(body: &Bytes, text: &str) -> Result<Draft, ApiError> {
         Some(_) => Err(not_a_list_of_objects()),
         None => Err(ApiError::malformed_body("`messages` is missing")),
     }
+}
+
+/// serde_json does not name a trailing comma in what it skips.
+fn explain_syntax(body: &[u8], error: &serde_json::Error) -> ApiError {
+    let mut ends = marks(body).filter(|mark| matches!(mark.byte, b'}' | b']'));
+    if ends.any(|end| body[..end.at].trim_ascii_end().ends_with(b",")) {
+        return ApiError::malformed_body(format_args!("{error}; JSON allows no trailing comma"));
+    }
+    ApiError::malformed_body(error)
 }
 
 fn not_a_list_of_objects() -> ApiError {
@@ -105,9 +115,10 @@ mod tests {
         for (body, cause) in [
             (r#"[{"messages": []}]"#, "expected an object"),
             (r#"{"x": {"messages": []}}"#, "`messages` is missing"),
-            (r#"{"messages": [{},]}"#, "line 1 column 18"),
+            (r#"{"messages": [{},]}"#, "line 1 column 18; JSON allows no trailing comma"),
+            ("{\"messages\": [],\r\n}", "trailing comma"),
             (r#"{"messages": []} {}"#, "trailing characters"),
-            (r#"{"messages": [], "\ud800": 1}"#, "escape"),
+            (r#"{"messages": [], "\ud800": 1}"#, "escape at line 1 column 8 of a key"),
             (r#"{"messages": [{}, "hi"]}"#, "list of objects"),
             (r#"{"messages": [[{}]]}"#, "list of objects"),
             (r#"{"messages": {"a": {}, "b": {}}}"#, "list of objects"),
