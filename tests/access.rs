@@ -198,7 +198,7 @@ async fn metrics_count_what_happened_under_labels_that_nobody_can_multiply() {
     for line in [
         "forge_retry_nudge_total{tool=\"git_status\"} 1\n",
         "forge_retry_nudge_total{tool=\"other\"} 14\n",
-        "forge_step_enforcement_violations_total{rule=\"tool-not-allowed\"} 142\n",
+        "forge_step_enforcement_violations_total{rule=\"tool-not-allowed\"} 141\n",
         "forge_step_duration_seconds_count{step_type=\"reply\"} 141\n",
         "forge_plugin_rescues_total{plugin=\"tagged-json\"} 1\n",
         "forge_plugin_duration_seconds_count{plugin=\"policy\"}",

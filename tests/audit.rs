@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Backend, OSLO, Setup, Step, assert_has, request};
+use crate::support::{Backend, Bench, OSLO, Person, Setup, Step, assert_has, request};
 
 fn records(setup: &Setup) -> Vec<Value> {
     setup
@@ -112,4 +112,18 @@ async fn a_run_records_each_reply_and_each_call_with_its_denial() {
     );
     assert_has(records[2]["denials"][0].as_str().unwrap(), "plugin `write` may not write");
     assert!(!setup.read("audit.jsonl").contains("private words"));
+}
+
+#[tokio::test]
+async fn a_calls_record_has_its_repairs_and_approvals() {
+    let config = "audit_log = 'audit.jsonl'\nworkspace = 'w'\ntools.Read.approval = 'ask'";
+    let setup = Setup::new().file("audit.jsonl", "\n").file("w/a", "1\n2\n");
+    let bench = Bench::attended(setup, config, &Person::saying([true, false])).await;
+    bench.call("Read", json!({"file_path": "a", "limit": "1"})).await;
+    bench.call("Read", json!({"file_path": "a"})).await;
+
+    let [repaired, refused] = &records(&bench.setup)[..] else { panic!() };
+    assert_has(&repaired["actions"].to_string(), r#""plugin":"repair""#);
+    assert_eq!(repaired["approvals"], json!([{"subject": "call", "consent": "given"}]));
+    assert_eq!(refused["approvals"], json!([{"subject": "call", "consent": "refused"}]));
 }

@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 use crate::support::{Bench, Person, Setup, Step, assert_has};
 
 async fn exec(bench: &Bench, source: &str) -> Value {
-    bench.json("exec", json!({"source": source})).await
+    let output = bench.call("exec", json!({"source": source})).await;
+    let cell = output.structured.unwrap();
+    assert_eq!(output.is_error, cell.get("error_text").is_some(), "{cell}");
+    cell
 }
 
 fn printed(cell: &Value) -> &str {
@@ -19,7 +22,7 @@ async fn python_calls_tools_under_the_same_guards_as_the_model() {
         tools.Edit.approval = 'deny'\nplugins.redact.settings.patterns = ['PIN \\d+']";
     let setup =
         Setup::new().file("w/a", "[1, 2]").file("w/b", "PIN 1234").file("secret", "outside");
-    let bench = Bench::attended(setup, config, &Person::saying([true, false, true])).await;
+    let bench = Bench::attended(setup, config, &Person::saying([true, false, true, true])).await;
     calls_pass_the_guards(&bench).await;
     results_come_whole(&bench).await;
     a_paused_cell_keeps_its_variables(&bench).await;
@@ -59,6 +62,13 @@ async fn results_come_whole(bench: &Bench) {
         tools.Bash(command='echo 1; exit 2')";
     let expected = "100000 20000 []\n{\"stdout\":\"1\\n\",\"stderr\":\"\",\"exit_code\":2}\n";
     assert_eq!(printed(&exec(bench, source).await), expected);
+    let source = "len(tools.Bash(command='seq 100000')['stdout'])";
+    assert_eq!(printed(&exec(bench, source).await), "588895\n");
+    let source = "tools.Bash(command='seq 1000000')";
+    assert_has(exec(bench, source).await["error_text"].as_str().unwrap(), "too large");
+    std::fs::write(bench.setup.path("w/pin"), "PIN 1234").unwrap();
+    let source = "tools.Write(file_path='pin', content=tools.Read(file_path='pin') + '!')";
+    assert_has(exec(bench, source).await["error_text"].as_str().unwrap(), "stands for a secret");
     assert_has(
         exec(bench, "tools.Read(file_path='latin')").await["error_text"].as_str().unwrap(),
         "is not UTF-8",

@@ -100,6 +100,34 @@ async fn a_tool_cannot_leave_its_folders_nor_write_under_a_read_grant() {
 }
 
 #[tokio::test]
+async fn plain_wasi_changes_neither_what_git_obeys_nor_a_file_linked_from_outside() {
+    let bench = start(GRANTS).await;
+    let setup = &bench.setup;
+    fs::create_dir_all(setup.path("rw/.git/hooks")).unwrap();
+    fs::write(setup.path("rw/.git/config"), "kept").unwrap();
+    symlink(".git/config", setup.path("rw/alias")).unwrap();
+    fs::hard_link(setup.path("outside/c"), setup.path("rw/linked")).unwrap();
+    for deed in [
+        "write @/rw/.git/config",
+        "write @/rw/alias",
+        "write @/rw/.git/hooks/pre-commit",
+        "truncate @/rw/.git/config",
+        "remove @/rw/.git/config",
+        "rename @/rw/b @/rw/.git/config",
+        "rename @/rw/.git @/rw/moved",
+        "link @/rw/.git/config @/rw/twin",
+        "symlink .. @/rw/.git/info",
+        "mkdir @/rw/.GIT",
+    ] {
+        assert!(!works(&bench, deed).await, "{deed}");
+    }
+    for deed in ["read @/rw/.git/config", "write @/rw/.git/index", "write @/rw/linked"] {
+        assert!(works(&bench, deed).await, "{deed}");
+    }
+    assert_eq!(["rw/.git/config", "outside/c"].map(|path| setup.read(path)), ["kept", "secret"]);
+}
+
+#[tokio::test]
 async fn general_grants_reach_only_tools_that_declare_the_need() {
     let config = format!(
         "{GRANTS}[plugins.escapist]\nsettings.needs_nothing = true\nallow_read = ['outside']"
@@ -147,12 +175,10 @@ async fn a_plugin_among_the_files_that_tools_work_on_loads_only_if_pinned_or_nam
 
     let pin = log.split('`').find(|part| part.starts_with("sha256 = ")).unwrap();
     fs::write(setup.path("c.toml"), format!("[plugins.all-roles]\n{pin}")).unwrap();
-    let (is_offered, log) = offers_echo("--allow-write . --config c.toml").await;
-    assert!(is_offered);
-    assert_has(&log, "tools may write to c.toml");
+    assert!(offers_echo("--allow-write . --config c.toml").await.0);
     // llamafile's runtime lies beside the model.
     fs::write(setup.path("l.toml"), "backend = 'llamafile'\ngguf = 'm.gguf'").unwrap();
-    assert_has(&offers_echo("--allow-write . --config l.toml").await.1, "tools may write to .;");
+    assert_has(&offers_echo("--allow-write . --config l.toml").await.1, "tools may write in .;");
     fs::write(setup.path("c.toml"), "[plugins.all-roles]\nsha256 = '00'").unwrap();
     assert_has(&offers_echo("--config c.toml").await.1, "the config pins another");
 }

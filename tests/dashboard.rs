@@ -63,7 +63,7 @@ async fn it_counts_outcomes_and_faults_and_holds_no_bodies_without_capture() {
         vec![unknown.clone(), Step::weather("Oslo")],
         vec![unknown; 4],
         vec![Step::raw(429, "")],
-        vec![Step::text("@parser overreach")],
+        vec![Step::text("@parser overreach"), Step::weather("Oslo")],
     ] {
         proxy.play(json!({}), &steps).await;
     }
@@ -75,10 +75,10 @@ async fn it_counts_outcomes_and_faults_and_holds_no_bodies_without_capture() {
     drop(stream);
 
     let state = data(&proxy, "/state", "/totals/outcomes/cancelled").await;
-    let outcomes = json!({"passed": 2, "repaired": 1, "retried": 1, "exhausted": 1, "error": 1, "cancelled": 1});
+    let outcomes = json!({"passed": 1, "repaired": 1, "retried": 2, "exhausted": 1, "error": 1, "cancelled": 1});
     assert_eq!(
         state["totals"],
-        json!({"running": 0, "outcomes": outcomes, "retries": 4, "faults": {"unruly": 1}})
+        json!({"running": 0, "outcomes": outcomes, "retries": 5, "faults": {"unruly": 1}})
     );
     let plugin = state["plugins"]
         .as_array()

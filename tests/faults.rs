@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use crate::support::process::cpu_time;
 use crate::support::{Answer, OSLO, Proxy, Setup, Step, assert_has, request, weather};
 
 /// Ways to fail in any role, and how the log puts them.
@@ -112,6 +113,18 @@ async fn other_requests_are_served_while_guests_spin_and_sleep() {
 
     assert_eq!(answer.text, prose);
     assert!(stuck.iter().all(|request| !request.is_finished()));
+}
+
+#[tokio::test]
+async fn the_wait_for_a_core_is_not_a_guests_time() {
+    let (guests, limit) = (16, std::time::Duration::from_millis(100));
+    let config = format!("plugins.unruly.timeout_ms = {}", limit.as_millis());
+    let proxy = Setup::new().guest("unruly").config(&config).start().await;
+    proxy.backend.model(|_| Step::weather("@validator loop"));
+    let (body, before) = (request(json!({})), cpu_time(&proxy.child));
+    let answers = futures_util::future::join_all((0..guests).map(|_| proxy.chat(&body))).await;
+    assert!(answers.iter().all(|answer| answer.status == 500));
+    assert!(cpu_time(&proxy.child) - before >= limit * guests);
 }
 
 #[tokio::test]

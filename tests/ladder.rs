@@ -54,10 +54,15 @@ async fn a_nudge_never_makes_the_model_repeat_what_has_succeeded() {
     }
 
     let mixed = Step::calls(&[again, ("get_weather", r#"{"city": "Oslo"}"#)]);
-    assert_eq!(
-        proxy.play_both(extra.clone(), &[prose.clone(), mixed]).await.calls,
-        [weather("Oslo")]
-    );
+    for (last, delivered) in [(Step::weather("Oslo"), 1), (mixed.clone(), 2)] {
+        let answer = proxy.play_both(extra.clone(), &[prose.clone(), mixed.clone(), last]).await;
+        assert_eq!((answer.calls.len(), answer.calls.last()), (delivered, Some(&weather("Oslo"))));
+        assert_has(&proxy.backend.seen()[2].text, "has just succeeded");
+    }
+    let mut required = extra.clone();
+    required["tool_choice"] = "required".into();
+    let demanded = proxy.play_both(required, &[prose.clone(), Step::calls(&[again])]).await;
+    assert_eq!(demanded.calls.len(), 1);
     let unprompted = proxy.play_both(extra.clone(), &[Step::calls(&[again])]).await;
     assert_eq!(unprompted.calls.len(), 1);
     extra["messages"][2]["is_error"] = true.into();
@@ -173,7 +178,7 @@ async fn a_clients_own_format_and_a_mere_announcement_are_never_constrained() {
         (json!({"grammar": "root ::= [a-z]+"}), too_many_days()),
         (json!({}), Step::text("Let me check.")),
     ] {
-        proxy.play(extra, &[step.clone(), step, Step::weather("Oslo")]).await;
+        proxy.play(extra, &[too_many_days(), step, Step::weather("Oslo")]).await;
         assert_eq!(constrained(&proxy), [false; 3]);
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Setup, assert_has, guest, weather};
+use crate::support::{Setup, assert_has, guest};
 
 async fn list(setup: &Setup) -> Vec<Value> {
     serde_json::from_str(&setup.run("plugin list --json").await.1).unwrap()
@@ -20,7 +20,7 @@ fn for_next_version(mut component: Vec<u8>) -> Vec<u8> {
 }
 
 #[tokio::test]
-async fn a_file_that_is_no_plugin_is_reported_and_the_others_keep_working() {
+async fn a_file_that_is_no_plugin_is_reported_and_stops_the_start() {
     let arrows = guest("arrows");
     let mismatch = r#"(component
         (instance $empty)
@@ -54,15 +54,32 @@ async fn a_file_that_is_no_plugin_is_reported_and_the_others_keep_working() {
     huge.set_len(1 << 40).unwrap();
 
     let (code, _, listed) = setup.run("plugin list").await;
-    let proxy = setup.start().await;
+    let (status, _, refusal) = setup.run("proxy --port 0 --backend-url http://127.0.0.1:9").await;
 
-    assert_eq!(code, 1);
+    assert_eq!((code, status), (1, 2));
     assert_has(&listed, "plugins/huge.wasm is larger than 128 MiB");
     for (name, _, cause) in files {
         assert_has(&listed, &format!("plugins/{name}.wasm {cause}"));
-        assert_has(&proxy.log(), &format!("plugins/{name}.wasm {cause}"));
+        assert_has(&refusal, &format!("plugins/{name}.wasm {cause}"));
     }
-    assert_eq!(proxy.hears("==> get_weather ~ city: Oslo <==").await.calls, [weather("Oslo")]);
+    let proxy = setup.flags("--no-plugins").start().await;
+    assert_eq!(proxy.hears("==> get_weather ~ city: Oslo <==").await.calls.len(), 0);
+}
+
+#[tokio::test]
+async fn a_drop_in_that_git_tracks_loads_only_if_pinned_or_named() {
+    let pin = format!("plugins.arrows.sha256 = '{}'", crate::support::sha256(&guest("arrows")));
+    let setup = Setup::new().guest("arrows").file("pin.toml", pin);
+    setup.git("init");
+    assert_eq!(setup.run("tool list").await.0, 0);
+
+    setup.git("add plugins");
+    let (code, _, refusal) = setup.run("tool list").await;
+    assert_eq!(code, 2);
+    assert_has(&refusal, "is tracked by Git");
+    for flags in ["--plugins plugins", "--config pin.toml"] {
+        assert_has(&setup.run(&format!("plugin list {flags}")).await.1, "arrows");
+    }
 }
 
 #[tokio::test]

@@ -49,7 +49,7 @@ async fn one_patch_adds_changes_moves_and_deletes() {
 #[tokio::test]
 async fn a_hunk_finds_its_place_and_keeps_every_byte_that_it_does_not_change() {
     let bench = bench(Setup::new().file("w/f", "")).await;
-    let cases: [(&[u8], &str, &[u8]); 15] = [
+    let cases: [(&[u8], &str, &[u8]); 18] = [
         (b"x\nfoo\n    x\n\nbar\n", "-x\n+y\n", b"y\nfoo\n    x\n\nbar\n"),
         (b"a\n\nb\n", "@@\n+tail\n", b"a\n\nb\ntail\n"),
         (b"x\ny\n\nx\n", "@@\n\n-x\n+z", b"x\ny\n\nz\n"),
@@ -58,9 +58,12 @@ async fn a_hunk_finds_its_place_and_keeps_every_byte_that_it_does_not_change() {
         (b"caf\xe9\nx\n", "-x\n+y", b"caf\xe9\ny\n"),
         (b"f\nx\ng\nx\n", "@@ g\n-x\n+y", b"f\nx\ng\ny\n"),
         (b"A\nf\nx\nB\nf\nx\n", "@@ B\n@@ f\n-x\n+y", b"A\nf\nx\nB\nf\ny\n"),
-        (b"x\nx\nx\n", "@@ -1,1 +1,1 @@\n-x\n+1\n@@\n-x\n+2", b"1\n2\nx\n"),
+        (b"x\nx\ny\n", "@@ -1,1 +1,1 @@\n-x\n+1\n@@\n-x\n+2", b"1\n2\ny\n"),
+        (b"f\nx\ng\nx\n", "@@ f\n+y", b"f\ny\nx\ng\nx\n"),
+        (b"f:\n a\n x\ng:\n x\n", "@@ f:\n- x\n+ y", b"f:\n a\n y\ng:\n x\n"),
+        (b"a\nb", "-b\n+c", b"a\nc"),
         (b"x\nx\n", "-x\n+y\n*** End of File", b"x\ny\n"),
-        (b"a", "+b", b"a\nb\n"),
+        (b"a", "+b", b"a\nb"),
         (b"a  \nb\n", " a\n-b\n+c", b"a  \nc\n"),
         (b"if a:\n\tb\n", " if a:\n-    b\n+    if c:\n+        d", b"if a:\n\tif c:\n\t\td\n"),
         ("“a” – b\nc\n".as_bytes(), " \"a\" - b\n-c", "“a” – b\n".as_bytes()),
@@ -89,6 +92,8 @@ async fn a_patch_that_fails_in_its_last_file_changes_nothing() {
     for (last, cause) in [
         ("*** Update File: last\n-the lines\n+x", "The nearest text is from line"),
         ("*** Update File: last\n-the line\n+x", "loosely in 2 places"),
+        ("*** Update File: last\n-the line \n+x", "in 2 places"),
+        ("*** Update File: last\n@@ the line\n+x", "stands in several places"),
         ("*** Update File: last\n@@ nowhere\n+x", "was not found: nowhere"),
         ("*** Update File: last\nthe line", "Line 9 of the patch"),
         ("*** Update File: missing\n+x", "missing does not exist"),

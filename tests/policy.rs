@@ -119,7 +119,7 @@ async fn the_third_identical_call_with_identical_results_is_nudged() {
     let spaced = ("read_file", r#"{ "path":"a" }"#);
     assert_has(
         &objection(&proxy, after(&[WRITE_A, READ_A, spaced]), READ_A).await,
-        "the result will not change",
+        "the result has not changed",
     );
     for messages in [
         after(&[READ_A]),
@@ -164,4 +164,28 @@ async fn a_policy_that_could_not_work_stops_the_start() {
         assert_eq!(code, 2, "{config}");
         assert_has(&error, cause);
     }
+}
+
+#[tokio::test]
+async fn a_result_that_reads_as_an_error_meets_no_prerequisite() {
+    let proxy = with_policy("prerequisites.write_file = ['read_file']").await;
+    let after = |result| history(&[(READ_A.0, READ_A.1, result)]);
+    assert_has(&objection(&proxy, after("Error: no such file"), WRITE_A).await, "read_file");
+    assert_eq!(objection(&proxy, after("Notes on an error"), WRITE_A).await, "");
+}
+
+#[tokio::test]
+async fn a_rule_that_can_never_fire_stops_the_start_or_is_reported_by_the_proxy() {
+    for (rule, cause) in [
+        ("tool = 'Raed'", r#"the tool "Raed", and there is none"#),
+        ("tool = 'Read'\nargument = 'path'", r#"the argument "path""#),
+    ] {
+        let setup = Setup::new().config(&format!("[[policy.deny]]\n{rule}\nmatches = 'x'"));
+        let (code, _, refusal) = setup.run("tool call Read {}").await;
+        assert_eq!(code, 2, "{refusal}");
+        assert_has(&refusal, cause);
+    }
+    let proxy = with_policy("deny = [{ tool = 'read_files', matches = 'x' }]").await;
+    assert_eq!(objection(&proxy, after(&[]), READ_A).await, "");
+    crate::support::until(|| proxy.log().contains(r#"the tool "read_files""#)).await;
 }

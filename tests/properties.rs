@@ -2,6 +2,7 @@
 //! explore further.
 
 mod dialects;
+mod folder;
 
 use forgeguard_core::{Call, Reply};
 use proptest::collection::{btree_map, vec};
@@ -127,7 +128,13 @@ fn soup(lists: &[&[&'static str]], most: usize) -> BoxedStrategy<String> {
 
 fn arguments(strings: Strings) -> impl Strategy<Value = Arguments> {
     let text = if strings == Strings::Escaped {
+        let first_tag_ends_a_value = |text: &str| {
+            let tag = text.split_once('<').map_or("", |(_, tag)| tag);
+            tag.starts_with("/parameter>") || tag.starts_with("/arg_value>")
+        };
         soup(&[HARMLESS, STRUCTURAL], 6)
+            .prop_filter("it reads as leaked markup", move |text| !first_tag_ends_a_value(text))
+            .boxed()
     } else {
         soup(&[HARMLESS], 6)
     };

@@ -104,7 +104,7 @@ async fn a_plugin_that_the_config_counts_on_outlasts_its_file_and_keeps_its_pin(
 
     proxy.put("rival.wasm", &rival("Tokyo"), "the config pins another").await;
     proxy.put("rival.wasm", &guest("censor"), "no longer holds `rival`").await;
-    proxy.remove("rival.wasm", "stays as it was, because the config names it").await;
+    proxy.remove("rival.wasm", "stays as it was until the next start").await;
     proxy.put("arrows.wasm", &guest("arrows"), "plugin `arrows` from").await;
 
     assert_eq!(proxy.city().await, "Paris");
@@ -185,4 +185,12 @@ async fn the_plugins_outlast_a_named_folder_that_goes_missing() {
     let away = |setup: &Setup| fs::rename(setup.path("plugins"), setup.path("away"));
     proxy.change("the plugins stay as they are: cannot read", away).await;
     assert_eq!(proxy.city().await, "Paris");
+}
+
+#[tokio::test]
+async fn a_validator_outlasts_its_file() {
+    let proxy = Setup::new().guest("unruly").start().await;
+    proxy.put("unruly.wasm", b"corrupt", "is not WebAssembly").await;
+    proxy.remove("unruly.wasm", "stays as it was until the next start").await;
+    assert_eq!(proxy.play(json!({}), &[Step::weather("@validator mute")]).await.status, 500);
 }

@@ -353,3 +353,34 @@ async fn on_a_terminal_a_command_can_be_approved_once_or_for_the_run() {
     terminal.shows("result   Over.").await;
     assert_eq!(setup.read("w/out/log"), "yes\nyes\n");
 }
+
+#[tokio::test]
+async fn a_conversation_keeps_its_temporary_folder_and_home_to_itself() {
+    let bench = unasked("").await;
+    let text = async |script| bench.call("Bash", bash(script)).await.content;
+    text("echo 1 > /tmp/a; echo 2 > ~/b").await;
+    assert!(bench.runtime.call_tool("Bash", &bash("cat /tmp/a")).await.is_error);
+    assert_has(&text("cat /tmp/a ~/b; rm /tmp/a ~/b").await, "1\n2");
+}
+
+#[tokio::test]
+async fn what_is_left_in_the_temporary_folder_is_kept_and_told_of() {
+    let setup = folders().file("t/.keep", "").config(&format!("{GRANTS}shell.unmatched = 'allow'"));
+    let temporary = setup.path("t");
+    let setup = setup.env("TMPDIR", temporary.to_str().unwrap());
+    let log = async |script| setup.run_with("tool call Bash", &[&bash(script).to_string()]).await.2;
+
+    assert!(!log("mkdir /tmp/empty").await.contains("kept in"));
+    assert_eq!(fs::read_dir(&temporary).unwrap().count(), 1);
+    let told = log("mv out/keep /tmp").await;
+    let kept = told.split_once("kept in ").unwrap().1.lines().next().unwrap();
+    assert!(std::path::Path::new(kept).join("keep").exists(), "{told}");
+}
+
+#[tokio::test]
+async fn a_rule_with_a_justification_needs_a_decision() {
+    let rule = "[[shell.rules]]\npattern = ['rm']\njustification = 'It loses work.'";
+    let (code, _, refusal) = Setup::new().config(rule).run("tool list").await;
+    assert_eq!(code, 2);
+    assert_has(&refusal, "needs a `decision`");
+}

@@ -38,6 +38,22 @@ fn a_text_with_too_many_calls_markers_or_levels_is_retried() {
 }
 
 #[test]
+fn the_bundled_plugins_cope_with_a_call_that_fills_the_reply() {
+    let markdown = "# A\n\n> `b`\n\n```sh\nc\n```\n".repeat(280_000) + "End.";
+    let call = format!(
+        "<function=write_file><parameter=path>a</parameter><parameter=content>{markdown}</parameter></function>"
+    );
+    let Verdict::Calls(calls, _) = written(&call, &tools()) else { panic!() };
+    assert!(calls[0]["arguments"]["content"] == markdown);
+
+    let row = json!({"properties": {"n": {"type": "integer"}}});
+    let schema = json!({"properties": {"rows": {"type": "array", "items": row}}});
+    let rows = |n: Value| json!({"rows": vec![json!({"n": n}); 200_000]});
+    let Verdict::Calls(calls, _) = native(rows("1".into()), schema) else { panic!() };
+    assert!(calls[0]["arguments"] == rows(1.into()));
+}
+
+#[test]
 fn a_name_outside_json_is_read_up_to_128_bytes() {
     let is_read = |bytes| {
         let name = "n".repeat(bytes);
@@ -58,15 +74,14 @@ fn a_tag_is_read_up_to_256_bytes() {
 }
 
 #[test]
-fn markup_that_takes_too_much_rereading_stays_text() {
+fn markup_that_takes_too_much_rereading_is_retried() {
     // Each mention opens a value that runs to the end, and so costs a reading of all 16 KiB.
     let verdict = |mentions: usize| {
         let start = "`<function=read_file><parameter=path>` opens it.\n".repeat(mentions);
         let padding = "x".repeat((16 << 10) - start.len() - OSLO.len() - 1);
         written(&format!("{start}{padding}\n{OSLO}"), &tools())
     };
-    assert!(matches!(verdict(16), Verdict::Calls(..)));
-    assert!(matches!(verdict(17), Verdict::Text(_)));
+    assert_retried_past(16, verdict);
 }
 
 #[test]

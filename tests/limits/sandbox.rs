@@ -122,7 +122,8 @@ async fn a_parser_has_2_seconds_and_4_kib_of_state() {
         ("@state 4097;", Some("`state` is longer than 4 KiB")),
         ("@parser sleep", Some("ran past its 2s deadline")),
     ] {
-        assert_eq!(proxy.play(json!({}), &[Step::text(reply)]).await.text, reply);
+        let answer = proxy.play(json!({}), &[Step::text(reply), Step::text("Again.")]).await;
+        assert_eq!(answer.text, fault.map_or(reply, |_| "Again."));
         match fault {
             Some(fault) => assert_has(&proxy.log(), fault),
             None => assert!(!proxy.log().contains("WARN plugin"), "{}", proxy.log()),

@@ -40,7 +40,7 @@ async fn a_tool_has_30_seconds_and_may_ask_for_15_minutes() {
 #[tokio::test]
 async fn no_wait_for_a_command_is_endless() {
     let bench = shell().await;
-    for (asked, seconds) in [(0, 10), (601_000, 600)] {
+    for (asked, seconds) in [(0, 120), (601_000, 600)] {
         let arguments = json!({"command": "sleep 900", "timeout_ms": asked});
         let (output, skipped) = skipping(&bench, "Bash", arguments).await;
         assert_eq!((output.error_class(), skipped), (Some("timeout"), seconds));

@@ -88,14 +88,16 @@ async fn a_command_may_have_120_kib_and_its_input_1_mib() {
 }
 
 #[tokio::test]
-async fn a_terminal_cuts_a_line_at_4_kib_and_a_page_at_6000_tokens() {
+async fn a_terminal_refuses_a_line_of_4_kib_and_cuts_a_page_at_6000_tokens() {
     let bench = shell().await;
     let script = "head -n 1 | wc -c > count; printf %030000d 0";
     let session = bench.json("exec_command", json!({"cmd": script})).await;
-    let line = "x".repeat(5000) + "\n";
-    let typed =
-        json!({"session_id": session["session_id"], "chars": line, "yield_time_ms": 30_000});
-    let page = bench.json("write_stdin", typed).await;
+    let typed = |bytes| {
+        let line = "x".repeat(bytes) + "\n";
+        json!({"session_id": session["session_id"], "chars": line, "yield_time_ms": 30_000})
+    };
+    assert_has(&bench.error("write_stdin", typed(4096)).await, "nothing was typed");
+    let page = bench.json("write_stdin", typed(4095)).await;
     assert_has(&bench.setup.read("w/count"), "4096");
     assert!(page["output"] == format!("[Earlier output was left out.]\n{}", "0".repeat(24_000)));
 }

@@ -8,9 +8,7 @@ use forgeguard_core::{
     Action, Ask, Facts, Guard, History, Listener, Message, Model, Outcome, Progress, Reply, Report,
     Rules, Step, Text, ToolSet, ToolSpec, Turn,
 };
-use forgeguard_sandbox::{
-    Bundled, Grants, Limits, Listing, PluginConfig, Registry, Sandbox, Setup,
-};
+use forgeguard_sandbox::{Bundled, Grants, Listing, Registry, Sandbox, Setup, Trust};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
@@ -20,16 +18,11 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 static GUARD: LazyLock<Guard> = LazyLock::new(|| {
     let cache = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("forgeguard/compiled");
     let sandbox = Sandbox::new(Some(&cache)).unwrap();
-    // A busy machine must not turn into a fault.
-    let limits = Limits { timeout: std::time::Duration::from_secs(60), ..Limits::default() };
-    let patient = |plugin: &Bundled| {
-        (plugin.name.to_owned(), PluginConfig { limits, ..PluginConfig::default() })
-    };
     let setup = Setup {
         shell: None,
         sandbox,
-        needs_pins: false,
-        configs: BUNDLED.iter().map(patient).collect(),
+        trust: Trust::All,
+        configs: Default::default(),
         tool_grants: Grants::default(),
         secrets: Arc::default(),
     };
@@ -43,6 +36,7 @@ pub(crate) enum Verdict {
     /// Each is `{"name", "arguments"}`. The text is what the client gets beside them.
     Calls(Vec<Value>, String),
     Text(String),
+    /// Calls that are only doubted count as calls, since they are delivered if the model insists.
     Retry,
 }
 
@@ -75,7 +69,9 @@ pub(crate) fn judge(reply: &Reply, tools: &Value, pieces: &[usize]) -> Verdict {
     let calls = delivery.calls.iter().map(|call| {
         json!({"name": call.name, "arguments": serde_json::from_str::<Value>(&call.arguments).unwrap()})
     });
+    let is_doubted = report.events.iter().any(|event| event.action == Action::Overruled);
     match report.outcome {
+        _ if is_doubted && delivery.calls.is_empty() => Verdict::Retry,
         Outcome::Exhausted => Verdict::Retry,
         _ if delivery.calls.is_empty() => Verdict::Text(text),
         _ => Verdict::Calls(calls.collect(), text),

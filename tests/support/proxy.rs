@@ -94,6 +94,14 @@ impl Setup {
         (output["content"].as_str().unwrap().into(), code == 1)
     }
 
+    /// Runs Git in the folder, and returns what it prints.
+    pub(crate) fn git(&self, arguments: &str) -> String {
+        let mut git = std::process::Command::new("git");
+        let ended = git.args(arguments.split(' ')).current_dir(&self.folder).output().unwrap();
+        assert!(ended.status.success(), "{ended:?}");
+        String::from_utf8(ended.stdout).unwrap()
+    }
+
     pub(crate) fn read(&self, path: &str) -> String {
         fs::read_to_string(self.path(path)).unwrap()
     }

@@ -115,6 +115,18 @@ impl Need {
     }
 }
 
+/// A tool or an argument that one of a plugin's rules names.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+pub struct Mention {
+    /// `None` stands for any tool.
+    pub tool: Option<String>,
+    /// `None` if the rule is about the tool as a whole.
+    pub argument: Option<String>,
+    /// Whether the rule forbids something, and so must not be left without effect.
+    #[serde(default)]
+    pub forbids: bool,
+}
+
 /// A plugin's description of itself.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
@@ -145,6 +157,9 @@ pub struct About {
     /// What a validator sees.
     #[serde(default)]
     pub runs_on: RunsOn,
+    /// The tools and arguments that its settings name.
+    #[serde(default)]
+    pub mentions: Vec<Mention>,
     /// Which of the operator's general grants reach its tools.
     #[serde(default)]
     pub needs: Vec<Need>,

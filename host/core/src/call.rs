@@ -25,6 +25,27 @@ pub struct Call {
     pub meta: String,
 }
 
+impl Call {
+    /// Whether the two are one call written twice: the tool is the same, and the arguments of one are
+    /// all among the other's.
+    pub(crate) fn echoes(&self, other: &Self) -> bool {
+        let is_within = |part: &Meta, whole: &Meta| {
+            part.iter().all(|(key, value)| whole.get(key) == Some(value))
+        };
+        self.name == other.name
+            && match [self, other].map(|call| serde_json::from_str(&call.arguments)) {
+                [Ok(own), Ok(others)] => is_within(&own, &others) || is_within(&others, &own),
+                _ => self.arguments == other.arguments,
+            }
+    }
+
+    /// Whether the two have the same tool and arguments, however their JSON is laid out.
+    pub(crate) fn repeats(&self, other: &Self) -> bool {
+        let decode = |call: &Self| serde_json::from_str::<Value>(&call.arguments).ok();
+        self.name == other.name && decode(self).is_some_and(|own| Some(own) == decode(other))
+    }
+}
+
 /// Replaces empty and repeated ids.
 pub(crate) fn assign_ids(calls: &mut [Call]) {
     let mut seen = HashSet::new();
@@ -58,6 +79,16 @@ impl Problem {
 
     pub(crate) fn call_id(&self) -> Option<&str> {
         self.meta.get("call")?.as_str()
+    }
+
+    /// Whether this key of `meta` is true.
+    pub(crate) fn is(&self, flag: &str) -> bool {
+        self.meta.get(flag).is_some_and(|set| *set == true)
+    }
+
+    /// Whether it is only a doubt, which cannot keep a reply from the client for good.
+    pub(crate) fn is_advisory(&self) -> bool {
+        self.is("advisory")
     }
 
     pub(crate) fn is_tool_error(&self) -> bool {

@@ -1,10 +1,10 @@
 //! Turns a judged reply into what the client gets.
 
-use crate::reading::Reading;
-use crate::{Arguments, Call, MALFORMED_CALL, Outcome, Problem, Reply, Text, Turn};
+use crate::judge::Judged;
+use crate::{Call, MALFORMED_CALL, Text, Turn};
 
-/// For the client, when the model never produced anything worth showing.
-const NOTICE: &str = "The model did not produce a valid tool call.";
+/// It stands in the text, since agents read no headers.
+const NOTICE: &str = "[forgeguard: No tool call was made in this turn. The model did not produce a valid tool call.]";
 
 /// What the client gets, beyond what its [`Listener`](crate::Listener) has heard.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,12 +22,17 @@ impl Delivery {
         !self.text.prose.trim().is_empty()
     }
 
-    /// So that the client is never left with nothing.
-    pub(crate) fn or_notice(mut self, heard: &Heard) -> Self {
-        if heard.prose.is_empty() && !self.has_words() && self.calls.is_empty() {
-            NOTICE.clone_into(&mut self.text.prose);
-        }
+    /// Tells the client that no call was made, whatever the model has said.
+    pub(crate) fn with_notice(mut self, heard: &Heard) -> Self {
+        let gap = if self.has_words() || !heard.prose.is_empty() { "\n\n" } else { "" };
+        self.text.prose = format!("{}{gap}{NOTICE}", self.text.prose.trim_end());
         self
+    }
+
+    /// So that the client is never left with nothing.
+    pub(crate) fn or_notice(self, heard: &Heard) -> Self {
+        let is_empty = heard.prose.is_empty() && !self.has_words() && self.calls.is_empty();
+        if is_empty { self.with_notice(heard) } else { self }
     }
 }
 
@@ -40,44 +45,7 @@ pub(crate) struct Heard {
     pub(crate) prose: String,
 }
 
-/// One reply after its verdict.
-pub(crate) struct Judged {
-    pub(crate) reply: Reply,
-    pub(crate) reading: Reading,
-    pub(crate) problems: Vec<Problem>,
-    /// Whether it neither makes nor attempts a call.
-    pub(crate) is_prose: bool,
-}
-
 impl Judged {
-    pub(crate) fn outcome(&self, attempts: u32) -> Outcome {
-        match attempts {
-            1 if self.reading.calls == self.reply.calls => Outcome::Passed,
-            1 => Outcome::Repaired,
-            _ => Outcome::Retried,
-        }
-    }
-
-    /// Whether every problem has this flag in its `meta`.
-    pub(crate) fn all_problems(&self, flag: &str) -> bool {
-        self.problems.iter().all(|problem| problem.meta.get(flag).is_some_and(|set| *set == true))
-    }
-
-    /// Drops the calls that have already succeeded, and says whether that left none.
-    pub(crate) fn drop_repeats(&mut self, turn: &Turn) -> bool {
-        let is_repeat = |call: &Call| {
-            serde_json::from_str(&call.arguments)
-                .is_ok_and(|all| turn.history.has_succeeded(&call.name, Arguments::Exactly(&all)))
-        };
-        let calls = &mut self.reading.calls;
-        let only_repeats = !calls.is_empty() && calls.iter().all(is_repeat);
-        // A refused reply goes back to the model whole.
-        if self.problems.is_empty() {
-            calls.retain(|call| !is_repeat(call));
-        }
-        only_repeats
-    }
-
     pub(crate) fn deliver(&self, heard: &Heard, turn: &Turn) -> Delivery {
         let mut answer = None;
         let mut calls = self.reading.calls.clone();

@@ -5,14 +5,16 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::delivery::{Heard, Judged};
+use crate::delivery::Heard;
 use crate::gate::Gate;
+use crate::judge::{Judged, pressed_repeat};
 use crate::nudge::{Refusal, render};
 use crate::reading::Reading;
-use crate::validate::{ValidatorFault, validate};
+use crate::validate::{Validation, ValidatorFault};
 use crate::{
     Action, Ask, Call, Chain, Delivery, Listener, Model, OnExhausted, Outcome, Problem, Progress,
-    Prompt, Reply, Report, Rules, Text, TextReplies, ToolChoice, Turn, Unworded, meter,
+    Prompt, Reply, Report, RetryFailure, Rules, Text, TextReplies, ToolChoice, Turn, Unworded,
+    meter,
 };
 
 /// A nudge comes first: a model that is forced into a schema fills it with whatever fits.
@@ -33,6 +35,53 @@ pub enum GuardError<E> {
     /// The retries are spent, and the last reply had these problems.
     #[error("the model gave no valid reply")]
     Exhausted(Vec<Problem>),
+}
+
+/// What the refused replies of a turn leave to fall back on.
+#[derive(Default)]
+struct Fallbacks {
+    /// What the model said before it was pressed to call something.
+    prose: Option<Delivery>,
+    /// The last reply, if it had only advisory problems.
+    doubted: Option<Delivery>,
+    /// What the client gets if the last reply was the last that can be had.
+    exhausted: Option<Result<Delivery, Vec<Problem>>>,
+    has_queried_repeat: bool,
+}
+
+impl Fallbacks {
+    /// A model that is pressed to call something may repeat its last step. If it does no more than that,
+    /// this returns what it first said. A batch is never taken apart, so the model is asked about it, once.
+    fn undo_pressure(
+        &mut self,
+        judged: &mut Judged,
+        turn: &Turn,
+        report: &mut Report,
+    ) -> Option<Delivery> {
+        self.prose.as_ref().filter(|_| !self.has_queried_repeat)?;
+        let repeats = judged.repeats_of_last_step(turn);
+        let problem = pressed_repeat(repeats.first()?);
+        if repeats.len() == judged.reading.calls.len() {
+            report.record("guard", Action::DroppedRepeat);
+            return self.doubted.take().or(self.prose.take());
+        }
+        if judged.is_deliverable() {
+            (self.doubted, self.has_queried_repeat) = (None, true);
+            report.record("guard", Action::Rejected(problem.clone()));
+            judged.problems.push(problem);
+        }
+        None
+    }
+    /// Ends the turn with no further reply.
+    fn settle<E>(&mut self, report: &mut Report) -> Option<Result<Delivery, GuardError<E>>> {
+        if let Some(doubted) = self.doubted.take() {
+            report.record("guard", Action::Overruled);
+            return Some(Ok(doubted));
+        }
+        let exhausted = self.exhausted.take()?;
+        report.outcome = Outcome::Exhausted;
+        Some(exhausted.map_err(GuardError::Exhausted))
+    }
 }
 
 /// Makes a model's calls reliable. It keeps nothing between requests.
@@ -61,8 +110,7 @@ impl Guard {
         report: &mut Report,
     ) -> Result<Delivery, GuardError<M::Error>> {
         let _timer = meter::Step::start("reply");
-        turn.facts.text_replies =
-            if turn.ends_on_call() { TextReplies::Retry } else { self.rules.text_replies };
+        turn.facts.text_replies = self.text_replies(&turn);
         // Prose is held while it may yet be refused, which is also so on every retry.
         let mut listener = listener.filter(|_| !turn.requires_call() && !self.holds_replies());
         let asked = turn.facts.clone();
@@ -73,8 +121,7 @@ impl Guard {
         };
         let mut heard = Heard::default();
         let (mut appended, mut constraint) = (Vec::new(), None);
-        // What the model said before it was pressed to call something.
-        let mut prose: Option<Delivery> = None;
+        let mut fallbacks = Fallbacks::default();
         let mut tool_errors = 0;
         loop {
             report.attempts += 1;
@@ -84,40 +131,63 @@ impl Guard {
                 constraint: constraint.as_deref(),
                 events: &report.events,
             };
-            model.ask(ask).await.map_err(GuardError::Model)?;
+            let started = model.ask(ask).await;
             let is_constrained = constraint.is_some() && model.takes_constraint();
             let facts = &mut Arc::make_mut(&mut turn).facts;
             (facts.attempt, facts.finish_reason) = (report.attempts, None);
             facts.prompted = asked.prompted || is_constrained;
             facts.text_replies =
                 if is_constrained { TextReplies::Retry } else { asked.text_replies };
-            let reply = match listener.take() {
-                Some(listener) => self.stream(model, listener, &mut heard, &turn, report).await,
-                None => collect(model).await,
+            let mut listener = listener.take();
+            let reply = match (started, &mut listener) {
+                (Err(error), _) => Err(error),
+                (_, Some(listener)) => {
+                    self.stream(model, *listener, &mut heard, &turn, report).await
+                }
+                (_, None) => collect(model).await,
             };
-            let reply = reply.map_err(GuardError::Model)?;
+            let reply = match reply {
+                Ok(reply) => reply,
+                Err(error) => {
+                    // The client's request was answered. Our retry must not turn that into an error.
+                    let may_settle = match M::retry_failure(&error) {
+                        RetryFailure::Final => false,
+                        RetryFailure::Unavailable => fallbacks.doubted.is_some(),
+                        RetryFailure::ContextFull => report.attempts > 1,
+                    };
+                    report.attempts -= u32::from(may_settle);
+                    let settled = may_settle.then(|| fallbacks.settle(report)).flatten();
+                    return settled.unwrap_or(Err(GuardError::Model(error)));
+                }
+            };
             report.first_heard.get_or_insert_with(Instant::now);
             report.replies.iter_mut().for_each(|replies| replies.push(reply.clone()));
             Arc::make_mut(&mut turn).facts.finish_reason.clone_from(&reply.finish_reason);
 
             let mut judged = self.judge(reply, &turn, report).await?;
-            if let Some(prose) = prose.take_if(|_| judged.drop_repeats(&turn)) {
-                report.record("guard", Action::DroppedRepeat);
-                report.outcome = Outcome::Retried;
-                return Ok(prose.or_notice(&heard));
+            report.outcome = judged.outcome(report.attempts);
+
+            if let Some(unpressed) = fallbacks.undo_pressure(&mut judged, &turn, report) {
+                return Ok(unpressed.or_notice(&heard));
             }
             if judged.problems.is_empty() {
-                report.outcome = judged.outcome(report.attempts);
                 return Ok(judged.deliver(&heard, &turn));
             }
-            tool_errors += u32::from(judged.problems.iter().any(Problem::is_tool_error));
-            if report.attempts > self.rules.max_retries || tool_errors > self.rules.max_tool_errors
-            {
-                report.outcome = Outcome::Exhausted;
-                return self.give_up(judged, prose, &heard, &turn);
+            if let Some(listener) = listener {
+                finish_prose(&judged, listener, &mut heard).await;
             }
-            if judged.is_prose && !prose.as_ref().is_some_and(Delivery::has_words) {
-                prose = Some(self.words(&judged, &heard));
+            // A doubt is worth one retry.
+            let has_doubted = fallbacks.doubted.is_some();
+            if !has_doubted {
+                self.note_refusal(&judged, &mut fallbacks, &heard, &turn);
+            }
+            tool_errors += u32::from(judged.problems.iter().any(Problem::is_tool_error));
+            let is_spent = report.attempts > self.rules.max_retries
+                || tool_errors > self.rules.max_tool_errors;
+            if (has_doubted || is_spent)
+                && let Some(settled) = fallbacks.settle(report)
+            {
+                return settled;
             }
             let Judged { reply, reading, problems, .. } = &judged;
             meter::retry(problems, &turn);
@@ -130,21 +200,28 @@ impl Guard {
             constraint = None;
             if may_constrain
                 && report.attempts + 1 >= FIRST_CONSTRAINED_ATTEMPT
-                && judged.all_problems("constrain")
+                && !judged.is_deliverable()
+                && judged.all_faults("constrain")
             {
                 constraint = self.constraint(&judged.problems, &turn, report).await;
             }
         }
     }
 
-    /// Repairs calls that come from no model, and returns what is still wrong with them.
+    /// Repairs calls that come from no model, and returns what is still wrong with them. There is nobody
+    /// to put a doubt to, so advisory problems are left out.
     pub async fn vet(
         &self,
         calls: &mut Vec<Call>,
         turn: &Arc<Turn>,
         report: &mut Report,
     ) -> Result<Vec<Problem>, ValidatorFault> {
-        validate(&self.chain, "", calls, turn, report).await
+        let mut validation = Validation::new(&self.chain, turn, "", report);
+        validation.add(std::mem::take(calls)).await?;
+        let (repaired, mut problems) = validation.check(false).await?;
+        *calls = repaired;
+        problems.retain(|problem| !problem.is_advisory());
+        Ok(problems)
     }
 
     /// Has the nudges word a notice for the model. If none does, the model gets the facts as they are.
@@ -171,25 +248,38 @@ impl Guard {
         Some(schema)
     }
 
-    fn give_up<E>(
-        &self,
-        judged: Judged,
-        prose: Option<Delivery>,
-        heard: &Heard,
-        turn: &Turn,
-    ) -> Result<Delivery, GuardError<E>> {
-        match self.rules.on_exhausted {
-            OnExhausted::Error => Err(GuardError::Exhausted(judged.problems)),
+    fn text_replies(&self, turn: &Turn) -> TextReplies {
+        match if turn.ends_on_call() { TextReplies::Retry } else { self.rules.text_replies } {
+            TextReplies::Retry if turn.history.asks_for_prose() => TextReplies::Accept,
+            rule => rule,
+        }
+    }
+
+    fn note_refusal(&self, judged: &Judged, fallbacks: &mut Fallbacks, heard: &Heard, turn: &Turn) {
+        if judged.is_prose && !fallbacks.prose.as_ref().is_some_and(Delivery::has_words) {
+            fallbacks.prose = Some(self.words(judged, heard));
+        }
+        if judged.is_deliverable() {
+            fallbacks.doubted = Some(judged.deliver(heard, turn));
+            return;
+        }
+        fallbacks.exhausted = Some(match self.rules.on_exhausted {
+            OnExhausted::Error => Err(judged.problems.clone()),
             OnExhausted::Pass
-                if !judged.reading.calls.is_empty() && judged.all_problems("waivable") =>
+                if !judged.reading.calls.is_empty() && judged.all_faults("waivable") =>
             {
                 Ok(judged.deliver(heard, turn).or_notice(heard))
             }
             _ => {
-                let last = self.words(&judged, heard);
-                Ok(prose.filter(Delivery::has_words).unwrap_or(last).or_notice(heard))
+                let prose = fallbacks.prose.clone().filter(Delivery::has_words);
+                let mut words = prose.unwrap_or_else(|| self.words(judged, heard));
+                // The client has one reply's words already, and those of another would repeat them.
+                if !heard.prose.is_empty() {
+                    words.text.prose.clear();
+                }
+                Ok(words.with_notice(heard))
             }
-        }
+        });
     }
 
     /// A refused reply's words, unless a validator may have refused those very words.
@@ -240,18 +330,27 @@ impl Guard {
         turn: &Arc<Turn>,
         report: &mut Report,
     ) -> Result<Judged, ValidatorFault> {
-        let mut reading = if self.parses(turn) {
+        let reading = if self.parses(turn) {
             Reading::of(&reply, &self.chain, turn, report).await
         } else {
             Reading::verbatim(&reply)
         };
-        let mut problems = std::mem::take(&mut reading.problems);
-        let is_prose = problems.is_empty() && reading.calls.is_empty();
-        if problems.is_empty() {
-            let prose = reading.text(&reply.content, 0).prose;
-            problems = validate(&self.chain, &prose, &mut reading.calls, turn, report).await?;
-        }
-        Ok(Judged { reply, reading, problems, is_prose })
+        let may_waive = self.rules.on_exhausted == OnExhausted::Pass;
+        Judged::new(reply, reading, &self.chain, may_waive, turn, report).await
+    }
+}
+
+/// Sends the rest of a refused reply's words if their start has gone out, so that they do not break off.
+async fn finish_prose(judged: &Judged, listener: &mut impl Listener, heard: &mut Heard) {
+    if heard.prose.is_empty() {
+        return;
+    }
+    let rest = judged.words(heard).text;
+    heard.prose.push_str(&rest.prose);
+    heard.content_bytes = judged.reply.content.len();
+    heard.reasoning_bytes = judged.reply.reasoning.len();
+    if !rest.is_empty() {
+        listener.hear(rest).await;
     }
 }
 

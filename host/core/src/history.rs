@@ -9,6 +9,12 @@ pub trait History: Send + Sync {
     /// The `last` steps, or all of them, oldest first.
     fn steps(&self, last: Option<usize>) -> Vec<Step>;
 
+    /// Whether the user's latest words ask for an answer with no call, as a client's request for a
+    /// summary of the conversation does.
+    fn asks_for_prose(&self) -> bool {
+        false
+    }
+
     /// Whether a call to `tool` with such arguments has succeeded.
     fn has_succeeded(&self, tool: &str, wanted: Arguments<'_>) -> bool {
         let fits = |past: &PastCall| {
@@ -17,7 +23,6 @@ pub trait History: Send + Sync {
             match wanted {
                 Arguments::Any => true,
                 Arguments::Including(key, value) => arguments().get(key) == Some(value),
-                Arguments::Exactly(all) => arguments() == *all,
             }
         };
         self.steps(None)
@@ -34,8 +39,6 @@ pub enum Arguments<'a> {
     Any,
     /// That this key has this value.
     Including(&'a str, &'a Value),
-    /// That they are these.
-    Exactly(&'a Value),
 }
 
 /// An assistant message with calls, and what came of them.
@@ -56,6 +59,6 @@ pub struct PastCall {
     pub call: crate::Call,
     /// The text of its result.
     pub result: Option<String>,
-    /// Whether it has a result that is not flagged as an error.
+    /// Whether it has a result that is no error.
     pub succeeded: bool,
 }

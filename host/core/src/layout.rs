@@ -1,6 +1,7 @@
 //! Settles which of the parsers' overlapping spans count, by their kinds alone.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::{Span, SpanKind, Text};
@@ -14,8 +15,11 @@ pub(crate) struct Claim {
     pub(crate) covers_call: bool,
 }
 
+/// The anchor, the kind's rank, the length and the parser. The least wins an overlap.
+type Precedence = (usize, u8, Reverse<usize>, usize);
+
 impl Claim {
-    fn precedence(&self) -> impl Ord + use<> {
+    fn precedence(&self) -> Precedence {
         let rank = match self.span.kind {
             SpanKind::Call(_) => 0,
             SpanKind::Attempt(_) => 1,
@@ -29,15 +33,14 @@ impl Claim {
 pub(crate) struct Layout {
     /// In the order of the text, with no overlaps.
     pub(crate) winners: Vec<Claim>,
-    /// The next to settle is last.
-    waiting: Vec<Claim>,
+    /// The next to settle is first.
+    waiting: BTreeMap<Precedence, Claim>,
 }
 
 impl Layout {
     pub(crate) fn add(&mut self, parser: usize, spans: impl IntoIterator<Item = Span>) {
         let claims = spans.into_iter().map(|span| Claim { span, parser, covers_call: false });
-        self.waiting.extend(claims);
-        self.waiting.sort_by_key(|claim| Reverse(claim.precedence()));
+        self.waiting.extend(claims.map(|claim| (claim.precedence(), claim)));
     }
 
     /// Where the last winner ends.
@@ -51,7 +54,10 @@ impl Layout {
     /// parser misread what follows, so its other spans are forgotten and it must read again from
     /// [`Self::end`].
     pub(crate) fn settle(&mut self, text: &str, frontier: usize) -> Option<usize> {
-        while let Some(claim) = self.waiting.pop_if(|claim| claim.span.anchor < frontier) {
+        while let Some(next) =
+            self.waiting.first_entry().filter(|next| next.get().span.anchor < frontier)
+        {
+            let claim = next.remove();
             let end = self.end();
             if claim.span.anchor >= end {
                 self.place(claim);
@@ -62,7 +68,7 @@ impl Layout {
             }
             if text.get(end..claim.span.range.end).is_some_and(|past| !past.trim_start().is_empty())
             {
-                self.waiting.retain(|other| other.parser != claim.parser);
+                self.waiting.retain(|_, other| other.parser != claim.parser);
                 return Some(claim.parser);
             }
         }

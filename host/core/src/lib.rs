@@ -15,6 +15,7 @@ mod gate;
 mod guard;
 mod history;
 pub mod json;
+mod judge;
 mod layout;
 mod marker;
 pub mod meter;
@@ -33,7 +34,7 @@ mod turn;
 mod validate;
 mod workflow;
 
-pub use about::{About, Need, Phase, Role, RunsOn};
+pub use about::{About, Mention, Need, Phase, Role, RunsOn};
 pub use call::{Call, Meta, Problem};
 pub use chain::Chain;
 pub use check::Checked;
@@ -41,7 +42,9 @@ pub use delivery::Delivery;
 pub use guard::{Guard, GuardError};
 pub use history::{Arguments, History, PastCall, Step};
 pub use marker::Marker;
-pub use model::{Ask, Listener, MALFORMED_CALL, Message, Model, Progress, Reply, Text};
+pub use model::{
+    Ask, Listener, MALFORMED_CALL, Message, Model, Progress, Reply, RetryFailure, Text,
+};
 pub use output::Output;
 pub use plugin::{Answer, Fault, Note, ParseInput, Parsed, Pending, Plugin, Verdict};
 pub use prompt::{Prompt, Unworded};

@@ -63,6 +63,17 @@ pub enum Progress {
     Complete,
 }
 
+/// What it means that a retry got no reply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RetryFailure {
+    /// The caller must get the error.
+    Final,
+    /// A reply that was only doubted can be delivered in its place.
+    Unavailable,
+    /// The request fitted the context and the retry does not, so the retries are spent.
+    ContextFull,
+}
+
 /// A model, bound to one client request.
 pub trait Model: Send {
     /// Why no reply could be had.
@@ -73,6 +84,11 @@ pub trait Model: Send {
 
     /// False if the client constrains the reply itself, or once the backend has refused to.
     fn takes_constraint(&self) -> bool;
+
+    /// Whether the guard may settle the turn with an earlier reply when a retry fails in this way.
+    fn retry_failure(_error: &Self::Error) -> RetryFailure {
+        RetryFailure::Final
+    }
 
     /// Starts an inference.
     fn ask(&mut self, ask: Ask<'_>) -> impl Future<Output = Result<(), Self::Error>> + Send;

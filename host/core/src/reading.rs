@@ -15,6 +15,10 @@ const REREAD_BYTES: usize = 256 << 10;
 pub(crate) struct Reading {
     layout: Layout,
     pub(crate) calls: Vec<Call>,
+    /// The calls in the text of a reply that also has native ones. They may be echoes of those.
+    pub(crate) written_calls: Vec<Call>,
+    /// Whether a parser failed, so that a call in the text may have gone unseen.
+    pub(crate) is_unchecked: bool,
     /// What is wrong with the calls that were only attempted.
     pub(crate) problems: Vec<Problem>,
 }
@@ -31,15 +35,16 @@ impl Reading {
         turn: &Arc<Turn>,
         report: &mut Report,
     ) -> Self {
-        let mut reader = Reader { chain, turn, report, notes: Vec::new() };
+        let mut reader = Reader { chain, turn, report, notes: Vec::new(), has_failed: false };
         let mut reading = Self::verbatim(reply);
         reading.layout = reader.lay_out(&reply.content, "content").await;
-        // Beside native calls, those in the text are echoes.
-        if !reply.calls.is_empty() {
-            return reading;
+        if reply.calls.is_empty() {
+            (reading.calls, reading.problems) = reader.collect(&reading.layout.winners);
+        } else {
+            (reading.written_calls, reading.problems) =
+                reader.collect_beside(reply, &reading.layout);
         }
-        (reading.calls, reading.problems) = reader.collect(&reading.layout.winners);
-        if reading.calls.is_empty() && reading.problems.is_empty() {
+        if reading.is_prose() {
             let text = reading.text(&reply.content, 0);
             if text.prose.trim().is_empty() {
                 let reasoning = [reply.reasoning.as_str(), &text.reasoning].concat();
@@ -48,7 +53,20 @@ impl Reading {
                     reader.collect(closing_calls(&layout, &reasoning));
             }
         }
+        reading.is_unchecked = reader.has_failed;
+        // It cannot be told from an answer, and must not pass for one.
+        if reading.is_unchecked && reading.is_prose() {
+            let message = "The reply could not be read. Write it again, shorter if you can.";
+            let problem = Problem::new("unreadable-reply", message);
+            report.record("guard", Action::Rejected(problem.clone()));
+            reading.problems.push(problem);
+        }
         reading
+    }
+
+    /// Whether the reply neither makes nor attempts a call.
+    pub(crate) fn is_prose(&self) -> bool {
+        self.calls.is_empty() && self.problems.is_empty()
     }
 
     /// The text from `start` on, without the blanks that stood around removed markup.
@@ -87,6 +105,7 @@ struct Reader<'a> {
     report: &'a mut Report,
     /// Kept back until it is known whose spans count.
     notes: Vec<(usize, Note)>,
+    has_failed: bool,
 }
 
 impl Reader<'_> {
@@ -109,9 +128,13 @@ impl Reader<'_> {
                         let spans = answer.value.spans.into_iter();
                         layout.add(parser, spans.filter(|span| span.anchor >= start));
                     }
-                    // Any call might be one that the shield would have covered.
-                    None if link.about().shield => return Layout::default(),
-                    None => {}
+                    None => {
+                        self.has_failed = true;
+                        // Any call might be one that the shield would have covered.
+                        if link.about().shield {
+                            return Layout::default();
+                        }
+                    }
                 }
             }
             let Some(parser) = layout.settle(text, usize::MAX) else {
@@ -119,6 +142,7 @@ impl Reader<'_> {
             };
             let Some(left) = allowance.checked_sub(text.len()) else {
                 tracing::warn!("a reply's markup is too tangled to read, so nothing is rescued");
+                self.has_failed = true;
                 return Layout::default();
             };
             allowance = left;
@@ -126,7 +150,36 @@ impl Reader<'_> {
         }
     }
 
-    fn collect(&mut self, claims: &[Claim]) -> (Vec<Call>, Vec<Problem>) {
+    /// What the text adds to a reply's native calls. Servers often leave an echo of those in it, or
+    /// scraps of their markup.
+    fn collect_beside(&mut self, reply: &Reply, layout: &Layout) -> (Vec<Call>, Vec<Problem>) {
+        let tools = &self.turn.tools;
+        let named = |claim: &Claim| {
+            let text = &reply.content[claim.span.range.clone()];
+            tools.specs().map(|tool| &tool.name).filter(move |name| text.contains(*name))
+        };
+        let is_echo = |call: &Call| reply.calls.iter().any(|native| native.echoes(call));
+        let adds = |claim: &&Claim| match &claim.span.kind {
+            SpanKind::Call(calls) => !calls.iter().all(is_echo),
+            SpanKind::Attempt(_) => named(claim).next().is_some(),
+            _ => false,
+        };
+        let claims: Vec<_> = layout.winners.iter().filter(adds).collect();
+        let attempts = claims.iter().filter(|claim| !matches!(claim.span.kind, SpanKind::Call(_)));
+        let may_be_echoes = attempts
+            .flat_map(|claim| named(claim))
+            .all(|name| reply.calls.iter().any(|native| native.name == *name));
+        let (calls, problems) = self.collect(claims);
+        (
+            calls,
+            problems.into_iter().map(|problem| problem.with("advisory", may_be_echoes)).collect(),
+        )
+    }
+
+    fn collect<'c>(
+        &mut self,
+        claims: impl IntoIterator<Item = &'c Claim>,
+    ) -> (Vec<Call>, Vec<Problem>) {
         let (mut calls, mut problems) = (Vec::new(), Vec::new());
         for claim in claims {
             let action = match &claim.span.kind {

@@ -15,8 +15,10 @@ pub enum Outcome {
     Passed,
     /// The first reply was mended, at no extra inference.
     Repaired,
-    /// A later reply was good.
+    /// The model was asked again, and a reply was good.
     Retried,
+    /// The calls passed the validators, but a parser failed on the text beside them.
+    Unchecked,
     /// No reply was good.
     Exhausted,
 }
@@ -28,6 +30,7 @@ impl Outcome {
             Self::Passed => "passed",
             Self::Repaired => "repaired",
             Self::Retried => "retried",
+            Self::Unchecked => "unchecked",
             Self::Exhausted => "exhausted",
         }
     }
@@ -50,8 +53,10 @@ pub enum Action {
     Nudged(String),
     /// Wrote the schema that the next reply is to be decoded under.
     Constrained,
-    /// Kept the model's prose, because a retry only repeated calls that had succeeded.
+    /// Kept the model's prose, because a retry only repeated the last step.
     DroppedRepeat,
+    /// Delivered a reply that had only advisory problems.
+    Overruled,
     /// Gave no answer.
     Faulted(Fault),
 }
@@ -69,6 +74,7 @@ impl fmt::Display for Action {
             Self::Nudged(_) => write!(f, "nudged"),
             Self::Constrained => write!(f, "asked for constrained decoding"),
             Self::DroppedRepeat => write!(f, "dropped a call that had already succeeded"),
+            Self::Overruled => write!(f, "delivered a reply that was only doubted"),
             Self::Faulted(_) => write!(f, "failed"),
         }
     }

@@ -45,7 +45,7 @@ pub enum TextReplies {
 /// What the client gets when the retries are spent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OnExhausted {
-    /// The model's words or a notice, and no call.
+    /// The model's words, and a notice that no call was made.
     Text,
     /// An error.
     Error,

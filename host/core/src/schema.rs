@@ -1,12 +1,20 @@
 //! JSON Schema validation that tolerates the schemas that clients really send.
 //!
 //! A keyword that does not compile, such as `"type": "dict"` or a `$ref` to a URL, is removed with
-//! a warning, and the rest of the schema still applies.
+//! a warning, and so is one that no value could satisfy. The rest of the schema still applies.
+
+mod contradictions;
 
 use jsonschema::{PatternOptions, ValidationError, Validator};
 use serde_json::Value;
 
+use self::contradictions::{find_unsatisfiable, is_about_default};
 use crate::{Problem, ToolSpec};
+
+/// The key of a problem's `meta` which says that the value is the schema's own default.
+pub(crate) const SCHEMA_AT_FAULT: &str = "schema-at-fault";
+/// A problem is copied to plugins and back, so a larger value is left out of it.
+const MAX_VALUE_BYTES: usize = 64 << 10;
 
 /// More would bury the model in detail.
 const MAX_PROBLEMS: usize = 8;
@@ -28,6 +36,7 @@ impl Schema {
         admit_nulls(&mut source);
         let mut ignored = Vec::new();
         find_dangling_refs(&source, &source, "", &mut ignored);
+        find_unsatisfiable(&source, "", &mut ignored);
         for pointer in &ignored {
             remove(&mut source, pointer);
         }
@@ -66,8 +75,13 @@ impl Schema {
     pub(crate) fn check(&self, arguments: &Value) -> Vec<Problem> {
         match &self.validator {
             Some(validator) if !validator.is_valid(arguments) => {
-                let errors = validator.iter_errors(arguments).take(MAX_PROBLEMS);
-                errors.map(|error| self.problem(&error)).collect()
+                let (excused, faults): (Vec<_>, Vec<_>) = validator
+                    .iter_errors(arguments)
+                    .partition(|error| is_about_default(error, &self.source, arguments));
+                let faults = faults.iter().map(|error| self.problem(error));
+                let excused =
+                    excused.iter().map(|error| self.problem(error).with(SCHEMA_AT_FAULT, true));
+                faults.chain(excused).take(MAX_PROBLEMS).collect()
             }
             _ => Vec::new(),
         }
@@ -76,10 +90,15 @@ impl Schema {
     fn problem(&self, error: &ValidationError<'_>) -> Problem {
         let keyword_pointer = error.schema_path().as_str();
         let (holder, _) = keyword_pointer.rsplit_once('/').unwrap_or_default();
+        let json = error.instance().to_string();
+        let value = match json.len() {
+            ..=MAX_VALUE_BYTES => error.instance().clone().into_owned(),
+            _ => format!("{json:.200}…").into(),
+        };
         Problem::new("invalid-arguments", error.masked_with("the value").to_string())
             .with("path", error.instance_path().as_str())
             .with("keyword", error.kind().keyword())
-            .with("value", error.instance().clone().into_owned())
+            .with("value", value)
             .with("schema", self.source.pointer(holder).cloned())
     }
 }
@@ -139,7 +158,7 @@ fn find_dangling_refs(root: &Value, node: &Value, pointer: &str, found: &mut Vec
     match node {
         Value::Object(members) => {
             for (key, value) in members {
-                let pointer = format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
+                let pointer = child_pointer(pointer, key);
                 match (key.as_str(), value.as_str()) {
                     ("$ref", Some(target)) if !resolves(root, target) => found.push(pointer),
                     ("$schema", Some(draft)) if !draft.contains("json-schema.org/draft") => {
@@ -157,6 +176,10 @@ fn find_dangling_refs(root: &Value, node: &Value, pointer: &str, found: &mut Vec
         }
         _ => {}
     }
+}
+
+fn child_pointer(pointer: &str, key: &str) -> String {
+    format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
 /// Anchors and percent-encoded pointers are left for the compiler to resolve.
@@ -213,6 +236,10 @@ mod tests {
             json!({"minimum": "one"}),
             json!({"anyOf": [{"type": "string"}, {"type": "float"}]}),
             json!("string"),
+            json!({"type": "number", "enum": ["1.5", "2"]}),
+            json!({"type": "number", "const": "1.5"}),
+            json!({"enum": []}),
+            json!({"minimum": 9, "maximum": 1}),
         ] {
             let schema = json!({
                 "$schema": "our own dialect",
@@ -263,6 +290,36 @@ mod tests {
             json!({"properties": {"a": {"type": "string", "enum": ["x"], "nullable": true}}});
         assert_eq!(faults(&schema, r#"{"a": null}"#), [""; 0]);
         assert_eq!(faults(&schema, r#"{"a": "y"}"#), ["/a enum"]);
+    }
+
+    #[test]
+    fn only_a_value_that_is_the_schemas_own_default_is_excused() {
+        let unit = json!({"$ref": "#/$defs/unit", "default": "auto"});
+        let nested = json!({"anyOf": [{"properties": {"unit": unit}}, {"type": "null"}]});
+        let schema = json!({
+            "properties": {"unit": unit, "nested": nested, "all": {"items": {"enum": ["a"]}, "default": ["*"]}},
+            "$defs": {"unit": {"enum": ["celsius"]}},
+        });
+        let spec = ToolSpec { parameters: schema.to_string(), ..ToolSpec::default() };
+        for (arguments, is_excused) in [
+            (json!({"unit": "auto"}), true),
+            (json!({"nested": {"unit": "auto"}}), true),
+            (json!({"all": ["*"]}), true),
+            (json!({"unit": "furlong"}), false),
+            (json!({"nested": {"unit": "furlong"}}), false),
+            (json!({"all": ["*", "a"]}), false),
+        ] {
+            let problems = Schema::compile(&spec).check(&arguments);
+            assert_eq!(problems[0].is(SCHEMA_AT_FAULT), is_excused, "{arguments}");
+        }
+    }
+
+    #[test]
+    fn a_required_property_that_is_forbidden_does_not_refuse_every_call() {
+        let schema =
+            json!({"properties": {"a": {}}, "required": ["a", "b"], "additionalProperties": false});
+        assert_eq!(faults(&schema, r#"{"a": 1, "b": 2}"#), [""; 0]);
+        assert_eq!(faults(&schema, r#"{"b": 2}"#), [" required"]);
     }
 
     #[test]

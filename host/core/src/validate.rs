@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use crate::call::assign_ids;
+use crate::chain::Link;
+use crate::schema::SCHEMA_AT_FAULT;
 use crate::{Action, Call, Chain, Fault, Phase, Problem, Report, RunsOn, Turn, Verdict};
 
 /// A validator gave no answer, so the reply cannot be trusted.
@@ -15,53 +17,140 @@ pub struct ValidatorFault {
     pub fault: Fault,
 }
 
-/// Repairs `calls` in place, and returns what is still wrong. Every check runs, so that the model
-/// hears of all problems at once and none can be waived while another goes unseen.
-pub(crate) async fn validate(
-    chain: &Chain,
-    prose: &str,
-    calls: &mut Vec<Call>,
-    turn: &Arc<Turn>,
-    report: &mut Report,
-) -> Result<Vec<Problem>, ValidatorFault> {
-    assign_ids(calls);
-    let mut problems = Vec::new();
-    for link in &chain.validators {
+/// How well a reply's calls fit their schemas, from best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    Valid,
+    /// They fail only where the schema contradicts itself.
+    Excused,
+    Invalid,
+}
+
+/// One reply on its way through the validators.
+pub(crate) struct Validation<'a> {
+    chain: &'a Chain,
+    turn: &'a Arc<Turn>,
+    prose: &'a str,
+    report: &'a mut Report,
+    calls: Vec<Call>,
+    /// Of `calls`, once a validator has needed it.
+    fit: Option<Fit>,
+    problems: Vec<Problem>,
+}
+
+impl<'a> Validation<'a> {
+    pub(crate) fn new(
+        chain: &'a Chain,
+        turn: &'a Arc<Turn>,
+        prose: &'a str,
+        report: &'a mut Report,
+    ) -> Self {
+        Self { chain, turn, prose, report, calls: Vec::new(), fit: None, problems: Vec::new() }
+    }
+
+    /// Repairs `calls`, and adds those that are no echo of one that was added earlier.
+    pub(crate) async fn add(&mut self, calls: Vec<Call>) -> Result<(), ValidatorFault> {
+        let mut earlier = std::mem::take(&mut self.calls);
+        self.set_calls(calls);
+        for link in self.validators(Phase::Repair) {
+            self.run(link).await?;
+        }
+        if !earlier.is_empty() {
+            self.calls.retain(|call| !earlier.iter().any(|other| other.echoes(call)));
+            earlier.append(&mut self.calls);
+            self.set_calls(earlier);
+        }
+        Ok(())
+    }
+
+    /// The calls, and all that is wrong with them.
+    ///
+    /// A validator of calls may count on their schema, so it sees invalid ones only if those could still
+    /// be delivered: because no other has refused them, or because the operator `may_waive` that.
+    pub(crate) async fn check(
+        mut self,
+        may_waive: bool,
+    ) -> Result<(Vec<Call>, Vec<Problem>), ValidatorFault> {
+        let (mut deferred, mut fault) = (Vec::new(), None);
+        for link in self.validators(Phase::Check) {
+            if link.about().runs_on == RunsOn::Calls && !may_waive && self.fit() == Fit::Invalid {
+                deferred.push(link);
+                continue;
+            }
+            match self.run(link).await {
+                Err(failed) if self.fit() == Fit::Invalid => fault = Some(failed),
+                ran => ran?,
+            }
+        }
+        if self.problems.iter().all(Problem::is_advisory) {
+            fault.map_or(Ok(()), Err)?;
+            for link in deferred {
+                self.run(link).await?;
+            }
+        } else if fault.is_some() {
+            self.problems.iter_mut().for_each(|problem| drop(problem.meta.remove("waivable")));
+        }
+        Ok((self.calls, self.problems))
+    }
+
+    fn validators(&self, phase: Phase) -> impl Iterator<Item = &'a Arc<Link>> + use<'a> {
+        self.chain.validators.iter().filter(move |link| link.about().phase == phase)
+    }
+
+    fn set_calls(&mut self, mut calls: Vec<Call>) {
+        assign_ids(&mut calls);
+        (self.calls, self.fit) = (calls, None);
+    }
+
+    fn fit(&mut self) -> Fit {
+        *self.fit.get_or_insert_with(|| {
+            let problems = self.calls.iter().flat_map(|call| self.turn.tools.check(call));
+            problems
+                .map(
+                    |problem| if problem.is(SCHEMA_AT_FAULT) { Fit::Excused } else { Fit::Invalid },
+                )
+                .max()
+                .unwrap_or(Fit::Valid)
+        })
+    }
+
+    /// Runs one validator, if this is a reply that it wants to see.
+    async fn run(&mut self, link: &Link) -> Result<(), ValidatorFault> {
         let about = link.about();
         let is_due = match about.runs_on {
-            RunsOn::InvalidCalls => calls.iter().any(|call| !turn.tools.check(call).is_empty()),
-            RunsOn::Calls => !calls.is_empty(),
-            RunsOn::Replies => !turn.tools.is_empty(),
+            RunsOn::InvalidCalls => self.fit() != Fit::Valid,
+            RunsOn::Calls => !self.calls.is_empty(),
+            RunsOn::Replies => !self.turn.tools.is_empty(),
             RunsOn::HeldReplies => true,
         };
         if !is_due {
-            continue;
+            return Ok(());
         }
-        let answer = link.plugin.validate(prose, calls, turn).await.and_then(|answer| {
+        let answer = link.plugin.validate(self.prose, &self.calls, self.turn).await;
+        let answer = answer.and_then(|answer| {
             let checked = check_verdict(&answer.value, about.phase);
             checked.map(|()| answer).map_err(|cause| Fault::Nonsense(cause.to_owned()))
         });
         let answer = answer.map_err(|fault| {
-            link.record_fault(fault.clone(), report);
+            link.record_fault(fault.clone(), self.report);
             ValidatorFault { plugin: about.name.clone(), fault }
         })?;
         match answer.value {
             Verdict::Accept => {}
             Verdict::Rewrite(repaired) => {
-                *calls = repaired;
-                assign_ids(calls);
-                link.record(Action::Rewrote, report);
+                self.set_calls(repaired);
+                link.record(Action::Rewrote, self.report);
             }
             Verdict::Reject(found) => {
                 for problem in found {
-                    link.record(Action::Rejected(problem.clone()), report);
-                    problems.push(problem);
+                    link.record(Action::Rejected(problem.clone()), self.report);
+                    self.problems.push(problem);
                 }
             }
         }
-        link.record_notes(answer.notes, report);
+        link.record_notes(answer.notes, self.report);
+        Ok(())
     }
-    Ok(problems)
 }
 
 fn check_verdict(verdict: &Verdict, phase: Phase) -> Result<(), &'static str> {

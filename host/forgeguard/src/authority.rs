@@ -5,6 +5,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use forgeguard_llm::is_placeholder_key;
 use forgeguard_mcp::ServerSettings;
 use forgeguard_runner::Error;
 use forgeguard_sandbox::{Attachment, Grants, Secrets, ShellSetup};
@@ -114,9 +115,10 @@ impl Config {
     /// Those that the config names, and the keys of the backend, the callers and the servers.
     pub(crate) fn secrets(&self) -> Result<Secrets, Error> {
         let mut secrets = Secrets::default();
-        if let Some(key) = self.options.api_key() {
-            // A short one is a placeholder, as many local servers take.
-            let _ = secrets.add(&key, None);
+        match self.options.api_key() {
+            Some(key) if is_placeholder_key(&key) => secrets.add_placeholder(&key),
+            Some(key) => _ = secrets.add(&key, None),
+            None => {}
         }
         for key in self.key_variables().filter_map(variable) {
             let _ = secrets.add(&key, None);

@@ -96,6 +96,7 @@ pub fn main() -> ExitCode {
         runtime.shutdown_timeout(SHUTDOWN_TIMEOUT);
         result
     });
+    logging::finish();
     match result {
         Ok(code) => code,
         // Whoever read the output has seen enough.

@@ -78,12 +78,9 @@ pub(crate) struct PluginTable {
 
 impl PluginTable {
     pub(crate) fn limits(&self) -> Limits {
-        let default = Limits::default();
         Limits {
-            timeout: self
-                .timeout_ms
-                .map_or(default.timeout, |time| Duration::from_millis(time.get().into())),
-            memory: self.memory_mib.map_or(default.memory, mib_to_bytes),
+            timeout: self.timeout_ms.map(|time| Duration::from_millis(time.get().into())),
+            memory: self.memory_mib.map(mib_to_bytes),
         }
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use forgeguard_mcp::{Servers, StartError};
 use forgeguard_nats::{Pool, Settings};
 use forgeguard_runner::{Error, ErrorKind, Fittings, WideningLimits, Workers};
+use forgeguard_sandbox::Trust;
 
 use self::installer::Installer;
 use crate::config::Config;
@@ -100,7 +101,7 @@ impl Config {
             options.config.clone(),
             crate::profiles::folder().ok(),
         ];
-        let unpinned = (!loader.setup.needs_pins).then(|| folder.clone());
+        let unpinned = (loader.setup.trust != Trust::PinnedOnly).then(|| folder.clone());
         let protected = trusted
             .into_iter()
             .chain([unpinned])

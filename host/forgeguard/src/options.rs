@@ -215,6 +215,9 @@ pub(crate) struct Options {
     /// The folder of drop-in plugins [default: ./plugins]
     #[arg(long = "plugins", value_name = "DIR")]
     pub(crate) plugins_dir: Option<PathBuf>,
+    /// Load no drop-in plugins, as in a repository whose plugins/ is not yours
+    #[arg(long, conflicts_with = "plugins_dir")]
+    pub(crate) no_plugins: bool,
     /// A TOML file of settings, which flags override
     #[arg(long, value_name = "PATH")]
     #[serde(skip)]

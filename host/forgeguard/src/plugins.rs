@@ -8,7 +8,7 @@ use etcetera::BaseStrategy;
 use forgeguard_core::Plugin;
 use forgeguard_runner::{Audit, Error, ErrorKind, suggest};
 use forgeguard_sandbox::{
-    Bundled, Entry, Grants, Listing, Origin, PluginConfig, Registry, Sandbox, Setup,
+    Bundled, Entry, Grants, Listing, Origin, PluginConfig, Registry, Sandbox, Setup, Trust,
 };
 
 use crate::config::Config;
@@ -41,8 +41,20 @@ pub(crate) struct Loaded {
     pub(crate) files: Listing,
 }
 
-/// A broken drop-in is left out, unless the config names it: then the operator counts on it.
+/// Every drop-in must load, since any of them may be a guard that the operator counts on.
 pub(crate) async fn load(config: &Config, tools: Tools) -> Result<Loaded, Error> {
+    let loaded = load_what_loads(config, tools).await?;
+    let refused: Vec<_> = loaded.registry.refused.iter().map(ToString::to_string).collect();
+    if refused.is_empty() {
+        return Ok(loaded);
+    }
+    Err(Error::config(format_args!("a plugin is not loaded:\n  {}", refused.join("\n  ")))
+        .help("mend or pin the file, or take it out of the folder")
+        .help("if the folder is not yours, pass --no-plugins"))
+}
+
+/// The files that do not load are only listed, unless the config names their plugins.
+pub(crate) async fn load_what_loads(config: &Config, tools: Tools) -> Result<Loaded, Error> {
     let loaded = Loader::new(config)?.load(config, tools, list_folder(config)?).await?;
     check_names(config, &loaded.registry)?;
     Ok(loaded)
@@ -55,7 +67,7 @@ pub(crate) fn folder(config: &Config) -> &Path {
 /// Only the default folder need not exist.
 pub(crate) fn list_folder(config: &Config) -> Result<Listing, Error> {
     let folder = folder(config);
-    if config.options.plugins_dir.is_none() && !folder.is_dir() {
+    if config.options.no_plugins || config.options.plugins_dir.is_none() && !folder.is_dir() {
         return Ok(Listing::default());
     }
     Listing::of_folder(folder).map_err(|cause| {
@@ -65,7 +77,7 @@ pub(crate) fn list_folder(config: &Config) -> Result<Listing, Error> {
 
 impl Loader {
     pub(crate) fn new(config: &Config) -> Result<Self, Error> {
-        let (options, configs, tool_grants) =
+        let (options, configs, mut tool_grants) =
             (&config.options, configs(config)?, config.tool_grants()?);
         let grants =
             configs.values().fold(tool_grants.clone(), |all, plugin| all.and(&plugin.grants));
@@ -75,19 +87,32 @@ impl Loader {
             .paths()
             .chain([folder(config)])
             .any(|path| grants.is_in_workspace(path) || grants.lets_change(path));
-        let needs_pins = options.plugins_dir.is_none() && is_exposed;
+        let trust = match (&options.plugins_dir, is_exposed) {
+            (Some(_), _) => Trust::All,
+            (None, true) => Trust::PinnedOnly,
+            (None, false) => Trust::Untracked,
+        };
         // The default profile is read unasked.
         let profile = profiles::path(profiles::DEFAULT).ok();
-        for path in [options.plugins_dir.as_deref(), options.config.as_deref(), profile.as_deref()]
-            .into_iter()
-            .flatten()
-            .chain(config.programs())
-            .filter(|path| grants.lets_change(path))
-        {
-            tracing::warn!(
-                "tools may write to {}; look at it before the next start",
-                path.display()
-            );
+        let trusted =
+            [options.plugins_dir.as_deref(), options.config.as_deref(), profile.as_deref()];
+        let named_files = files.paths().filter(|_| trust == Trust::All);
+        for path in trusted.into_iter().flatten().chain(config.programs()).chain(named_files) {
+            if !grants.lets_change(path) {
+                continue;
+            }
+            // To protect a folder around a grant would undo that grant.
+            let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+            if grants.paths(true).iter().any(|granted| granted.starts_with(&real)) {
+                tracing::warn!(
+                    "tools may write in {}; look at it before the next start",
+                    path.display()
+                );
+                continue;
+            }
+            tool_grants.protect(path).map_err(|cause| {
+                Error::config(format_args!("cannot protect {}: {cause}", path.display()))
+            })?;
         }
         if let Some(program) =
             options.shell.bubblewrap.as_ref().filter(|program| grants.lets_change(program))
@@ -108,7 +133,7 @@ impl Loader {
         let secrets = config.secrets()?.into();
         let sandbox =
             Sandbox::new(cache.as_deref()).map_err(|error| Error::new(ErrorKind::Plugin, error))?;
-        let setup = Setup { sandbox, needs_pins, configs, tool_grants, secrets, shell: None };
+        let setup = Setup { sandbox, trust, configs, tool_grants, secrets, shell: None };
         Ok(Self { setup, grants })
     }
 

@@ -155,6 +155,12 @@ impl Builder {
         self
     }
 
+    /// Loads no drop-in plugins.
+    pub fn no_plugins(mut self) -> Self {
+        self.options.no_plugins = true;
+        self
+    }
+
     /// Who the tools of all runs and environments work for. Without one, whatever needs a yes is denied.
     pub fn tool_session(self, session: impl ToolSession + 'static) -> Self {
         Self { session: Arc::new(session), ..self }

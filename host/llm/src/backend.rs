@@ -29,8 +29,10 @@ const STALE_WITHIN: Duration = Duration::from_millis(500);
 
 /// Clients choose the names of models.
 const MAX_QUIRKS: usize = 256;
-/// A shorter key is a placeholder, and may well be a part of any text.
+/// A shorter key may well be a part of any text.
 const MIN_SECRET_BYTES: usize = 8;
+/// Of a few words, such as `sk-no-key-required`.
+const MAX_PLACEHOLDER_BYTES: usize = 20;
 
 /// The server software, for the few ways in which requests must differ.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -125,7 +127,7 @@ pub struct Backend {
     client: reqwest::Client,
     root: String,
     chat_url: Url,
-    served_model: OnceCell<String>,
+    served_models: OnceCell<Vec<String>>,
     /// With their models.
     quirks: Mutex<BTreeSet<(Quirk, String)>>,
 }
@@ -154,7 +156,7 @@ impl Backend {
             client,
             root,
             chat_url,
-            served_model: OnceCell::new(),
+            served_models: OnceCell::new(),
             quirks: Mutex::default(),
         })
     }
@@ -179,7 +181,7 @@ impl Backend {
 
     /// For bytes that are relayed, in case they quote the operator's key.
     pub fn without_key(&self, bytes: Bytes) -> Bytes {
-        let key = self.config.api_key.as_ref().filter(|key| key.len() >= MIN_SECRET_BYTES);
+        let key = self.config.api_key.as_ref().filter(|key| !is_placeholder_key(key));
         match key.filter(|key| memchr::memmem::find(&bytes, key.as_bytes()).is_some()) {
             Some(key) => String::from_utf8_lossy(&bytes).replace(key, "***").into(),
             None => bytes,
@@ -226,10 +228,15 @@ impl Backend {
         &self,
         requested: Option<&str>,
         credentials: &Credentials,
-    ) -> Result<Option<&str>, BackendError> {
-        Ok(match (self.config.kind, self.config.model.as_deref()) {
+    ) -> Result<Option<String>, BackendError> {
+        let model = match (self.config.kind, self.config.model.as_deref()) {
             (BackendKind::Vllm, None) => {
-                Some(self.served_model.get_or_try_init(|| self.first_model(credentials)).await?)
+                let served =
+                    self.served_models.get_or_try_init(|| self.models(credentials)).await?;
+                match requested {
+                    Some(model) if served.iter().any(|name| name == model) => None,
+                    _ => Some(only_model(served)?),
+                }
             }
             (BackendKind::Anthropic, None) if requested.is_none() => {
                 return Err(ApiError::invalid_request(
@@ -240,7 +247,8 @@ impl Backend {
             (BackendKind::Vllm | BackendKind::Anthropic, pinned) => pinned,
             (_, pinned) if self.config.pins_model => pinned,
             (_, fallback) => requested.is_none().then(|| fallback.unwrap_or("default")),
-        })
+        };
+        Ok(model.map(str::to_owned))
     }
 
     async fn send(
@@ -283,10 +291,34 @@ impl Backend {
 
     /// Some servers quote the key that they were sent, and ours is not the client's to see.
     pub(crate) fn refusal(&self, status: StatusCode, body: &str) -> ApiError {
-        match &self.config.api_key {
+        // Any other error may quote the model, in whose words a placeholder is just a word.
+        let is_about_key = matches!(status.as_u16(), 401 | 403);
+        match self.config.api_key.as_ref().filter(|key| is_about_key || !is_placeholder_key(key)) {
             Some(key) => ApiError::from_backend(status, &body.replace(key, "***")),
             None => ApiError::from_backend(status, body),
         }
+    }
+}
+
+/// Whether `key` is short or plain words, as the stand-ins are that local servers take. To mask such a key
+/// would garble ordinary text.
+pub fn is_placeholder_key(key: &str) -> bool {
+    let is_word = |word: &str| {
+        word.bytes().all(|byte| byte.is_ascii_lowercase())
+            || word.bytes().all(|byte| byte.is_ascii_uppercase())
+    };
+    key.len() < MIN_SECRET_BYTES
+        || key.len() <= MAX_PLACEHOLDER_BYTES && key.split(['-', '_', ' ']).all(is_word)
+}
+
+/// The one model that a backend serves. Among several, only the caller can choose.
+pub fn only_model(served: &[String]) -> Result<&str, ApiError> {
+    match served {
+        [model] => Ok(model),
+        _ => Err(ApiError::invalid_request(format_args!(
+            "the backend serves several models, so name one, in the request or with --model: {}",
+            served.join(", ")
+        ))),
     }
 }
 

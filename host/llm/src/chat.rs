@@ -3,6 +3,7 @@
 pub(crate) mod alternation;
 pub(crate) mod answer;
 pub mod check;
+mod conventions;
 pub(crate) mod decode;
 pub(crate) mod draft;
 mod history;

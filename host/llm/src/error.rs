@@ -141,6 +141,9 @@ pub enum BackendError {
     /// It answered with something else than a completion.
     #[error("the backend's reply is not a chat completion: {0}")]
     Malformed(String),
+    /// It gave up on the reply, with this `finish_reason`.
+    #[error("the backend broke off its reply, with the reason {0:?}")]
+    Aborted(String),
     /// It passed this limit in bytes.
     #[error("the backend's reply is larger than {} MiB", .0 >> 20)]
     TooLarge(usize),
@@ -180,7 +183,7 @@ impl BackendError {
             Self::Refused(refusal) => {
                 matches!(refusal.status.as_u16(), 408 | 429 | 500 | 502..=504 | 529)
             }
-            Self::Connection(_) | Self::Timeout(_) | Self::Malformed(_) => true,
+            Self::Connection(_) | Self::Timeout(_) | Self::Malformed(_) | Self::Aborted(_) => true,
             Self::TooLarge(_) => false,
         }
     }

@@ -6,7 +6,7 @@ mod receiving;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forgeguard_core::{Ask, Delivery, Message, Model, Progress, Reply};
+use forgeguard_core::{Ask, Delivery, Message, Model, Progress, Reply, RetryFailure};
 use http::StatusCode;
 use serde_json::{Value, json};
 
@@ -55,8 +55,8 @@ impl Exchange {
             return Err(ApiError::cannot_carry(feature).into());
         }
         if let Some(model) = backend.model_override(request.model.as_deref(), &credentials).await? {
-            request.set("model", Value::from(model));
-            request.model = Some(model.to_owned());
+            request.set("model", Value::from(&*model));
+            request.model = Some(model);
         }
         let thinking = request.thinking.and_then(|is_on| match kind {
             BackendKind::Llama | BackendKind::Vllm => {
@@ -211,6 +211,10 @@ impl Model for Exchange {
             && self.backend.kind() != BackendKind::Anthropic
     }
 
+    fn retry_failure(error: &BackendError) -> RetryFailure {
+        if error.is_overflow() { RetryFailure::ContextFull } else { RetryFailure::Unavailable }
+    }
+
     async fn ask(&mut self, ask: Ask<'_>) -> Result<(), BackendError> {
         let earlier = std::mem::take(&mut self.receiver);
         self.earlier_thinking.extend(
@@ -242,6 +246,8 @@ impl Model for Exchange {
             }
             answer => Receiver::new(answer?, self.backend.kind(), unread),
         };
+        // An earlier reply's calls may yet be the ones delivered.
+        self.receiver.envelope.call_rests = earlier.envelope.call_rests;
         Ok(())
     }
 

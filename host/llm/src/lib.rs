@@ -19,6 +19,7 @@ mod unparsed;
 pub use answer::Writer;
 pub use backend::{
     Backend, BackendConfig, BackendKind, Credentials, Response, Sampling, SetupError, is_loopback,
+    is_placeholder_key, only_model,
 };
 pub use error::{ApiError, BackendError};
 pub use exchange::Exchange;

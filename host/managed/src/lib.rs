@@ -137,9 +137,9 @@ impl Managed {
         let ready = async {
             loop {
                 // While it loads, llama-server answers 503 and vLLM not at all.
-                match backend.first_model(&credentials).await {
-                    Ok(model) if is_healthy().await => {
-                        return Ok(backend.window(&model, &credentials).await);
+                match backend.models(&credentials).await {
+                    Ok(models) if is_healthy().await => {
+                        return Ok(backend.window(&models[0], &credentials).await);
                     }
                     Err(BackendError::Refused(refusal))
                         if matches!(refusal.status.as_u16(), 401 | 403) =>

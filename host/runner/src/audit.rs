@@ -111,7 +111,7 @@ impl Audit {
             record["body"] = body();
         }
         let mut line = format!("{record}\n").into_bytes();
-        self.secrets.mask(&mut line);
+        self.secrets.mask_for_log(&mut line);
         self.file.append(&line);
     }
 
@@ -127,6 +127,7 @@ impl Audit {
             Action::Nudged(text) => ("nudged", None, Some(text.clone())),
             Action::Constrained => ("constrained", None, None),
             Action::DroppedRepeat => ("dropped-repeat", None, None),
+            Action::Overruled => ("overruled", None, None),
             Action::Faulted(fault) => ("faulted", None, Some(fault.to_string())),
         };
         // The detail may quote the conversation.

@@ -63,6 +63,7 @@ impl Environment {
             turn,
             ids: Ids::fresh(Some(&id)),
             timeout: None,
+            trail: Arc::default(),
         };
         let done = [scope.call(name, arguments).await];
         self.ledger.add(true, &done);

@@ -50,6 +50,7 @@ impl<'a> Guardrails<'a> {
     pub(crate) fn new(runner: &'a Runner, tools: &Value) -> Result<Self, Error> {
         let tools =
             Arc::new(check::read_tools(tools).map_err(|error| Error::config(error.message()))?);
+        runner.toolbox.warn_of_idle_rules(tools.specs());
         let (rules, ledger, attempts, recorded) = Default::default();
         Ok(Self {
             runner,

@@ -1,6 +1,6 @@
 //! A run's model: the backend, behind the slot, the backoff and the run's budgets.
 
-use forgeguard_core::{Ask, Message, Model, Progress, Reply};
+use forgeguard_core::{Ask, Message, Model, Progress, Reply, RetryFailure};
 use forgeguard_llm::{BackendError, Exchange};
 
 use crate::backoff::{Breaker, MAX_DELAY, delays};
@@ -118,6 +118,11 @@ impl Model for StepModel<'_> {
 
     fn takes_constraint(&self) -> bool {
         self.exchange.takes_constraint()
+    }
+
+    /// A run makes room itself when the context is full.
+    fn retry_failure(_: &Failure) -> RetryFailure {
+        RetryFailure::Unavailable
     }
 
     async fn ask(&mut self, ask: Ask<'_>) -> Result<(), Failure> {

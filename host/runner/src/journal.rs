@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use forgeguard_core::{Call, Output};
+use forgeguard_sandbox::Remembered;
 use serde::{Deserialize, Serialize};
 
 use crate::conversation::{Conversation, Entry, Exchange};
@@ -15,6 +16,9 @@ use crate::ledger::Ledger;
 pub(crate) enum Record {
     Task {
         text: String,
+        /// Where its relative paths start, if it has any granted folder.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        folder: Option<String>,
     },
     /// Calls that have passed the validators.
     Step {
@@ -81,6 +85,7 @@ pub(crate) enum Stage {
 pub(crate) struct State {
     pub(crate) stage: Stage,
     pub(crate) task: String,
+    pub(crate) folder: Option<String>,
     pub(crate) conversation: Conversation,
     pub(crate) ledger: Arc<Ledger>,
     /// Whether the user has spoken since the last step.
@@ -88,9 +93,17 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// Applies a stored record, and keeps what a running environment would have kept of it.
+    pub(crate) fn replay(&mut self, record: Record, remembered: &mut Remembered) {
+        if let Record::Result { output, .. } = &record {
+            remembered.learn(output);
+        }
+        self.apply(record);
+    }
     pub(crate) fn apply(&mut self, record: Record) {
         match record {
-            Record::Task { text } => {
+            Record::Task { text, folder } => {
+                self.folder = folder;
                 self.conversation.push(Entry::Task(text.clone()));
                 (self.task, self.after_user, self.stage) = (text, true, Stage::Asking);
             }

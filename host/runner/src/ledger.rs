@@ -25,17 +25,22 @@ struct Books {
 impl Ledger {
     pub(crate) fn add(&self, after_user: bool, calls: &[(Call, Output)]) {
         let Books { recent, successes, tools } = &mut *self.books();
-        for (call, _) in calls.iter().filter(|(_, output)| !output.is_error) {
+        for (call, output) in calls {
+            // To have looked for a file in vain is to have looked before creating it.
+            let found_nothing = output.meta.get("absent").is_some_and(|set| *set == true);
+            if output.is_error && !found_nothing {
+                continue;
+            }
             let all: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
             let each = all
                 .as_object()
                 .into_iter()
                 .flatten()
                 .map(|(key, value)| Arguments::Including(key, value));
-            for question in each.chain([Arguments::Any, Arguments::Exactly(&all)]) {
+            for question in each.chain((!output.is_error).then_some(Arguments::Any)) {
                 successes.insert(successes.hasher().hash_one((&*call.name, question)));
             }
-            tools.insert(call.name.clone());
+            tools.extend((!output.is_error).then(|| call.name.clone()));
         }
         let past = |(call, output): &(Call, Output)| PastCall {
             call: call.clone(),

@@ -74,6 +74,11 @@ impl Tool {
         Self { spec: self.spec.flagged("parallel-safe"), ..self }
     }
 
+    /// Says that it changes nothing, so a call still runs after an earlier one of its step has failed.
+    pub fn read_only(self) -> Self {
+        Self { spec: self.spec.flagged("read-only"), ..self }
+    }
+
     /// For one call, unless the config sets another. The default is 30 s.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }

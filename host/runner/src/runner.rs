@@ -76,6 +76,7 @@ impl Runner {
 
     /// The tools for one conversation of a caller's own loop.
     pub fn environment(&self) -> Environment {
+        self.toolbox.warn_of_idle_rules(std::iter::empty());
         Environment::new(Arc::clone(&self.toolbox), Arc::clone(&self.session))
     }
 }

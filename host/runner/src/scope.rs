@@ -10,7 +10,7 @@ use forgeguard_nats::Line;
 use forgeguard_sandbox::{Environment, Execution, Holdings, ToolSource};
 
 use self::services::Serving;
-use crate::toolbox::{Callee, Entry, Shelf, Stocked, means};
+use crate::toolbox::{Callee, Entry, Shelf, Stocked, Trail, means};
 use crate::{Approval, Consent, Ids, Proposal, ToolCall, ToolSession, Toolbox};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -45,9 +45,15 @@ pub(crate) struct Scope {
     pub(crate) ids: Ids,
     /// On a worker, the caller's.
     pub(crate) timeout: Option<Duration>,
+    /// Of the call at hand.
+    pub(crate) trail: Arc<Trail>,
 }
 
 impl Scope {
+    /// The same scope, for one call whose way the audit log is to tell.
+    pub(crate) fn for_call(&self) -> Self {
+        Self { trail: Arc::default(), ..self.clone() }
+    }
     /// The whole way, for a call that did not just come from a model. Returns it as it was repaired.
     pub(crate) async fn call(&self, name: &str, arguments: &str) -> (Call, Output) {
         let written = Call { name: name.into(), arguments: arguments.into(), ..Call::default() };
@@ -61,12 +67,13 @@ impl Scope {
                 self.deny(&written, None, format!("`{}` is not available: it {lack}.", spec.name));
             return (written, output);
         }
-        let call = match self.vet(&written).await {
+        let scope = self.for_call();
+        let call = match scope.vet(&written).await {
             Ok(call) => call,
             Err(refusal) => return (written, refusal),
         };
-        let output = match self.approved(&call).await {
-            Ok(tool) => self.execute(&call, tool).await,
+        let output = match scope.approved(&call).await {
+            Ok(tool) => scope.execute(&call, tool).await,
             Err(refusal) => refusal,
         };
         (call, output)
@@ -74,8 +81,9 @@ impl Scope {
 
     pub(crate) async fn vet(&self, written: &Call) -> Result<Call, Output> {
         let (mut calls, mut report) = (vec![written.clone()], Default::default());
-        let (class, cause) = match self.toolbox.guard.vet(&mut calls, &self.turn, &mut report).await
-        {
+        let problems = self.toolbox.guard.vet(&mut calls, &self.turn, &mut report).await;
+        self.trail.add_events(report);
+        let (class, cause) = match problems {
             Ok(problems) if !problems.is_empty() => (
                 "invalid",
                 problems.iter().map(|problem| &*problem.message).collect::<Vec<_>>().join("\n"),
@@ -86,9 +94,22 @@ impl Scope {
                 ("fault", format!("The call was not run: validator `{}` failed.", fault.plugin))
             }
         };
-        let mut entry = self.entry(written, None);
-        entry.report = report;
-        Err(entry.close(Output::error(class, cause)))
+        Err(self.entry(written, None).close(Output::error(class, cause)))
+    }
+
+    /// The result of a call that is not run, because the earlier call to `failed` went wrong.
+    pub(crate) fn skip(&self, call: &Call, failed: &str) -> Output {
+        let message = format!(
+            "Not run, because the call to `{failed}` before it failed. Send it again if you still need it."
+        );
+        self.entry(call, None).close(Output::error("skipped", message).without_effect())
+    }
+
+    /// Puts a call or a command to whoever the tools work for.
+    pub(crate) async fn approve(&self, proposal: &Proposal) -> Consent {
+        let consent = self.session.approve(proposal).await;
+        self.trail.add_approval(proposal, consent);
+        consent
     }
 
     /// The call's tool, if it may run.
@@ -120,7 +141,7 @@ impl Scope {
     }
 
     async fn seek(&self, proposal: &Proposal, what: &str) -> Result<(), String> {
-        match self.session.approve(proposal).await {
+        match self.approve(proposal).await {
             Consent::Given => Ok(()),
             Consent::Refused => Err(format!("The user did not approve {what}.")),
             Consent::Unasked => Err(format!(
@@ -136,7 +157,7 @@ impl Scope {
     }
 
     fn entry<'a>(&'a self, call: &'a Call, tool: Option<&'a Stocked>) -> Entry<'a> {
-        let mut entry = Entry::open(self.toolbox.audit.as_ref(), &self.ids, call);
+        let mut entry = Entry::open(self.toolbox.audit.as_ref(), &self.ids, &self.trail, call);
         entry.plugin = tool.and_then(Stocked::plugin);
         entry
     }
@@ -196,6 +217,7 @@ impl Scope {
             };
             output = filtered;
         }
+        self.held.holdings.remembered().learn(&output);
         entry.close(output)
     }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use forgeguard_sandbox::Holdings;
 use rusqlite::{Connection, TransactionBehavior};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -123,7 +124,7 @@ impl Sessions {
         let (wanted, mut found) = (text.to_lowercase(), Vec::new());
         self.visit(None, |session, time, record| {
             let texts = match record {
-                Record::Task { text } | Record::Said { text } => vec![text],
+                Record::Task { text, .. } | Record::Said { text } => vec![text],
                 Record::Step { text, calls } => calls
                     .iter()
                     .map(|call| format!("{} {}", call.name, call.arguments))
@@ -267,11 +268,20 @@ struct Held {
 }
 
 impl Session {
-    pub(crate) async fn open(path: PathBuf, name: String) -> Result<(Self, State), Error> {
+    /// `holdings` get what the session's tools have left for later calls.
+    pub(crate) async fn open(
+        path: PathBuf,
+        name: String,
+        holdings: Arc<Holdings>,
+    ) -> Result<(Self, State), Error> {
         off_thread(move || {
             let (sessions, mut state) = (Sessions::open(&path)?, State::default());
             let lock = sessions.lock(&name)?;
-            sessions.visit(Some(&name), |_, _, record| state.apply(record))?;
+            sessions.visit(Some(&name), |_, _, record| {
+                state.replay(record, &mut holdings.remembered())
+            })?;
+            holdings
+                .keep_scratch_in(path.with_added_extension("scratch").join(format!("{name}.d")));
             Ok((Self(Arc::new(Held { name, sessions: sessions.into(), _lock: lock })), state))
         })
         .await

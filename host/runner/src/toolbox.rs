@@ -11,13 +11,13 @@ use forgeguard_core::{Guard, Need, Plugin, Role, ToolSet, ToolSpec};
 use forgeguard_mcp::Servers;
 use forgeguard_sandbox::{Registry, ToolSource, WasmPlugin};
 
-pub(crate) use self::entry::Entry;
+pub(crate) use self::entry::{Entry, Trail};
 use self::rules::Rules;
 pub(crate) use self::rules::means;
 pub use self::rules::{Approval, ToolRules};
 pub(crate) use self::widening::Widening;
 pub use self::widening::{Installable, Installer, WideningLimits};
-use crate::{Audit, Tool, Workers};
+use crate::{Audit, IdleRule, Mentions, Tool, Workers};
 
 /// Where a tool runs.
 #[derive(Clone)]
@@ -112,6 +112,7 @@ pub struct Toolbox {
     pub(crate) guard: Guard,
     pub(crate) filters: Vec<Arc<WasmPlugin>>,
     pub(crate) rules: Rules,
+    pub(crate) mentions: Mentions,
     pub(crate) approval: Approval,
     pub(crate) audit: Option<Audit>,
     pub(crate) servers: Servers,
@@ -147,7 +148,18 @@ impl Toolbox {
             registry.enabled().filter(|entry| entry.plugin.about().roles.contains(&Role::Filter));
         let filters = filters.map(|entry| Arc::clone(&entry.plugin)).collect();
         let shelf = Mutex::new((0, Shelf::new(tools)));
-        Self { guard, filters, rules: Rules(rules), approval, audit, servers, limits, shelf }
+        let mentions = Mentions::of(registry);
+        Self {
+            guard,
+            filters,
+            rules: Rules(rules),
+            mentions,
+            approval,
+            audit,
+            servers,
+            limits,
+            shelf,
+        }
     }
 
     /// All of them, those that cannot work included.
@@ -162,17 +174,35 @@ impl Toolbox {
 
     /// The keys of `[tools]` that mean no tool. Those of an MCP server that is off or down do not count.
     pub fn idle_rules(&self) -> Vec<&str> {
-        let (shelf, absent) = (self.shelf(), self.servers.absent());
-        let is_absent = |written: &str| {
-            absent.iter().any(|server| {
-                means(&format!("mcp__{server}*"), written)
-                    || means(written, &format!("mcp__{server}__"))
-            })
-        };
+        let shelf = self.shelf();
         let is_idle = |written: &&str| {
-            !is_absent(written) && !shelf.tools.iter().any(|tool| means(written, &tool.spec.name))
+            !self.is_of_absent_server(written)
+                && !shelf.tools.iter().any(|tool| means(written, &tool.spec.name))
         };
         self.rules.0.keys().map(String::as_str).filter(is_idle).collect()
+    }
+
+    /// The same for the rules of plugins, such as `[policy]`.
+    pub fn idle_plugin_rules(&self) -> Vec<IdleRule<'_>> {
+        let shelf = self.shelf();
+        let mut idle =
+            self.mentions.idle(&shelf.tools.iter().map(|tool| &tool.spec).collect::<Vec<_>>());
+        idle.retain(|rule| !rule.tool.is_some_and(|tool| self.is_of_absent_server(tool)));
+        idle
+    }
+
+    /// A program may bring tools of its `own` at any time, so the library can only warn of idle rules.
+    pub(crate) fn warn_of_idle_rules<'a>(&self, own: impl Iterator<Item = &'a ToolSpec>) {
+        let (shelf, mut tools) = (self.shelf(), Vec::from_iter(own));
+        tools.extend(shelf.tools.iter().map(|tool| &tool.spec));
+        self.mentions.warn_of_idle(&tools);
+    }
+
+    fn is_of_absent_server(&self, written: &str) -> bool {
+        self.servers.absent().iter().any(|server| {
+            means(&format!("mcp__{server}*"), written)
+                || means(written, &format!("mcp__{server}__"))
+        })
     }
 
     pub(crate) fn shelf(&self) -> Arc<Shelf> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use forgeguard_core::{Call, Output, ToolSpec};
 use forgeguard_nats::{Line, Lost, Pool};
+use forgeguard_sandbox::Remembered;
 use serde::{Deserialize, Serialize};
 
 use crate::scope::Scope;
@@ -18,6 +19,7 @@ const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "nearly every message is a call")]
 enum ToWorker {
     List,
     Call {
@@ -26,6 +28,8 @@ enum ToWorker {
         for_program: bool,
         request: String,
         session: Option<String>,
+        #[serde(default, skip_serializing_if = "Remembered::is_empty")]
+        remembered: Remembered,
     },
     Consent(Consent),
 }
@@ -106,6 +110,7 @@ impl Workers {
                 for_program: scope.turn.facts.for_program,
                 request,
                 session,
+                remembered: scope.held.holdings.remembered().clone(),
             })
             .map(|()| line)
         });
@@ -143,7 +148,7 @@ async fn outcome(
             ToCaller::Done(output) => return Ok(output),
             ToCaller::Propose(proposal @ (Proposal::Call { .. } | Proposal::Command { .. })) => {
                 let consent = tokio::select! {
-                    consent = scope.session.approve(&proposal) => consent,
+                    consent = scope.approve(&proposal) => consent,
                     () = line.closed() => return Err(Lost::Connection),
                 };
                 line.send(&ToWorker::Consent(consent))?;

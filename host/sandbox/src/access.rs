@@ -1,5 +1,6 @@
 //! What one call may reach, and what it was denied.
 
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use forgeguard_core::Need;
@@ -73,6 +74,11 @@ impl Access {
             "plugin `{plugin}` may not {verb} {resource}. To allow it, the user must {flag}\
              add `allow_{kind} = [{grant:?}]` under [plugins.{plugin}]."
         ))
+    }
+
+    /// Records and returns the message for a path that no grant makes writable.
+    pub(crate) fn refuse_protected(&self, path: &Path, cause: &str) -> String {
+        self.record(format!("{path:?} is read-only, because {cause}. Only the user can change it."))
     }
 
     /// Records a denial, and returns it.

@@ -2,8 +2,9 @@
 
 mod kept;
 mod processes;
+mod remembered;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use forgeguard_core::{Need, Output};
 
 use self::kept::Kept;
 use self::processes::Processes;
+pub use self::remembered::Remembered;
 use crate::Grants;
 use crate::bindings::{catalog, mcp, session, tools, types};
 use crate::clock::Clock;
@@ -25,6 +27,7 @@ const MAX_WAITS: u32 = 1000;
 pub struct Holdings {
     processes: Mutex<Processes>,
     kept: Mutex<Kept>,
+    remembered: Mutex<Remembered>,
     granted: Mutex<Grants>,
 }
 
@@ -33,6 +36,16 @@ impl Holdings {
     pub fn grant(&self, more: &Grants) {
         let mut granted = self.granted();
         *granted = std::mem::take(&mut *granted).and(more);
+    }
+
+    /// What the tools' results have asked to have remembered.
+    pub fn remembered(&self) -> MutexGuard<'_, Remembered> {
+        lock(&self.remembered)
+    }
+
+    /// Gives commands this folder as their `/tmp`, in place of a new one.
+    pub fn keep_scratch_in(&self, folder: PathBuf) {
+        lock(&self.processes).scratch_path = Some(folder);
     }
 
     /// The next process gets the id after this one.

@@ -84,6 +84,7 @@ impl Sandbox {
         let mut linker = Linker::new(&engine);
         // Language runtimes import WASI interfaces that they never call, so all are linked.
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        crate::protection::guard_wasi(&mut linker)?;
         host::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
         files::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
         process::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;

@@ -3,18 +3,23 @@
 //! Looking at paths only picks a grant and words a denial. Whatever is opened goes through that
 //! grant's handle, so a path that changes in between still cannot lead out.
 
+mod locking;
 mod reading;
 mod writing;
 
 use std::io;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use forgeguard_core::Need;
 
+pub(crate) use self::locking::FileLock;
+pub(crate) use self::writing::unshare;
 use self::writing::{Change, Place};
 use crate::access::Access;
 use crate::bindings::files;
 use crate::grants::Folder;
+use crate::protection;
 use crate::state::State;
 
 /// As in Linux.
@@ -27,6 +32,18 @@ impl files::Host for State {
         real.into_os_string()
             .into_string()
             .map_err(|_| format!("{path} leads to a name that is not UTF-8."))
+    }
+
+    async fn lock(&mut self, paths: Vec<String>) -> Result<(), String> {
+        if self.file_lock.is_some() {
+            return Err("A call can lock files only once.".into());
+        }
+        let places: Vec<_> =
+            paths.iter().map(|path| self.access.place(path)).collect::<Result<_, _>>()?;
+        let locked = tokio::task::spawn_blocking(move || FileLock::acquire(&places)).await;
+        let locked = locked.unwrap_or_else(|error| Err(error.into()));
+        self.file_lock = Some(Arc::new(locked.map_err(cannot_lock)?));
+        Ok(())
     }
 
     async fn replace_file(&mut self, path: String, content: Vec<u8>) -> Result<(), String> {
@@ -54,11 +71,22 @@ impl files::Host for State {
     async fn change_files(&mut self, changes: Vec<files::Change>) -> Result<(), String> {
         let changes: Result<Vec<_>, _> =
             changes.into_iter().map(|change| self.access.change(change)).collect();
-        let changes = changes?;
+        let (changes, held) = (changes?, self.file_lock.clone());
+        let authority = Arc::clone(&self.access.authority);
         // On its own thread, it goes on to its end even if the call is cancelled.
-        let applied = tokio::task::spawn_blocking(move || writing::apply(&changes)).await;
+        let applied = tokio::task::spawn_blocking(move || {
+            let places = changes.iter().map(|change| &change.place);
+            let own = held.is_none().then(|| FileLock::acquire(places));
+            let _own = own.transpose().map_err(cannot_lock)?;
+            writing::apply(changes, &authority.grants)
+        });
+        let applied = applied.await;
         applied.unwrap_or_else(|error| Err(error.to_string()))
     }
+}
+
+fn cannot_lock(error: io::Error) -> String {
+    format!("Cannot lock the folder against other changes: {error}.")
 }
 
 impl Access {
@@ -71,7 +99,7 @@ impl Access {
         let (real, folder) = self.locate(path, true)?;
         let inside = real.strip_prefix(&folder.path).ok().filter(|_| !path.ends_with('/'));
         let inside = inside.ok_or_else(|| format!("{path} names a folder, not a file."))?;
-        Ok(Place { grant: folder.dir.clone(), path: inside.to_owned() })
+        Ok(Place { grant: folder.clone(), path: inside.to_owned(), keeps_inode: false })
     }
 
     fn change(
@@ -104,7 +132,11 @@ impl Access {
             Err(_) => written.clone(),
         };
         if let Some(folder) = grants.folder_of(&real, for_writing) {
-            return Ok((real, folder));
+            return match for_writing.then(|| protection::objection(&real, folder, grants)).flatten()
+            {
+                Some(cause) => Err(self.refuse_protected(&real, cause)),
+                None => Ok((real, folder)),
+            };
         }
         // Nothing is said about what lies outside, not even whether it exists.
         let need = if for_writing { Need::Write } else { Need::Read };

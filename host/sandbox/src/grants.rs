@@ -40,6 +40,8 @@ pub struct Grants {
     pub(crate) workspace: Option<PathBuf>,
     /// None covers another, so the innermost one around a path allows the most.
     pub(crate) folders: Vec<Folder>,
+    /// The real paths that stay read-only, even in a writable folder.
+    pub(crate) protected: Vec<PathBuf>,
     pub(crate) origins: Vec<WebOrigin>,
     /// Shell commands.
     pub may_run: bool,
@@ -64,6 +66,19 @@ impl Grants {
         }
         let dir = Arc::new(Dir::open_ambient_dir(&path, cap_std::ambient_authority())?);
         self.insert(Folder { path, dir, is_writable });
+        Ok(())
+    }
+
+    /// Keeps `path`, and all below it, from being changed through any of the folders. It need not exist.
+    pub fn protect(&mut self, path: &Path) -> io::Result<()> {
+        let written = std::path::absolute(path)?;
+        // A link on the way could be bent to lead elsewhere.
+        for link in written.ancestors().filter(|step| step.is_symlink()) {
+            if let Some((folder, name)) = link.parent().zip(link.file_name()) {
+                self.protected.push(real_path(folder)?.join(name));
+            }
+        }
+        self.protected.push(real_path(&written)?);
         Ok(())
     }
 
@@ -111,9 +126,16 @@ impl Grants {
     pub fn and(mut self, more: &Self) -> Self {
         more.folders.iter().for_each(|folder| self.insert(folder.clone()));
         self.origins.extend_from_slice(&more.origins);
+        self.protected.extend_from_slice(&more.protected);
         (self.may_run, self.runs_online) =
             (self.may_run || more.may_run, self.runs_online || more.runs_online);
         self
+    }
+
+    /// Where relative paths start, if any folder is granted.
+    pub fn base(&self) -> Option<PathBuf> {
+        let base = self.workspace.clone().or_else(|| std::env::current_dir().ok());
+        base.filter(|_| !self.folders.is_empty())
     }
 
     /// `path` from the workspace.
@@ -128,7 +150,8 @@ impl Grants {
     }
 
     pub(crate) fn for_needs(&self, needs: &[Need]) -> Self {
-        let mut needed = Self { workspace: self.workspace.clone(), ..Self::default() };
+        let (workspace, protected) = (self.workspace.clone(), self.protected.clone());
+        let mut needed = Self { workspace, protected, ..Self::default() };
         let writes = Need::Write.is_among(needs);
         for folder in self.folders.iter().filter(|_| Need::Read.is_among(needs)) {
             needed.insert(Folder { is_writable: folder.is_writable && writes, ..folder.clone() });

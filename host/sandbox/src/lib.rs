@@ -19,13 +19,15 @@ mod http;
 mod limits;
 mod origin;
 mod plugin;
+mod protection;
 mod registry;
 mod runner;
 mod secrets;
 mod state;
 mod tool_source;
+mod trust;
 
-pub use capabilities::{Environment, Holdings, McpQuery, Services};
+pub use capabilities::{Environment, Holdings, McpQuery, Remembered, Services};
 pub use engine::{EngineError, Sandbox};
 pub use folder::{Listing, MAX_FILE_BYTES, digest, read};
 pub use grants::Grants;
@@ -37,3 +39,4 @@ pub use registry::{
 };
 pub use secrets::{Attachment, Secrets};
 pub use tool_source::ToolSource;
+pub use trust::Trust;

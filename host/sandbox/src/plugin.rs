@@ -13,6 +13,7 @@ use crate::bindings::convert_all;
 use crate::capabilities::Lent;
 use crate::exports::{self, Exports};
 use crate::guest_log::one_line;
+use crate::limits::Allowance;
 use crate::runner::Runner;
 use crate::state::State;
 use crate::{Environment, Origin, PluginConfig, Sandbox, Setup};
@@ -55,14 +56,14 @@ pub enum LoadError {
     ToolTaken { tool: String, owner: String },
     #[error("offers `{0}` for answers, which no rule withholds, and so may have no need or grant")]
     AnswersWithAuthority(String),
-    #[error("no longer holds `{0}`, which the config names")]
+    #[error("no longer holds `{0}`, which must not go missing")]
     Renamed(String),
     #[error("has the SHA-256 {0}, and the config pins another")]
     OtherDigest(String),
     #[error(
-        "lies among the files that tools work on; name its folder with --plugins, or pin it with `sha256 = \"{0}\"` under its [plugins.NAME]"
+        "{cause}; to load it, name its folder with --plugins, or pin it with `sha256 = \"{digest}\"` under its [plugins.NAME]"
     )]
-    Unpinned(String),
+    Unpinned { cause: &'static str, digest: String },
 }
 
 /// What came of running a tool.
@@ -113,7 +114,7 @@ impl WasmPlugin {
         let Some(role) = &self.exports.tool else {
             return Ok(Vec::new());
         };
-        let answer = self.runner.run(None, async |store, instance| {
+        let answer = self.runner.run(0, None, async |store, instance| {
             role.load(&mut *store, &instance)?.call_specs(store).await
         });
         convert_all(answer.await?.value)
@@ -134,7 +135,8 @@ impl WasmPlugin {
         let answer = self.runner.run_with(
             access.clone(),
             Some(lent),
-            timeout,
+            // A tool that took all the shares would wait for ever for a call that it makes itself.
+            Allowance { timeout, ..self.runner.limits.for_input(0) },
             Some(turn),
             async |store, instance| {
                 let tool = exported(&self.exports.tool)?.load(&mut *store, &instance)?;
@@ -151,10 +153,14 @@ impl WasmPlugin {
         output: Output,
         turn: &Arc<Turn>,
     ) -> Result<Answer<Output>, Fault> {
-        let answer = self.runner.run(Some(turn), async |store, instance| {
-            let filter = exported(&self.exports.filter)?.load(&mut *store, &instance)?;
-            filter.call_apply(store, &call.into(), &output.into(), State::lend_turn()).await
-        });
+        let answer = self.runner.run(
+            call.arguments.len() + output.content.len(),
+            Some(turn),
+            async |store, instance| {
+                let filter = exported(&self.exports.filter)?.load(&mut *store, &instance)?;
+                filter.call_apply(store, &call.into(), &output.into(), State::lend_turn()).await
+            },
+        );
         convert(answer.await?)
     }
 
@@ -228,7 +234,7 @@ async fn describe(
     exports: &Exports,
     roles: Vec<forgeguard_core::Role>,
 ) -> Result<About, LoadError> {
-    let answer = runner.run(None, async |store, instance| {
+    let answer = runner.run(0, None, async |store, instance| {
         let about = exports.check_types(store, &instance);
         match about.and_then(|()| exports.about.load(&mut *store, &instance)) {
             Ok(about) => about.call_describe(store).await.map(Ok),
@@ -259,7 +265,7 @@ impl Plugin for WasmPlugin {
     }
 
     fn parse<'a>(&'a self, input: ParseInput<'a>, turn: &'a Arc<Turn>) -> Pending<'a, Parsed> {
-        let call = self.runner.run(Some(turn), async move |store, instance| {
+        let call = self.runner.run(input.text.len(), Some(turn), async move |store, instance| {
             let parser = exported(&self.exports.parser)?.load(&mut *store, &instance)?;
             parser.call_parse(store, &input.into(), State::lend_turn()).await
         });
@@ -272,8 +278,10 @@ impl Plugin for WasmPlugin {
         calls: &'a [Call],
         turn: &'a Arc<Turn>,
     ) -> Pending<'a, Verdict> {
+        let call_bytes = |call: &Call| size_of::<Call>() + call.name.len() + call.arguments.len();
+        let bytes = text.len() + calls.iter().map(call_bytes).sum::<usize>();
         let calls: Vec<_> = calls.iter().map(Into::into).collect();
-        let call = self.runner.run(Some(turn), async move |store, instance| {
+        let call = self.runner.run(bytes, Some(turn), async move |store, instance| {
             let validator = exported(&self.exports.validator)?.load(&mut *store, &instance)?;
             validator.call_validate(store, text, &calls, State::lend_turn()).await
         });
@@ -286,7 +294,7 @@ impl Plugin for WasmPlugin {
         data: &'a str,
         turn: &'a Arc<Turn>,
     ) -> Pending<'a, Option<String>> {
-        Box::pin(self.runner.run(Some(turn), async move |store, instance| {
+        Box::pin(self.runner.run(data.len(), Some(turn), async move |store, instance| {
             let nudge = exported(&self.exports.nudge)?.load(&mut *store, &instance)?;
             nudge.call_render(store, kind, &data.to_owned(), State::lend_turn()).await
         }))

@@ -12,7 +12,7 @@ use forgeguard_shell::Shell;
 
 use crate::access::Authority;
 use crate::folder::{self, Stamp, digest};
-use crate::{Grants, Limits, Listing, LoadError, Sandbox, Secrets, ToolSource, WasmPlugin};
+use crate::{Grants, Limits, Listing, LoadError, Sandbox, Secrets, ToolSource, Trust, WasmPlugin};
 
 /// A plugin that is embedded in the binary.
 #[derive(Debug, Clone, Copy)]
@@ -129,8 +129,8 @@ pub type ShellSetup = Option<Result<Arc<Shell>, String>>;
 pub struct Setup {
     /// Compiles and runs them.
     pub sandbox: Sandbox,
-    /// Whether a model or a cloned repository may have planted drop-ins, so that only the pinned load.
-    pub needs_pins: bool,
+    /// Which drop-ins load with no pin.
+    pub trust: Trust,
     /// By plugin name.
     pub configs: BTreeMap<String, PluginConfig>,
     /// For the tools that declare the need.
@@ -154,20 +154,22 @@ impl Setup {
     }
 
     async fn compile(&self, path: &Path) -> Result<(WasmPlugin, String), LoadError> {
-        let file = path.to_owned();
+        let (file, trust) = (path.to_owned(), self.trust);
         let read = tokio::task::spawn_blocking(move || {
-            folder::read(&file).map(|bytes| (digest(&bytes), bytes))
+            folder::read(&file).map(|bytes| (digest(&bytes), bytes, trust.objection(&file)))
         });
-        let (digest, bytes) = read.await.map_err(std::io::Error::from)??;
-        if self.needs_pins && !self.configs.values().any(|config| config.pins(&digest)) {
-            return Err(LoadError::Unpinned(digest));
+        let (digest, bytes, objection) = read.await.map_err(std::io::Error::from)??;
+        if let Some(cause) = objection
+            && !self.configs.values().any(|config| config.pins(&digest))
+        {
+            return Err(LoadError::Unpinned { cause, digest });
         }
         Ok((WasmPlugin::load(&self.sandbox, bytes, &Origin::File(path.to_owned())).await?, digest))
     }
 }
 
 impl Registry {
-    /// All of `bundled` must load. A bad drop-in costs only itself, unless the config names it.
+    /// All of `bundled` must load. A bad drop-in is listed as refused, and is an error if the config names it.
     pub async fn load(
         setup: &Setup,
         bundled: &[Bundled],

@@ -1,7 +1,6 @@
 //! Runs one call in a fresh instance, under the limits.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use forgeguard_core::{Answer, Fault, Turn};
 use tokio::sync::Semaphore;
@@ -10,14 +9,13 @@ use wasmtime::{Store, UpdateDeadline, WasmBacktrace};
 
 use crate::access::{Access, Authority};
 use crate::capabilities::Lent;
-use crate::engine::{Console, POOL_SLOTS};
+use crate::clock::Clock;
+use crate::engine::Console;
 use crate::guest_log::{MAX_LOG_BYTES, one_line};
-use crate::limits::MAX_TRANSFER_BYTES;
+use crate::limits::{Allowance, MAX_SHARES};
 use crate::state::State;
 use crate::{Limits, Sandbox};
 
-/// One stuck plugin can fill this much of the pool, and leaves the rest to the others.
-const SLOTS_PER_PLUGIN: usize = POOL_SLOTS as usize / 4;
 const MAX_CAUSE_BYTES: usize = 512;
 
 pub(crate) struct Runner {
@@ -28,7 +26,8 @@ pub(crate) struct Runner {
     pub(crate) pre: InstancePre<State>,
     console: Option<Console>,
     pub(crate) durations: metrics::Histogram,
-    own_slots: Semaphore,
+    /// One stuck plugin can fill only a part of the pool, and leaves the rest to the others.
+    own_shares: Semaphore,
     pool_slots: Arc<Semaphore>,
 }
 
@@ -41,47 +40,43 @@ impl Runner {
             pre,
             console: sandbox.console.clone(),
             durations: metrics::Histogram::noop(),
-            own_slots: Semaphore::new(SLOTS_PER_PLUGIN),
+            own_shares: Semaphore::new(MAX_SHARES as usize),
             pool_slots: Arc::clone(&sandbox.slots),
         }
     }
 
     pub(crate) async fn run<T>(
         &self,
+        input_bytes: usize,
         turn: Option<&Arc<Turn>>,
         call: impl AsyncFnOnce(&mut Store<State>, Instance) -> wasmtime::Result<T>,
     ) -> Result<Answer<T>, Fault> {
-        self.run_with(Access::logged(&self.authority), None, self.limits.timeout, turn, call).await
+        let allowance = self.limits.for_input(input_bytes);
+        self.run_with(Access::logged(&self.authority), None, allowance, turn, call).await
     }
 
     pub(crate) async fn run_with<T>(
         &self,
         access: Access,
         lent: Option<Box<Lent>>,
-        timeout: Duration,
+        allowance: Allowance,
         turn: Option<&Arc<Turn>>,
         call: impl AsyncFnOnce(&mut Store<State>, Instance) -> wasmtime::Result<T>,
     ) -> Result<Answer<T>, Fault> {
         // Neither semaphore is ever closed. The permits outlive the store, which frees the slots.
-        let _permits = (self.own_slots.acquire().await, self.pool_slots.acquire().await);
-        let clock = lent.as_ref().map(|lent| lent.clock.clone());
-        let (start, mut store) = (std::time::Instant::now(), self.store(turn, access, lent));
+        let _permits =
+            (self.own_shares.acquire_many(allowance.shares).await, self.pool_slots.acquire().await);
+        let clock = lent.as_ref().map(|lent| lent.clock.clone()).unwrap_or_default();
+        let state =
+            State::new(allowance.memory, Arc::clone(&self.settings), turn.cloned(), access, lent);
+        let (start, mut store) =
+            (std::time::Instant::now(), self.store(state, allowance, clock.clone()));
         let work = async {
             let instance = self.pre.instantiate_async(&mut store).await?;
             call(&mut store, instance).await
         };
-        // Epochs make a busy guest yield, and the timeout ends it, busy or asleep.
-        let deadline = async {
-            match &clock {
-                Some(clock) => Box::pin(clock.run_out(timeout)).await,
-                None => tokio::time::sleep(timeout).await,
-            }
-        };
-        let result = tokio::select! {
-            biased;
-            ended = work => Some(ended),
-            () = deadline => None,
-        };
+        // Epochs make a busy guest yield, and the clock ends it, busy or asleep.
+        let result = clock.limit(allowance.timeout, work).await;
         self.durations.record(start.elapsed());
         let mut printed = store.data().take_log();
         if let Some(console) = &self.console {
@@ -98,24 +93,18 @@ impl Runner {
                 Ok(Answer { value, notes: std::mem::take(&mut store.data_mut().notes) })
             }
             Some(Err(error)) => Err(fault(&error, log.as_deref())),
-            None => Err(Fault::Deadline(timeout)),
+            None => Err(Fault::Deadline(allowance.timeout)),
         }
     }
 
-    fn store(
-        &self,
-        turn: Option<&Arc<Turn>>,
-        access: Access,
-        lent: Option<Box<Lent>>,
-    ) -> Store<State> {
-        let state =
-            State::new(self.limits.memory, Arc::clone(&self.settings), turn.cloned(), access, lent);
+    fn store(&self, state: State, allowance: Allowance, clock: Clock) -> Store<State> {
         let mut store = Store::new(self.pre.engine(), state);
         store.limiter(|state| &mut state.memory);
-        store.set_hostcall_fuel(MAX_TRANSFER_BYTES);
+        store.set_hostcall_fuel(allowance.transfer);
         store.set_epoch_deadline(1);
         // Tokio would poll a plain yield again at once, ahead of its timers and sockets.
-        store.epoch_deadline_callback(|_| {
+        store.epoch_deadline_callback(move |_| {
+            clock.note_yield();
             Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
         });
         store

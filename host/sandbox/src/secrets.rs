@@ -28,6 +28,8 @@ pub struct Attachment {
 #[derive(Default)]
 pub struct Secrets {
     values: Vec<String>,
+    /// Keys that are ordinary words too, and so are masked in logs alone.
+    placeholders: Vec<String>,
     attached: Vec<(Attachment, HeaderValue)>,
 }
 
@@ -51,8 +53,21 @@ impl Secrets {
         Ok(())
     }
 
-    /// Overwrites each secret in `bytes` with as many asterisks.
-    pub fn mask(&self, bytes: &mut [u8]) {
+    /// Adds a key that would garble what tools and models exchange, if it were masked there.
+    pub fn add_placeholder(&mut self, value: &str) {
+        self.placeholders.extend((value.len() >= MIN_BYTES).then(|| value.to_owned()));
+    }
+
+    /// Overwrites each secret and each placeholder in `line` with as many asterisks.
+    pub fn mask_for_log(&self, line: &mut [u8]) {
+        self.mask(line);
+        for value in &self.placeholders {
+            let starts: Vec<_> = memmem::find_iter(line, value).collect();
+            starts.into_iter().for_each(|start| line[start..][..value.len()].fill(b'*'));
+        }
+    }
+
+    pub(crate) fn mask(&self, bytes: &mut [u8]) {
         self.find(bytes).into_iter().for_each(|secret| bytes[secret].fill(b'*'));
     }
 

@@ -11,6 +11,7 @@ use crate::Grants;
 use crate::access::Access;
 use crate::bindings::{host, types};
 use crate::capabilities::Lent;
+use crate::files::FileLock;
 use crate::guest_log::{GuestLog, one_line};
 use crate::limits::{MAX_RANDOM_BYTES, MAX_RESOURCES, MemoryBudget};
 
@@ -23,6 +24,7 @@ pub(crate) struct State {
     pub(crate) access: Access,
     /// Only in a tool's `run`.
     pub(crate) lent: Option<Box<Lent>>,
+    pub(crate) file_lock: Option<Arc<FileLock>>,
     /// Absent in calls that are lent no turn, and so cannot ask for it.
     turn: Option<Arc<Turn>>,
     settings: Arc<str>,
@@ -68,6 +70,7 @@ impl State {
             notes: Vec::new(),
             access,
             lent,
+            file_lock: None,
             turn,
             settings,
             wasi: None,

@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use crate::spawn::Program;
-use crate::{Mount, seccomp};
+use crate::{Launch, Mount, seccomp};
 
-/// Empty at the start of each command, and gone at its end.
+/// Where a command finds its [`Scratch`](crate::Scratch).
 pub(crate) const TEMPORARY: &str = "/tmp";
 /// What programs need to start. The rest of `/etc` and `/opt` may hold secrets.
 const SYSTEM: [&str; 22] = [
@@ -54,7 +54,7 @@ static JAVA: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
 pub(crate) fn around(
     bubblewrap: &Path,
     folder: &Path,
-    mounts: &[Mount<'_>],
+    &Launch { mounts, scratch, .. }: &Launch<'_>,
     network: bool,
 ) -> io::Result<Program> {
     let mut program = Program { folder: "/".into(), ..Program::default() };
@@ -78,17 +78,20 @@ pub(crate) fn around(
     }
     JAVA.iter().for_each(|path| program.add(&[&"--ro-bind-try", path, path]));
     // Root could otherwise change the kernel's settings, which takes no capability.
-    program.add(&[
-        &"--proc",
-        &"/proc",
-        &"--remount-ro",
-        &"/proc",
-        &"--dev",
-        &"/dev",
-        &"--tmpfs",
-        &TEMPORARY,
-    ]);
-
+    program.add(&[&"--proc", &"/proc", &"--remount-ro", &"/proc", &"--dev", &"/dev"]);
+    if let Some(scratch) = scratch {
+        let mut tops = mounts.iter().filter_map(|mount| top_in_temporary(mount.path));
+        if let Some(top) = tops.find(|top| scratch.has_link(top)) {
+            return Err(io::Error::other(format!(
+                "/tmp/{} is a link, in a grant's way",
+                top.display()
+            )));
+        }
+        let number = program.pass(scratch.handle.try_clone()?.into());
+        program.add(&[&"--bind-fd", &number, &TEMPORARY]);
+    } else {
+        program.add(&[&"--tmpfs", &TEMPORARY]);
+    }
     let sealed = folders_above_grants(mounts);
     sealed.iter().for_each(|path| program.add(&[&"--tmpfs", path]));
     let mut mounts: Vec<_> = mounts.iter().collect();
@@ -108,14 +111,16 @@ pub(crate) fn around(
 
 /// Beside a grant in the temporary folder, a write would otherwise seem to succeed, and be lost.
 fn folders_above_grants(mounts: &[Mount<'_>]) -> BTreeSet<PathBuf> {
-    let top = |mount: &Mount<'_>| {
-        Some(Path::new(TEMPORARY).join(mount.path.strip_prefix(TEMPORARY).ok()?.iter().next()?))
-    };
     mounts
         .iter()
-        .filter_map(top)
+        .filter_map(|mount| Some(Path::new(TEMPORARY).join(top_in_temporary(mount.path)?)))
         .filter(|top| mounts.iter().all(|mount| !top.starts_with(mount.path)))
         .collect()
+}
+
+/// The `a` of `/tmp/a/b`.
+fn top_in_temporary(path: &Path) -> Option<&Path> {
+    path.strip_prefix(TEMPORARY).ok()?.iter().next().map(Path::new)
 }
 
 impl Program {

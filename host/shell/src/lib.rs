@@ -7,6 +7,7 @@ mod bubblewrap;
 mod output;
 mod policy;
 mod process;
+mod scratch;
 mod script;
 mod seccomp;
 mod spawn;
@@ -22,6 +23,7 @@ use serde::Deserialize;
 pub use self::policy::{Decision, Judgement};
 use self::policy::{Policy, Rule};
 pub use self::process::{Process, Report};
+pub use self::scratch::Scratch;
 pub use self::script::{is_whole, may_start_shell};
 use self::spawn::Program;
 
@@ -89,8 +91,12 @@ pub struct Launch<'a> {
     pub login: bool,
     /// What it reads and writes.
     pub streams: Streams,
-    /// All that it may reach besides the system's programs.
+    /// Whether far more of its output is kept, for a program that needs all of it.
+    pub keeps_whole_output: bool,
+    /// All that it may reach besides the system's programs. Of two at one path, the later counts.
     pub mounts: &'a [Mount<'a>],
+    /// Its `/tmp`. Without one, that is empty and goes with the command.
+    pub scratch: Option<&'a Scratch>,
     /// Whether it has the network, whatever the settings say.
     pub network: bool,
 }
@@ -143,12 +149,12 @@ impl Shell {
         let folder = launch.folder.unwrap_or(Path::new(bubblewrap::TEMPORARY));
         let mut program = match &self.bubblewrap {
             Some(program) => {
-                bubblewrap::around(program, folder, launch.mounts, self.network || launch.network)?
+                bubblewrap::around(program, folder, launch, self.network || launch.network)?
             }
             None => Program { folder: folder.to_owned(), ..Program::default() },
         };
         program.words.extend(words.map(OsString::from));
-        Process::start(&program, &self.variables, launch.streams)
+        Process::start(&program, &self.variables, launch)
     }
 
     async fn probe(&self) -> Result<(), String> {
@@ -157,7 +163,9 @@ impl Shell {
             folder: None,
             login: false,
             streams: Streams::Batch,
+            keeps_whole_output: false,
             mounts: &[],
+            scratch: None,
             network: false,
         };
         let process = self.spawn(&launch).map_err(|error| error.to_string())?;

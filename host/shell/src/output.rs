@@ -3,27 +3,34 @@
 use std::collections::VecDeque;
 
 const HALF_BYTES: usize = 128 << 10;
+const HALF_OF_WHOLE_BYTES: usize = 2 << 20;
 
-#[derive(Default)]
 pub(crate) struct Output {
+    /// How much is kept at each end.
+    half: usize,
     head: Vec<u8>,
     dropped: u64,
     tail: VecDeque<u8>,
 }
 
 impl Output {
+    pub(crate) fn new(keeps_whole: bool) -> Self {
+        let half = if keeps_whole { HALF_OF_WHOLE_BYTES } else { HALF_BYTES };
+        Self { half, head: Vec::new(), dropped: 0, tail: VecDeque::new() }
+    }
     pub(crate) fn push(&mut self, bytes: &[u8]) {
-        let (head, tail) = bytes.split_at(bytes.len().min(HALF_BYTES - self.head.len()));
+        let (head, tail) = bytes.split_at(bytes.len().min(self.half - self.head.len()));
         self.head.extend(head);
         self.tail.extend(tail);
-        let excess = self.tail.len().saturating_sub(HALF_BYTES);
+        let excess = self.tail.len().saturating_sub(self.half);
         self.tail.drain(..excess);
         self.dropped += excess as u64;
     }
 
     /// All that is new. Unless the stream has ended, half a character is kept for the next time.
     pub(crate) fn take(&mut self, has_ended: bool) -> String {
-        let Self { head: mut bytes, dropped, tail } = std::mem::take(self);
+        let empty = Self { half: self.half, ..Self::new(false) };
+        let Self { head: mut bytes, dropped, tail, .. } = std::mem::replace(self, empty);
         if dropped == 0 {
             bytes.extend(tail);
         } else {
@@ -53,7 +60,7 @@ mod tests {
 
     #[test]
     fn no_character_is_split_between_two_reads_or_at_the_gap() {
-        let mut output = Output::default();
+        let mut output = Output::new(false);
         output.push(b"a\xe2\x82");
         assert_eq!(output.take(false), "a");
         output.push(b"\xac\xff");

@@ -18,11 +18,10 @@ const BUILT_IN: [(&str, Decision); 7] = [
 ];
 
 /// From the most lenient to the strictest.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Decision {
     /// It runs.
-    #[default]
     Allow,
     /// It runs if it is approved.
     #[serde(alias = "ask")]
@@ -43,12 +42,35 @@ pub struct Judgement {
 
 /// `[[shell.rules]]`.
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(try_from = "WrittenRule")]
 pub(crate) struct Rule {
     pattern: Pattern,
-    #[serde(default)]
     decision: Decision,
     justification: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenRule {
+    pattern: Pattern,
+    decision: Option<Decision>,
+    justification: Option<String>,
+}
+
+impl TryFrom<WrittenRule> for Rule {
+    type Error = &'static str;
+
+    fn try_from(
+        WrittenRule { pattern, decision, justification }: WrittenRule,
+    ) -> Result<Self, Self::Error> {
+        // A justification is shown only when a command is held back, so its author may have meant that.
+        if decision.is_none() && justification.is_some() {
+            return Err(
+                "a rule with a `justification` needs a `decision`: allow, prompt or forbid",
+            );
+        }
+        Ok(Self { pattern, decision: decision.unwrap_or(Decision::Allow), justification })
+    }
 }
 
 /// A program and its first arguments.

@@ -9,18 +9,21 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::termios::{LocalModes, tcgetattr};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::process::Child;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::Streams;
 use crate::output::Output;
 use crate::spawn::Program;
+use crate::{Launch, Streams};
 
 const TERMINAL_ROWS: u16 = 24;
 const TERMINAL_COLUMNS: u16 = 120;
+/// A terminal that hands over whole lines drops what a line has beyond this.
+const MAX_TERMINAL_LINE_BYTES: usize = 4095;
 /// For the output to end after the process has. Only what escaped an unconfined group delays it.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -43,14 +46,23 @@ pub struct Report {
 pub struct Process {
     shared: Arc<Mutex<Shared>>,
     input: tokio::sync::Mutex<Option<Writer>>,
+    /// Our end of its terminal, if it has one.
+    terminal: Option<OwnedFd>,
     exit_code: watch::Receiver<Option<i32>>,
 }
 
-#[derive(Default)]
+/// Our ends of a process's streams.
+struct Ends {
+    input: Option<Writer>,
+    outputs: Vec<Reader>,
+    terminal: Option<OwnedFd>,
+}
 struct Shared {
     /// Gone once killed, since the number may then go to another.
     group: Option<Pid>,
     outputs: [Output; 2],
+    /// Dropped once the process has ended. `None` from then on.
+    kept: Option<Vec<Box<dyn Send>>>,
 }
 
 fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
@@ -68,15 +80,24 @@ impl Process {
     pub(crate) fn start(
         program: &Program,
         variables: &[(OsString, OsString)],
-        streams: Streams,
+        &Launch { streams, keeps_whole_output, .. }: &Launch<'_>,
     ) -> io::Result<Self> {
-        let (theirs, input, outputs) = connect(streams)?;
+        let (theirs, Ends { input, outputs, terminal }) = connect(streams)?;
         let child = program.spawn(variables, theirs, streams == Streams::Terminal)?;
         let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let shared = Arc::new(Mutex::new(Shared { group, ..Shared::default() }));
+        let buffers = [keeps_whole_output; 2].map(Output::new);
+        let shared =
+            Arc::new(Mutex::new(Shared { group, outputs: buffers, kept: Some(Vec::new()) }));
         let (ended, exit_code) = watch::channel(None);
         tokio::spawn(supervise(child, outputs, Arc::clone(&shared), ended));
-        Ok(Self { shared, input: input.into(), exit_code })
+        Ok(Self { shared, input: input.into(), terminal, exit_code })
+    }
+
+    /// Drops `value` when the process has ended, before that is reported.
+    pub fn keep_until_end(&self, value: impl Send + 'static) {
+        if let Some(kept) = &mut lock(&self.shared).kept {
+            kept.push(Box::new(value));
+        }
     }
 
     /// Waits until it ends, or for `patience`.
@@ -96,6 +117,16 @@ impl Process {
 
     /// Gives up if it does not read.
     pub async fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        let modes = self.terminal.as_ref().map(tcgetattr).transpose()?;
+        if modes.is_some_and(|modes| modes.local_modes.contains(LocalModes::ICANON))
+            && bytes
+                .split(|byte| b"\r\n".contains(byte))
+                .any(|line| line.len() > MAX_TERMINAL_LINE_BYTES)
+        {
+            return Err(io::Error::other(
+                "its terminal would cut a line of 4 KiB or more, so nothing was typed",
+            ));
+        }
         let mut input = self.input.lock().await;
         let input = input.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
         let written = tokio::time::timeout(WRITE_TIMEOUT, input.write_all(bytes)).await;
@@ -117,7 +148,7 @@ impl Drop for Process {
 }
 
 /// The process's ends of its streams, and ours.
-fn connect(streams: Streams) -> io::Result<([Stdio; 3], Option<Writer>, Vec<Reader>)> {
+fn connect(streams: Streams) -> io::Result<([Stdio; 3], Ends)> {
     let output = || {
         let (ours, theirs) = io::pipe()?;
         io::Result::Ok((
@@ -128,15 +159,15 @@ fn connect(streams: Streams) -> io::Result<([Stdio; 3], Option<Writer>, Vec<Read
     Ok(match streams {
         Streams::Batch => {
             let [(out, their_out), (errors, their_errors)] = [output()?, output()?];
-            ([Stdio::null(), their_out.into(), their_errors.into()], None, vec![out, errors])
+            let ends = Ends { input: None, outputs: vec![out, errors], terminal: None };
+            ([Stdio::null(), their_out.into(), their_errors.into()], ends)
         }
         Streams::Pipes => {
             let ((out, their_out), (their_input, input)) = (output()?, io::pipe()?);
             let input = Box::new(pipe::Sender::from_owned_fd(input.into())?);
             (
                 [their_input.into(), their_out.try_clone()?.into(), their_out.into()],
-                Some(input),
-                vec![out],
+                Ends { input: Some(input), outputs: vec![out], terminal: None },
             )
         }
         Streams::Terminal => {
@@ -144,8 +175,11 @@ fn connect(streams: Streams) -> io::Result<([Stdio; 3], Option<Writer>, Vec<Read
             ours.resize(pty_process::Size::new(TERMINAL_ROWS, TERMINAL_COLUMNS))
                 .map_err(io::Error::other)?;
             let end = || theirs.as_fd().try_clone_to_owned().map(Stdio::from);
+            let terminal = Some(ours.as_fd().try_clone_to_owned()?);
             let (out, input) = ours.into_split();
-            ([end()?, end()?, end()?], Some(Box::new(input)), vec![Box::new(out)])
+            let ends =
+                Ends { input: Some(Box::new(input)), outputs: vec![Box::new(out)], terminal };
+            ([end()?, end()?, end()?], ends)
         }
     })
 }
@@ -170,6 +204,7 @@ async fn supervise(
     let status = child.wait().await.ok();
     kill(&shared);
     let _ = tokio::time::timeout(DRAIN_TIMEOUT, readers.join_all()).await;
+    lock(&shared).kept = None;
     let code =
         status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
     ended.send_replace(Some(code.unwrap_or(-1)));

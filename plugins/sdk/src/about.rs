@@ -18,6 +18,15 @@ pub struct About {
     phase: Phase,
     runs_on: RunsOn,
     needs: Vec<Need>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    mentions: Vec<Mention>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+struct Mention {
+    tool: Option<String>,
+    argument: Option<String>,
+    forbids: bool,
 }
 
 /// An [`About`] with the name, version and description of the calling crate.
@@ -78,6 +87,14 @@ impl About {
     /// Which replies a validator sees.
     pub fn runs_on(self, runs_on: RunsOn) -> Self {
         Self { runs_on, ..self }
+    }
+
+    /// Has the host look for a tool or an argument that one of the operator's rules names. If there is
+    /// none and the rule `forbids` something, the command does not start.
+    pub fn mentions(mut self, tool: Option<&str>, argument: Option<&str>, forbids: bool) -> Self {
+        let [tool, argument] = [tool, argument].map(|name| name.map(str::to_owned));
+        self.mentions.push(Mention { tool, argument, forbids });
+        self
     }
 
     /// Lets the operator's grants of this kind reach the plugin's tools.

@@ -68,6 +68,11 @@ impl Problem {
         Self { code: code.into(), message: message.into(), meta: Map::new() }
     }
 
+    /// Makes it a doubt. It costs one retry, and the reply is delivered if the model insists.
+    pub fn advisory(self) -> Self {
+        self.with("advisory", true)
+    }
+
     /// Puts the blame on one call.
     pub fn in_call(self, call: &Call) -> Self {
         self.with("call", &*call.id).with("tool", &*call.name)
@@ -182,6 +187,15 @@ impl Output {
     /// A failure that the model can read.
     pub fn error(content: impl Into<String>) -> Self {
         Self { is_error: true, ..Self::text(content) }
+    }
+
+    /// Leaves `value` for later calls of any tool, which get it from [`state::recall`](crate::state::recall).
+    #[must_use]
+    pub fn remembering(mut self, key: &str, value: impl Into<Value>) -> Self {
+        if let Value::Object(all) = self.meta.entry("remember").or_insert(Map::new().into()) {
+            all.insert(key.to_owned(), value.into());
+        }
+        self
     }
 
     /// Sets a key of `meta`, such as the class of the `error`; `plugin.wit` lists them.

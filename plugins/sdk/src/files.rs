@@ -17,7 +17,14 @@ pub fn for_writing(path: &str) -> Result<PathBuf, Output> {
     files::locate(path, true).map(PathBuf::from).map_err(Output::error)
 }
 
-/// Makes `content` the whole file, all or nothing. Its mode and the links to it are kept.
+/// Keeps other calls, in any process, from changing these files until this call ends. Do it once, before
+/// reading a file in order to change it.
+pub fn lock(paths: &[&str]) -> Result<(), Output> {
+    files::lock(&paths.iter().map(|path| (*path).to_owned()).collect::<Vec<_>>())
+        .map_err(Output::error)
+}
+
+/// Makes `content` the whole file, all or nothing. Its mode and its links within the grants are kept.
 pub fn replace(path: &str, content: &[u8]) -> Result<(), Output> {
     files::replace_file(path, content).map_err(Output::error)
 }

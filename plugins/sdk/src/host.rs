@@ -144,7 +144,10 @@ pub struct Caller {
 impl Facts {
     /// Whether something other than the model ended the reply.
     pub fn was_cut_off(&self) -> bool {
-        matches!(self.finish_reason.as_deref(), Some("length" | "content_filter"))
+        matches!(
+            self.finish_reason.as_deref(),
+            Some("length" | "content_filter" | "abort" | "error")
+        )
     }
 }
 
@@ -169,6 +172,6 @@ pub struct PastCall {
     pub arguments: String,
     /// The text of its result.
     pub result: Option<String>,
-    /// Whether it has a result that is not flagged as an error.
+    /// Whether it has a result that is no error.
     pub succeeded: bool,
 }

@@ -111,7 +111,9 @@ impl<'a> Scanner<'a> {
         let text = &self.input.text;
         let mut all: Vec<Found> = Vec::new();
         let (mut from, mut idle_markers) = (self.input.start, 0);
-        while let Some((at, is_line)) = self.next_candidate(from) {
+        while let Some((at, is_line)) =
+            self.next_in_row(from, all.last()).or_else(|| self.next_candidate(from))
+        {
             match self.look(at, is_line, all.last()) {
                 Sight::Found(found) if all.len() == MAX_FOUND => {
                     let rest = found.range.start..text.len();
@@ -142,6 +144,15 @@ impl<'a> Scanner<'a> {
             }
         }
         (all, text.len())
+    }
+
+    /// Where another unmarked call may start on the line of the `last` one, as in `{…}; {…}`.
+    fn next_in_row(&self, from: usize, last: Option<&Found>) -> Option<(usize, bool)> {
+        let text = &self.input.text;
+        last.filter(|last| !last.is_marked && last.calls.is_ok() && last.range.end == from)?;
+        let after = text[from..].trim_start_matches([' ', '\t']).strip_prefix(';')?;
+        let at = text.len() - after.trim_start_matches([' ', '\t']).len();
+        (self.roles[usize::from(*text.as_bytes().get(at)?)] & UNMARKED != 0).then_some((at, true))
     }
 
     /// The next place where something may start, and whether an unmarked call may.

@@ -86,6 +86,16 @@ impl<'a> Schema<'a> {
         self.keyword("required").filter_map(Value::as_array).flatten().any(|name| name == key)
     }
 
+    /// The properties that have a default, and that every branch with any requirement requires.
+    pub fn required_defaults(&self) -> impl Iterator<Item = (&'a str, &'a Value)> {
+        let lists = || self.keyword("required").filter_map(Value::as_array);
+        let names =
+            lists().take(1).flatten().filter(move |name| lists().all(|list| list.contains(name)));
+        names
+            .filter_map(Value::as_str)
+            .filter_map(|name| Some((name, self.property(name).keyword("default").next()?)))
+    }
+
     /// Whether undeclared properties are forbidden.
     pub fn is_closed(&self) -> bool {
         let mut rules =

@@ -18,7 +18,7 @@ pub(crate) fn read(cursor: &mut Cursor<'_>, syntax: Syntax) -> Option<Result<Str
         value: String::new(),
         syntax,
         stray_backslash: false,
-        control_escapes: Vec::new(),
+        has_doubtful_escape: false,
     };
     Some(literal.read_until(cursor, quote, is_raw).and_then(|()| literal.finish()))
 }
@@ -27,8 +27,8 @@ struct Literal {
     value: String,
     syntax: Syntax,
     stray_backslash: bool,
-    /// The distinct control characters that were written as escapes.
-    control_escapes: Vec<char>,
+    /// Whether an escape would also make sense as a backslash and a letter.
+    has_doubtful_escape: bool,
 }
 
 impl Literal {
@@ -90,9 +90,12 @@ impl Literal {
             self.value.push('\\');
             return Ok(());
         };
-        if meant.is_ascii_control() && !self.control_escapes.contains(&meant) {
-            self.control_escapes.push(meant);
-        }
+        self.has_doubtful_escape |= match escaped {
+            '"' | '\'' => false,
+            // No name in a path, command of LaTeX or class of a pattern is a lone `n` before a blank.
+            'n' => !after.starts_with([' ', '\t', '\r', '\n']) && !after.starts_with("\\n "),
+            _ => true,
+        };
         cursor.at += length;
         self.value.push(meant);
         Ok(())
@@ -101,14 +104,7 @@ impl Literal {
     /// A model that left one backslash unescaped has probably done so in `\bword\b` and `C:\new`
     /// too, where they happen to be escapes. Then there are two readings.
     fn finish(self) -> Result<String, Miss> {
-        let is_path_char =
-            |c: char| c.is_alphanumeric() || c.is_whitespace() || "\\/._-".contains(c);
-        let is_relative_path =
-            || self.value.chars().all(is_path_char) && !self.value.ends_with(char::is_control);
-        let is_path =
-            || self.value.contains(":\\") || self.value.starts_with(".\\") || is_relative_path();
-        let is_doubtful = |escape: &char| matches!(escape, '\u{8}' | '\u{c}') || is_path();
-        if self.stray_backslash && self.control_escapes.iter().any(is_doubtful) {
+        if self.stray_backslash && self.has_doubtful_escape {
             return Err(Miss::broken("a string has unescaped backslashes; write each one as \\\\"));
         }
         Ok(self.value)

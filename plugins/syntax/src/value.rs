@@ -209,8 +209,8 @@ mod tests {
             (r#"{a: [1, 2,], 'b': None,}"#, r#"{"a":[1,2],"b":null}"#),
             ("{\"a\": \"x // y\n\", /* c */ \"b\": True // d\n}", r#"{"a":"x // y\n","b":true}"#),
             (
-                r#"['it\'s', "\d\n", "\ud83d\ude80\u00e9", r'\n']"#,
-                r#"["it's","\\d\n","🚀é","\\n"]"#,
+                r#"['it\'s', "\"\d\":\n  x", "\ud83d\ude80\u00e9", r'\n']"#,
+                r#"["it's","\"\\d\":\n  x","🚀é","\\n"]"#,
             ),
             ("[(1, 2), (3), (4,)]", "[[1,2],3,[4]]"),
             (
@@ -240,6 +240,10 @@ mod tests {
             r#"{"a": 1 "b": 2}"#,
             r#""C:\Users\new""#,
             r#""\bword\d""#,
+            r#""C:\new\data\temp""#,
+            r#""\\server\share""#,
+            r#""$\alpha + \theta$""#,
+            r#""my files\data\new (1).txt""#,
             r#""\ud83d""#,
             &too_deep,
         ] {

@@ -1,7 +1,9 @@
 //! What the bundled tools share.
 
 pub mod get;
+pub mod known_file;
 pub mod paging;
+pub mod secrets;
 pub mod tree;
 
 use forgeguard_plugin::{Output, ToolSpec};
@@ -9,6 +11,9 @@ use serde_json::{Value, json};
 
 /// Of a result for a program, which gets all of it or an error.
 pub const MAX_WHOLE_BYTES: usize = 4 << 20;
+
+/// Of a file that is changed. It is held about four times over, within a plugin's 128 MiB.
+pub const MAX_EDITED_BYTES: u64 = 16 << 20;
 
 /// The schema of an object with these `properties` and no others.
 pub fn parameters(properties: Value, required: &[&str]) -> Value {
@@ -25,6 +30,7 @@ pub fn lookup(name: &str, description: &str, properties: Value, required: &[&str
     tool(name, description, properties, required)
         .with("idempotent", true)
         .with("parallel-safe", true)
+        .with("read-only", true)
 }
 
 /// The schema of a string.

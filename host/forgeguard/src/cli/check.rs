@@ -35,7 +35,9 @@ impl Arguments {
     /// With no flag that names a backend or a file, it checks every profile.
     pub(super) async fn run(self) -> anyhow::Result<ExitCode> {
         logging::start(tracing::Level::WARN);
-        let runtime = plugins::load(&Config::default(), Tools::Only(&[])).await;
+        let mut bundled_only = Config::default();
+        bundled_only.options.no_plugins = true;
+        let runtime = plugins::load(&bundled_only, Tools::Only(&[])).await;
         let runtime = runtime
             .map(|loaded| format!("{} plugins run in the sandbox", loaded.registry.entries.len()));
         let mut is_sound = report("runtime", runtime.map_err(Into::into))?;

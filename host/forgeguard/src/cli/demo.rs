@@ -41,8 +41,8 @@ pub(super) async fn run() -> anyhow::Result<()> {
     let backend = Backend::new(BackendConfig::at(url, Duration::from_secs(10)))?;
     let (scratch, mut config) = (tempfile::tempdir()?, Config::default());
     config.options.workspace = Some(sandbox::prepare(scratch.path())?);
-    // It has no drop-ins, which would change the scenes.
-    config.options.plugins_dir = Some(scratch.path().to_owned());
+    // They would change the scenes.
+    config.options.no_plugins = true;
     let loaded = plugins::load(&config, Tools::Only(&["read"])).await?;
     let guard = Guard::new(loaded.registry.chain(), Rules::default());
     let (sender, reports) = mpsc::channel();

@@ -85,6 +85,7 @@ const IDLE_FLAGS: [(&str, &[&str]); 10] = [
             "Audit",
             "approval",
             "plugins_dir",
+            "no_plugins",
         ],
     ),
 ];

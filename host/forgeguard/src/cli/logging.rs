@@ -1,6 +1,10 @@
 //! Sends the log to stderr.
 
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::sync::LazyLock;
+
+use forgeguard_runner::LogWriter;
 
 use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -8,6 +12,29 @@ use tracing_subscriber::prelude::*;
 
 use crate::options::Options;
 use crate::options::values::LogFormat;
+
+static STDERR: LazyLock<io::Result<LogWriter>> =
+    LazyLock::new(|| LogWriter::new(io::stderr().as_fd().try_clone_to_owned()?.into(), "the log"));
+
+/// The subscriber writes each line in one piece.
+struct Lines;
+
+impl Write for Lines {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        // The subscriber would report a failure on stderr, and could block there.
+        STDERR.iter().for_each(|log| drop(log.write_line(line)));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// For the end of the program.
+pub(super) fn finish() {
+    STDERR.iter().for_each(LogWriter::wait_for_reader);
+}
 
 pub(super) fn start(level: Level) {
     start_with(level, false);
@@ -23,10 +50,10 @@ fn start_with(level: Level, as_json: bool) {
     let filter = Targets::new().with_default(Level::WARN).with_target("forgeguard", level);
     // Its errors reach us as values too, and its lines hold whole URLs.
     let filter = filter.with_target("rmcp", LevelFilter::OFF);
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| Lines).with_target(false);
     let lines = match as_json {
         true => lines.json().flatten_event(true).boxed(),
-        false => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        false => lines.with_ansi(io::stderr().is_terminal()).boxed(),
     };
     tracing_subscriber::registry().with(lines).with(filter).try_init().ok();
 }

@@ -13,7 +13,9 @@ use anyhow::Context;
 use clap::{Args, Subcommand};
 use forgeguard_authoring::{Kind, Language, Location, Project};
 use forgeguard_core::Plugin;
-use forgeguard_sandbox::{Entry, Listing, Origin, Refused, Sandbox, Setup, WasmPlugin, digest};
+use forgeguard_sandbox::{
+    Entry, Listing, Origin, Refused, Sandbox, Setup, Trust, WasmPlugin, digest,
+};
 use tracing::Level;
 
 use super::{logging, terminal};
@@ -171,7 +173,7 @@ async fn compile_file(
 /// The bundled plugins and this file alone, as the config would have them. What it prints is shown.
 async fn load_alone(config: &Config, file: &Path) -> anyhow::Result<(Loaded, Entry)> {
     let Loader { setup, grants } = Loader::new(config)?;
-    let setup = Setup { sandbox: printing(setup.sandbox), needs_pins: false, ..setup };
+    let setup = Setup { sandbox: printing(setup.sandbox), trust: Trust::All, ..setup };
     let mut loaded =
         Loader { setup, grants }.load(config, Tools::All, Listing::of_file(file)).await?;
     if let Some(refused) = loaded.registry.refused.pop() {

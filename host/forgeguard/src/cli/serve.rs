@@ -1,12 +1,12 @@
 //! `forgeguard proxy`.
 
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use forgeguard_core::{Caller, Guard, Plugin};
 use forgeguard_llm::Backend;
 use forgeguard_proxy::{Access, DEFAULT_KEEP_ALIVE, Dashboard, Guarding, Proxy, Served, Window};
-use forgeguard_runner::{Audit, Ids, no_backend};
+use forgeguard_runner::{Audit, Ids, Mentions, no_backend};
 use forgeguard_sandbox::{Entry, Registry};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -140,6 +140,10 @@ fn guarding(
     }
     let mut guarding = Guarding::new(Guard::new(registry.chain(), options.rules()), adaptations)
         .listing(registry.enabled().map(listed).collect());
+    let mentions = Mentions::of(registry);
+    if !mentions.is_empty() {
+        guarding = guarding.observe(idle_rule_warner(mentions));
+    }
     if let Some(capture) = capture {
         guarding = guarding.keep_replies().observe(capture.observer(registry, options)?);
     }
@@ -147,6 +151,21 @@ fn guarding(
         Some(audit) => guarding.observe(move |served| record(&audit, served)),
         None => guarding,
     })
+}
+
+/// Only a request tells which tools there are. A client sends the same ones each time.
+fn idle_rule_warner(mentions: Mentions) -> impl Fn(&Served<'_>) {
+    let last_checked = Mutex::new(Weak::new());
+    move |served| {
+        let tools = &served.turn.tools;
+        let earlier = std::mem::replace(
+            &mut *last_checked.lock().unwrap_or_else(PoisonError::into_inner),
+            Arc::downgrade(tools),
+        );
+        if !tools.is_empty() && earlier.as_ptr() != Arc::as_ptr(tools) {
+            mentions.warn_of_idle(&tools.specs().collect::<Vec<_>>());
+        }
+    }
 }
 
 fn listed(Entry { plugin, origin, digest, .. }: &Entry) -> Value {

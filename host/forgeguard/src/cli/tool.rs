@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Subcommand;
-use forgeguard_runner::{Stocked, Unattended, suggest};
+use forgeguard_runner::{IdleRule, Stocked, Unattended, suggest};
 use serde_json::{Value, json};
 
 use super::signals::Stop;
@@ -81,6 +81,9 @@ pub(super) async fn runtime(
 
 /// Rules for a tool that does not exist would guard nothing.
 pub(super) fn check_rules(config: &Config, Runtime(runner): &Runtime) -> Result<(), Error> {
+    if let Some(IdleRule { plugin, error, .. }) = runner.toolbox.idle_plugin_rules().first() {
+        return Err(config.error_at_plugin(plugin, error));
+    }
     let Some(name) = runner.toolbox.idle_rules().first().copied() else { return Ok(()) };
     let error = config
         .source

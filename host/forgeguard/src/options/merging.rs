@@ -85,6 +85,7 @@ impl Options {
             text_replies: self.text_replies.or(file.text_replies),
             on_exhausted: self.on_exhausted.or(file.on_exhausted),
             inject_respond_tool: self.inject_respond_tool || file.inject_respond_tool,
+            no_plugins: self.no_plugins || file.no_plugins && self.plugins_dir.is_none(),
             plugins_dir: self.plugins_dir.or(file.plugins_dir),
             verbose: self.verbose || file.verbose,
             workspace: self.workspace.or(file.workspace),

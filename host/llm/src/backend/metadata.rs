@@ -35,11 +35,16 @@ impl Backend {
         props["chat_template_caps"]["supports_tools"].as_bool().or_else(by_template) == Some(false)
     }
 
-    /// The first model that it lists.
-    pub async fn first_model(&self, credentials: &Credentials) -> Result<String, BackendError> {
+    /// The models that it lists, of which there is at least one.
+    pub async fn models(&self, credentials: &Credentials) -> Result<Vec<String>, BackendError> {
         let listing = self.json(Method::GET, "/v1/models", None, credentials).await?;
-        let id = listing["data"][0]["id"].as_str().map(str::to_owned);
-        id.ok_or_else(|| BackendError::Malformed("/v1/models lists no model".to_owned()))
+        let listed = listing["data"].as_array().into_iter().flatten();
+        let ids: Vec<_> =
+            listed.filter_map(|model| model["id"].as_str()).map(str::to_owned).collect();
+        if ids.is_empty() {
+            return Err(BackendError::Malformed("/v1/models lists no model".to_owned()));
+        }
+        Ok(ids)
     }
 
     /// Has Ollama free the memory of its model.

@@ -11,6 +11,9 @@ use super::mould::{Mould, Target};
 use crate::object::{Members, Open, known};
 use crate::{fresh_id, unix_time};
 
+/// The `finish_reason`s of a reply that the backend has given up on.
+pub(crate) const ABORTED: [&str; 2] = ["abort", "error"];
+
 known! {
     struct Completion<'a> {
         id: Option<&'a RawValue>,
@@ -143,7 +146,7 @@ impl Envelope {
             self.asides.push(aside);
         }
         if let Some(reason) = choice.known.finish_reason.filter(|reason| !reason.is_empty()) {
-            reply.finish_reason = Some(reason);
+            reply.finish_reason = Some(usual_finish_reason(reason));
         }
         let Words { content, reasoning_content, reasoning, tool_calls, .. } = words.known;
         self.reasoning_keys = match (reasoning_content, reasoning) {
@@ -212,6 +215,16 @@ impl Envelope {
             .arguments
             .filter(|_| name.is_empty())
             .map(|piece| (piece, Target::Arguments(place)))
+    }
+}
+
+/// Servers have their own words for a reply that the model did not end, and clients know none of them.
+fn usual_finish_reason(reason: String) -> String {
+    match &*reason.to_ascii_lowercase() {
+        "length" | "max_tokens" | "model_length" => "length".into(),
+        "abort" | "aborted" | "cancelled" | "canceled" | "interrupted" => ABORTED[0].into(),
+        "error" | "failed" | "insufficient_system_resource" | "timeout" => ABORTED[1].into(),
+        _ => reason,
     }
 }
 

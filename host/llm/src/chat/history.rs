@@ -5,6 +5,7 @@ use forgeguard_core::{Call, History, Message, PastCall, Step};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::conventions::{forbids_calls, reads_as_error};
 use super::message::{Function, text_of};
 
 /// Each message as the client wrote it.
@@ -73,6 +74,10 @@ impl Messages {
 }
 
 impl History for Messages {
+    fn asks_for_prose(&self) -> bool {
+        let latest = self.newest_first().take_while(|past| past.role != "assistant");
+        latest.filter(|past| past.role == "user").any(|past| forbids_calls(&past.text()))
+    }
     fn steps(&self, last: Option<usize>) -> Vec<Step> {
         let mut steps: Vec<Step> = Vec::new();
         let mut results = Vec::new();
@@ -101,8 +106,11 @@ impl History for Messages {
 fn answered(call: Call, results: &mut Vec<Past<'_>>) -> PastCall {
     let answers = |past: &Past<'_>| past.tool_call_id.as_ref().is_none_or(|id| *id == call.id);
     let result = results.iter().rposition(answers).map(|index| results.remove(index));
-    let succeeded = result.as_ref().is_some_and(|past| past.is_error != Some(true));
-    PastCall { call, result: result.as_ref().map(Past::text), succeeded }
+    let (is_error, result) = result.map(|past| (past.is_error, past.text())).unzip();
+    let succeeded = result
+        .as_ref()
+        .is_some_and(|text| !is_error.flatten().unwrap_or_else(|| reads_as_error(text)));
+    PastCall { call, result, succeeded }
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use http::StatusCode;
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 
-use crate::chat::decode::{DecodeError, Envelope};
+use crate::chat::decode::{ABORTED, DecodeError, Envelope};
 use crate::messages::reply::{Decoder, Unread};
 use crate::{ApiError, Backend, BackendError, BackendKind, Response, ollama};
 
@@ -102,6 +102,9 @@ impl Receiver {
             Some(Source::Events(response, decoder)) => intake.events(response, decoder).await?,
             Some(Source::Lines(response, unread)) => intake.lines(response, unread).await?,
         };
+        if let Some(reason) = reply.finish_reason.take_if(|reason| ABORTED.contains(&&**reason)) {
+            return Err(BackendError::Aborted(reason));
+        }
         match self.source {
             Some(_) => Ok(Progress::Streaming),
             None if self.envelope.has_choice => Ok(Progress::Complete),

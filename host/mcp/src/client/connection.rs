@@ -92,7 +92,9 @@ impl Listing {
             let mut schema = (*tool.input_schema).clone();
             schema.entry("properties").or_insert(json!({}));
             // Its hint that a tool is idempotent is not taken, since a wrong one would repeat an effect.
-            let meta = json!({"parallel-safe": self.settings.supports_parallel_tool_calls});
+            let is_read_only =
+                tool.annotations.is_some_and(|hints| hints.read_only_hint == Some(true));
+            let meta = json!({"parallel-safe": self.settings.supports_parallel_tool_calls, "read-only": is_read_only});
             let description =
                 format!("{:.MAX_DESCRIPTION_CHARS$}", tool.description.unwrap_or_default());
             let spec = ToolSpec {

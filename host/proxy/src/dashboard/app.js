@@ -10,7 +10,7 @@
  * @typedef {{capturing: boolean, caller: string | null, totals: Totals, requests: Summary[], plugins: Plugin[]}} State
  */
 
-const OUTCOMES = ["passed", "repaired", "retried", "exhausted", "error", "cancelled"];
+const OUTCOMES = ["passed", "repaired", "retried", "unchecked", "exhausted", "error", "cancelled"];
 const POLL_MS = 1000;
 const BASE = location.pathname.replace(/\/$/, "");
 

@@ -6,8 +6,10 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
+use crate::LogWriter;
+
 pub(super) struct LogFile {
-    file: File,
+    writer: LogWriter,
     /// The records since the last one that could be written.
     lost: Mutex<u64>,
 }
@@ -17,15 +19,15 @@ impl LogFile {
         let file =
             OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)?;
         end_line(&file)?;
-        Ok(Self { file, lost: Mutex::new(0) })
+        Ok(Self { writer: LogWriter::new(file, "the audit log")?, lost: Mutex::new(0) })
     }
 
     /// A failure is told when it begins and when it ends, and not for each record.
     pub(super) fn append(&self, line: &[u8]) {
         let mut lost = self.lost.lock().unwrap_or_else(PoisonError::into_inner);
-        let mended = if *lost > 0 { end_line(&self.file) } else { Ok(()) };
+        let mended = if *lost > 0 { end_line(self.writer.file()) } else { Ok(()) };
         // One write to a file in append mode lands whole, whoever else is writing.
-        let written = mended.and_then(|()| (&self.file).write_all(line));
+        let written = mended.and_then(|()| self.writer.write_line(line));
         match (&written, *lost) {
             (Err(error), 0) => {
                 tracing::error!("cannot write to the audit log, so records are lost: {error}");

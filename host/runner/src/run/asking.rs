@@ -174,7 +174,17 @@ impl Driver<'_> {
         }
     }
 
-    async fn take(&mut self, Delivery { text, calls, .. }: Delivery) -> Result<(), Error> {
+    async fn take(
+        &mut self,
+        Delivery { text, calls, finish_reason }: Delivery,
+    ) -> Result<(), Error> {
+        if ["length", "content_filter"].contains(&finish_reason.as_str()) {
+            (self.observer)(&Event::Said { text: text.prose });
+            let message =
+                format!("the model's answer was cut off, with the reason `{finish_reason}`");
+            return Err(Error::new(ErrorKind::InvalidReplies, message)
+                .help("raise `max_tokens` under [sampling], or the size of the model's context"));
+        }
         let text = text.prose;
         if calls.is_empty() && self.plan.rules.terminal_tools.is_empty() {
             self.record(Record::Said { text: text.clone() }).await?;

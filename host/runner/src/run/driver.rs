@@ -21,7 +21,7 @@ use crate::workflow::Plan;
 use crate::{Backends, Error, ErrorKind, Event, Ids, Runner, Workflow, no_backend};
 
 /// These say that the call was sound, so only `max_iterations` bounds them.
-const BLAMELESS_ERRORS: [&str; 3] = ["not-found", "denied", "exit"];
+const BLAMELESS_ERRORS: [&str; 4] = ["not-found", "denied", "exit", "skipped"];
 const QUOTED_ERROR_BYTES: usize = 400;
 
 pub(super) struct Driver<'a> {
@@ -56,10 +56,13 @@ impl<'a> Driver<'a> {
         let backends = runner.backends.as_ref().ok_or_else(no_backend)?;
         let ticket = priority.map(|priority| runner.slot.join(priority));
         let ids = Ids::fresh(Some(&session.clone().unwrap_or_else(random_id)));
+        let held = Arc::<Held>::default();
         let (session, state) = match (session, runner.sessions.clone()) {
             (None, _) => (None, State::default()),
             (Some(name), Some(path)) => {
-                Session::open(path, name).await.map(|(session, state)| (Some(session), state))?
+                let (session, state) =
+                    Session::open(path, name, Arc::clone(&held.holdings)).await?;
+                (Some(session), state)
             }
             (Some(_), None) => {
                 return Err(Error::config("there is no safe place for sessions")
@@ -90,7 +93,7 @@ impl<'a> Driver<'a> {
             gauge,
             ids,
             iterations: 0,
-            held: Arc::default(),
+            held,
             wants_new_context: Arc::default(),
             session,
             ticket,
@@ -101,12 +104,28 @@ impl<'a> Driver<'a> {
 
     pub(super) async fn drive(mut self, task: Option<String>) -> Result<Output, Error> {
         let is_unfinished = !matches!(self.state.stage, Stage::Idle | Stage::Finished(_));
+        let folder =
+            self.runner.toolbox.limits.grants.base().map(|base| base.display().to_string());
         match task.filter(|task| !is_unfinished || *task != self.state.task) {
             Some(text) => {
                 self.abandon_calls().await?;
-                self.record(Record::Task { text }).await?;
+                self.record(Record::Task { text, folder }).await?;
             }
-            None => self.review_calls().await?,
+            None => {
+                // The same relative paths would mean other files.
+                if let Some((then, now)) = self.state.folder.as_ref().zip(folder)
+                    && is_unfinished
+                    && *then != now
+                {
+                    let error = Error::config(format_args!(
+                        "this task was begun in {then}, and cannot go on in {now}"
+                    ));
+                    return Err(error.help(format_args!(
+                        "resume it with `--workspace {then}`, or give a new task"
+                    )));
+                }
+                self.review_calls().await?;
+            }
         }
         loop {
             let advanced = match &mut self.state.stage {
@@ -225,6 +244,7 @@ impl<'a> Driver<'a> {
             turn: Arc::new(self.turn()),
             ids: self.ids.clone(),
             timeout: None,
+            trail: Arc::default(),
         }
     }
 

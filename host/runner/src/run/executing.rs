@@ -39,6 +39,15 @@ impl Driver<'_> {
         self.plan.shelf.get(&call.name).is_some_and(|tool| tool.spec.is(flag))
     }
 
+    /// The tool of the first call before `index` in the step that has failed.
+    fn failed_before(&self, index: usize) -> Option<&str> {
+        let Stage::Executing(step) = &self.state.stage else { return None };
+        step.calls[..index].iter().find_map(|(call, progress)| match progress {
+            Progress::Done(output) if output.is_error => Some(call.name.as_str()),
+            _ => None,
+        })
+    }
+
     /// Closes the calls of an earlier task.
     pub(super) async fn abandon_calls(&mut self) -> Result<(), Error> {
         for Due { index, has_started, .. } in self.due() {
@@ -53,7 +62,7 @@ impl Driver<'_> {
         for Due { index, call, has_started } in self.due() {
             let output = match has_started && !self.is(&call, "idempotent") {
                 true => interrupted(true),
-                false => match scope.vet(&call).await {
+                false => match scope.for_call().vet(&call).await {
                     Ok(vetted) if vetted == call => continue,
                     Ok(_) => interrupted(has_started),
                     Err(refusal) => refusal,
@@ -68,7 +77,8 @@ impl Driver<'_> {
         Ok(())
     }
 
-    /// In order, except that neighbours which are all parallel-safe run together.
+    /// In order, except that neighbours which are all parallel-safe run together. After a failure only
+    /// read-only calls run, since the others may count on what did not happen.
     pub(super) async fn execute_calls(&mut self) -> Result<(), Error> {
         let (due, scope) = (self.due(), self.scope());
         let groups = due.chunk_by(|a, b| {
@@ -86,7 +96,12 @@ impl Driver<'_> {
 
     async fn execute(&self, Due { index, call, .. }: &Due, scope: &Scope) -> Result<Record, Error> {
         (self.observer)(&Event::ToolStarted { call: ToolCall::of(call) });
-        let output = match scope.approved(call).await {
+        let scope = &scope.for_call();
+        let approved = match self.failed_before(*index).filter(|_| !self.is(call, "read-only")) {
+            Some(failed) => Err(scope.skip(call, failed)),
+            None => scope.approved(call).await,
+        };
+        let output = match approved {
             Ok(tool) => {
                 self.store(&Record::Started { call: *index }).await?;
                 self.with_retries(call, tool, scope).await

@@ -1,30 +1,69 @@
 //! A call's line in the audit log.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use forgeguard_core::{Action, Answer, Call, Fault, Output, Report, meter};
+use forgeguard_core::{Action, Answer, Call, Event, Fault, Output, Report, meter};
 use forgeguard_sandbox::ToolSource;
 use serde_json::{Value, json};
 
-use crate::{Audit, Ids};
+use crate::{Audit, Consent, Ids, Proposal};
+
+/// What has been decided about a call and is not in a line yet.
+#[derive(Default)]
+pub(crate) struct Trail(Mutex<Decisions>);
+
+#[derive(Default)]
+struct Decisions {
+    /// What the validators did.
+    events: Vec<Event>,
+    approvals: Vec<Value>,
+}
+
+impl Trail {
+    pub(crate) fn add_events(&self, report: Report) {
+        self.decisions().events.extend(report.events);
+    }
+
+    pub(crate) fn add_approval(&self, proposal: &Proposal, consent: Consent) {
+        let subject = match proposal {
+            Proposal::Call { .. } => "call",
+            Proposal::Command { .. } => "command",
+            Proposal::Permissions { .. } => "permissions",
+            Proposal::Plugin { .. } => "plugin",
+        };
+        self.decisions().approvals.push(json!({"subject": subject, "consent": consent}));
+    }
+
+    fn decisions(&self) -> MutexGuard<'_, Decisions> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 /// It is written when dropped, so a cancelled call has one too.
 pub(crate) struct Entry<'a> {
     audit: Option<&'a Audit>,
     ids: &'a Ids,
+    trail: &'a Trail,
     call: &'a Call,
     pub(crate) plugin: Option<&'a ToolSource>,
     start: Instant,
-    pub(crate) report: Report,
+    report: Report,
     pub(crate) denials: Vec<String>,
     output: Option<Output>,
 }
 
 impl<'a> Entry<'a> {
-    pub(crate) fn open(audit: Option<&'a Audit>, ids: &'a Ids, call: &'a Call) -> Self {
+    pub(crate) fn open(
+        audit: Option<&'a Audit>,
+        ids: &'a Ids,
+        trail: &'a Trail,
+        call: &'a Call,
+    ) -> Self {
         Self {
             audit,
             ids,
+            trail,
             call,
             plugin: None,
             start: Instant::now(),
@@ -61,6 +100,8 @@ impl<'a> Entry<'a> {
 impl Drop for Entry<'_> {
     fn drop(&mut self) {
         let Some(audit) = self.audit else { return };
+        let Decisions { events, approvals } = std::mem::take(&mut *self.trail.decisions());
+        self.report.events.splice(..0, events);
         let verdict =
             self.output.as_ref().map_or("cancelled", |output| output.error_class().unwrap_or("ok"));
         let members = json!({
@@ -71,6 +112,7 @@ impl Drop for Entry<'_> {
             "plugin": self.plugin.map(|plugin| &plugin.name),
             "sha256": self.plugin.map(ToolSource::digest),
             "denials": self.denials,
+            "approvals": approvals,
         });
         let body = || -> Value { json!({"arguments": self.call.arguments, "output": self.output}) };
         audit.write(self.ids, members, &self.report, self.start.elapsed(), body);

@@ -143,9 +143,11 @@ fn reason(written: &Value) -> String {
 }
 
 async fn ask(proposal: Proposal, scope: &Scope) -> Result<(), Output> {
+    let consent = scope.session.consent(&proposal).await;
+    scope.trail.add_approval(&proposal, consent);
     Err(Output::error(
         "denied",
-        match scope.session.consent(&proposal).await {
+        match consent {
             Consent::Given => return Ok(()),
             Consent::Refused => "The user has said no.",
             Consent::Unasked => "Only a person can allow this, and there is nobody to ask.",

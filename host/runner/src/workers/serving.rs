@@ -81,6 +81,7 @@ async fn serve(
         turn,
         ids: Ids::fresh(None),
         timeout: None,
+        trail: Arc::default(),
     };
     // The id of a session that was lost with another worker must not mean one here.
     scope.held.holdings.number_processes_after(fastrand::u32(1..1_000_000) * 1000);
@@ -95,7 +96,8 @@ async fn serve(
                 });
                 line.send(&ToCaller::Tools(tools.collect()))?;
             }
-            ToWorker::Call { call, timeout_ms, for_program, request, session } => {
+            ToWorker::Call { call, timeout_ms, for_program, request, session, remembered } => {
+                *scope.held.holdings.remembered() = remembered;
                 let timeout = timeout_ms.map(std::time::Duration::from_millis);
                 Arc::make_mut(&mut scope.turn).facts.for_program = for_program;
                 (scope.ids, scope.timeout) = (Ids { request, session, caller: None }, timeout);

@@ -29,6 +29,7 @@ impl Workflow {
     ) -> Result<Plan, Error> {
         let (tools, mut rules) = (self.find_tools(runner)?, self.rules.clone());
         let names: Vec<_> = tools.iter().map(|tool| tool.spec.name.as_str()).collect();
+        runner.toolbox.warn_of_idle_rules(self.native_tools.iter().map(|tool| &tool.spec));
         // It may be a native tool of another workflow, so this is no error.
         for written in runner.toolbox.idle_rules() {
             if !names.iter().any(|name| means(written, name)) {

@@ -42,6 +42,10 @@ impl state::Host for State {
         Ok(())
     }
 
+    fn recall(&mut self, key: String) -> Option<String> {
+        self.holdings().ok()?.remembered().get(&key).map(ToString::to_string)
+    }
+
     fn take(&mut self, key: String) -> Option<Vec<u8>> {
         lock(&self.holdings().ok()?.kept).take(&self.access.authority.plugin, &key)
     }

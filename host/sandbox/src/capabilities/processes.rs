@@ -7,12 +7,13 @@ use std::sync::{Arc, Mutex};
 
 use forgeguard_core::Need;
 use forgeguard_shell::{
-    Decision, Judgement, Launch, Mount, Process, Report, Shell, Streams, may_start_shell,
+    Decision, Judgement, Launch, Mount, Process, Report, Scratch, Shell, Streams, may_start_shell,
 };
 use serde::Deserialize;
 
 use super::{lock, milliseconds};
 use crate::bindings::process::{self, Command};
+use crate::protection::Protection;
 use crate::state::State;
 
 /// Linux takes no longer argument.
@@ -25,6 +26,19 @@ const MAX_PROCESSES: usize = 16;
 pub(super) struct Processes {
     pub(super) last_id: u32,
     by_id: BTreeMap<u32, Arc<Started>>,
+    pub(super) scratch_path: Option<PathBuf>,
+    /// Made for the first command.
+    scratch: Option<Arc<Scratch>>,
+}
+
+impl Processes {
+    fn scratch(&mut self) -> std::io::Result<Arc<Scratch>> {
+        if let Some(scratch) = &self.scratch {
+            return Ok(Arc::clone(scratch));
+        }
+        let scratch = Arc::new(Scratch::open(self.scratch_path.clone())?);
+        Ok(Arc::clone(self.scratch.insert(scratch)))
+    }
 }
 
 struct Started {
@@ -39,6 +53,7 @@ struct Started {
 struct Options {
     login: bool,
     terminal: bool,
+    whole: bool,
     reason: Option<String>,
 }
 
@@ -111,13 +126,23 @@ impl State {
         }
         let options =
             Some(options).filter(|json| !json.is_empty()).map(|json| serde_json::from_str(json));
-        let Options { login, terminal, reason } = options
+        let Options { login, terminal, whole, reason } = options
             .transpose()
             .map_err(|error| format!("`options` is wrong: {error}."))?
             .unwrap_or_default();
         let folder = self.folder(folder)?;
         self.permit(script, folder.as_deref(), reason).await?;
 
+        let cannot_start = |error| format!("The command cannot start: {error}.");
+        let (mut scratch, mut protection) = (None, Protection::default());
+        if shell.is_confined() {
+            scratch = Some(lock(&self.holdings()?.processes).scratch().map_err(cannot_start)?);
+            let authority = Arc::clone(&self.access.authority);
+            let surveyed = tokio::task::spawn_blocking(move || Protection::of(&authority.grants));
+            let surveyed = self.off_the_clock(surveyed).await?;
+            protection =
+                surveyed.unwrap_or_else(|error| Err(error.into())).map_err(cannot_start)?;
+        }
         let grants = &self.access.authority.grants;
         let mounts = grants.folders.iter().map(|folder| Mount {
             path: &folder.path,
@@ -129,9 +154,17 @@ impl State {
             (false, true) => Streams::Terminal,
             (false, false) => Streams::Pipes,
         };
-        let (folder, mounts) = (folder.as_deref(), &mounts.collect::<Vec<_>>());
-        let launch = Launch { script, folder, login, streams, mounts, network: grants.runs_online };
-        shell.spawn(&launch).map_err(|error| format!("The command cannot start: {error}."))
+        let process = shell.spawn(&Launch {
+            script,
+            folder: folder.as_deref(),
+            login,
+            streams,
+            keeps_whole_output: whole,
+            mounts: &mounts.chain(protection.mounts()).collect::<Vec<_>>(),
+            scratch: scratch.as_deref(),
+            network: grants.runs_online,
+        });
+        process.inspect(|process| process.keep_until_end(protection)).map_err(cannot_start)
     }
 
     fn started(&self, id: u32) -> Result<Arc<Started>, String> {
@@ -170,7 +203,7 @@ impl process::Host for State {
         let process = self.launch(&command, false).await?;
         let typed = may_start_shell(&command.script).then(Mutex::default);
         let started = Started { plugin: self.access.authority.plugin.clone(), process, typed };
-        let Processes { last_id, by_id } = &mut *lock(&holdings.processes);
+        let Processes { last_id, by_id, .. } = &mut *lock(&holdings.processes);
         *last_id += 1;
         by_id.insert(*last_id, Arc::new(started));
         Ok(*last_id)

@@ -1,21 +1,30 @@
 //! Changes files, all of them or none.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions};
 use cap_tempfile::TempFile;
+use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fsetxattr};
+
+use crate::Grants;
+use crate::grants::Folder;
+use crate::protection::Survey;
 
 /// Of the old files, which are held until the last change has succeeded.
 const MAX_UNDO_BYTES: u64 = 256 << 20;
+/// Linux's limit for the list of a file's extended attributes, and for the value of one.
+const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 
 /// A path with no links in it, from a granted folder.
 pub(super) struct Place {
-    pub(super) grant: Arc<Dir>,
+    pub(super) grant: Folder,
     pub(super) path: PathBuf,
+    /// Whether the file is rewritten in place, so that its other names change with it.
+    pub(super) keeps_inode: bool,
 }
 
 pub(super) struct Change {
@@ -35,8 +44,14 @@ struct Undo<'a> {
     new_folders: Vec<&'a Path>,
 }
 
-pub(super) fn apply(changes: &[Change]) -> Result<(), String> {
-    refuse_twins(changes)?;
+pub(super) fn apply(mut changes: Vec<Change>, grants: &Grants) -> Result<(), String> {
+    refuse_twins(&changes)?;
+    let survey = LazyCell::new(|| Survey::of(grants));
+    for Change { place, .. } in &mut changes {
+        let file = place.file().ok().flatten();
+        place.keeps_inode =
+            file.is_some_and(|file| file.nlink() > 1 && survey.has_all_names_of(&file));
+    }
     let (mut done, mut room) = (Vec::new(), MAX_UNDO_BYTES);
     for (index, change) in changes.iter().enumerate() {
         let is_last = index + 1 == changes.len();
@@ -79,7 +94,7 @@ fn refuse_twins(changes: &[Change]) -> Result<(), String> {
 impl Change {
     /// With no `room`, nothing can fail after it, so the old file is not kept.
     fn apply<'a>(&'a self, done: &mut Vec<Undo<'a>>, room: Option<&mut u64>) -> io::Result<()> {
-        let Place { grant, path } = &self.place;
+        let (grant, path) = (&self.place.grant.dir, &self.place.path);
         let old = self.place.file()?;
         let mut undo = Undo { change: self, old: None, new_folders: Vec::new() };
         if let Some((old, room)) = old.clone().zip(room) {
@@ -108,20 +123,22 @@ impl Undo<'_> {
         let place = &self.change.place;
         match &self.old {
             Some((content, old)) => place.replace(content, Some(old)),
-            None => place.grant.remove_file(&place.path).map(|()| self.remove_folders()),
+            None => place.grant.dir.remove_file(&place.path).map(|()| self.remove_folders()),
         }
     }
 
     fn remove_folders(&self) {
         // One that is not empty is no longer only ours.
-        self.new_folders.iter().for_each(|folder| drop(self.change.place.grant.remove_dir(folder)));
+        self.new_folders
+            .iter()
+            .for_each(|folder| drop(self.change.place.grant.dir.remove_dir(folder)));
     }
 }
 
 impl Place {
     /// The file that is there, if it may be changed.
     fn file(&self) -> io::Result<Option<Metadata>> {
-        match self.grant.symlink_metadata(Path::new(".").join(&self.path)) {
+        match self.grant.dir.symlink_metadata(Path::new(".").join(&self.path)) {
             Ok(old) if !old.is_file() => Err(io::Error::other("it is not a regular file")),
             Ok(old) if old.permissions().readonly() => Err(io::Error::other("it is read-only")),
             Ok(old) => Ok(Some(old)),
@@ -132,27 +149,63 @@ impl Place {
 
     /// A new file gets the owner and the mode of `model`.
     fn replace(&self, content: &[u8], model: Option<&Metadata>) -> io::Result<()> {
-        let (parent, name) =
-            self.path.parent().zip(self.path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-        let parent = Path::new(".").join(parent);
-        self.grant.create_dir_all(&parent)?;
-        let folder = self.grant.open_dir(parent)?;
-        if folder.symlink_metadata(name).is_ok_and(|old| old.nlink() > 1) {
+        let (folder, name) = open_parent(&self.grant.dir, &self.path)?;
+        if self.keeps_inode && folder.exists(name) {
             return overwrite(
                 &folder.open_with(name, OpenOptions::new().write(true))?.into_std(),
                 content,
             );
         }
-        let mut new = TempFile::new(&folder)?;
-        if let Some(model) = model {
-            // Only root may give a file away. For anyone else the new file is their own, as in an editor.
-            let _ = std::os::unix::fs::fchown(new.as_file(), Some(model.uid()), Some(model.gid()));
-            new.as_file().set_permissions(model.permissions())?;
-        }
+        let mut new = successor(&folder, name, model)?;
         new.write_all(content)?;
         new.as_file().sync_all()?;
         new.replace(name)
     }
+}
+
+/// Gives `path` a copy of its file, which no other name leads to.
+pub(crate) fn unshare(grant: &Dir, path: &Path) -> io::Result<()> {
+    let (folder, name) = open_parent(grant, path)?;
+    let old = folder.open(name)?;
+    let metadata = old.metadata()?;
+    let new = successor(&folder, name, Some(&metadata))?;
+    let mut copy = new.as_file().try_clone()?.into_std();
+    io::copy(&mut old.into_std(), &mut copy)?;
+    copy.set_modified(metadata.modified()?.into_std())?;
+    new.replace(name)
+}
+
+/// The folder of `path`, which is created if need be, and the name in it.
+fn open_parent<'a>(grant: &Dir, path: &'a Path) -> io::Result<(Dir, &'a Path)> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+    let parent = Path::new(".").join(parent);
+    grant.create_dir_all(&parent)?;
+    Ok((grant.open_dir(parent)?, Path::new(name)))
+}
+
+/// An empty file to take the place of `name`, with its extended attributes and with the owner and the
+/// mode of `model`.
+fn successor<'a>(
+    folder: &'a Dir,
+    name: &Path,
+    model: Option<&Metadata>,
+) -> io::Result<TempFile<'a>> {
+    let new = TempFile::new(folder)?;
+    let Some(model) = model else { return Ok(new) };
+    // Only root may give a file away. For anyone else the new file is their own, as in an editor.
+    let _ = std::os::unix::fs::fchown(new.as_file(), Some(model.uid()), Some(model.gid()));
+    if let Ok(old) = folder.open(name) {
+        let (mut keys, mut value) = (vec![0; MAX_ATTRIBUTE_BYTES], vec![0; MAX_ATTRIBUTE_BYTES]);
+        let length = flistxattr(&old, &mut keys[..]).unwrap_or(0);
+        for key in keys[..length].split(|&byte| byte == 0).filter(|key| !key.is_empty()) {
+            // Some, such as a security label, are the system's to set.
+            let _ = fgetxattr(&old, key, &mut value[..]).and_then(|length| {
+                fsetxattr(new.as_file(), key, &value[..length], XattrFlags::empty())
+            });
+        }
+    }
+    new.as_file().set_permissions(model.permissions())?;
+    Ok(new)
 }
 
 /// For a file with several names. It grows first, so that a full disk leaves it as it was.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use forgeguard_core::Plugin;
+use forgeguard_core::{Plugin, Role};
 
 use super::{Entry, Origin, Refused, Registry, Setup};
 use crate::folder::Stamp;
@@ -16,11 +16,10 @@ impl Registry {
     }
 
     /// Compiles only what has changed. A plugin keeps its name and its tools until its own file
-    /// holds a good successor or is gone. One that the config names outlasts its file too, because
-    /// the operator counts on it.
+    /// holds a good successor or is gone. One that the operator counts on outlasts its file too.
     pub async fn reloaded(&self, setup: &Setup, files: &Listing) -> Self {
         let mut next = self.copy();
-        next.entries.retain(|entry| !entry.is_gone(files) || entry.is_named_in(setup));
+        next.entries.retain(|entry| !entry.is_gone(files) || entry.is_counted_on(setup));
         let mut changed: Vec<_> = files
             .0
             .iter()
@@ -41,7 +40,9 @@ impl Registry {
             if next.refused.iter().any(|file| file.origin == entry.origin) {
                 tracing::warn!("plugin `{name}` stays as it was, because its file does not load");
             } else if entry.is_gone(files) {
-                tracing::warn!("plugin `{name}` stays as it was, because the config names it");
+                tracing::warn!(
+                    "plugin `{name}` stays as it was until the next start, though its file is gone"
+                );
             }
         }
         next.sort();
@@ -60,7 +61,7 @@ impl Registry {
         let origin = Origin::File(path.to_owned());
         let is_namesake = |entry: &Entry| entry.plugin.about().name == plugin.about().name;
         if let Some(old) =
-            self.entry_of(path).filter(|old| old.is_named_in(setup) && !is_namesake(old))
+            self.entry_of(path).filter(|old| old.is_counted_on(setup) && !is_namesake(old))
         {
             return Err(LoadError::Renamed(old.plugin.about().name.clone()));
         }
@@ -82,7 +83,10 @@ impl Entry {
         matches!(&self.origin, Origin::File(path) if !files.0.contains_key(path))
     }
 
-    fn is_named_in(&self, setup: &Setup) -> bool {
-        setup.configs.contains_key(&self.plugin.about().name)
+    /// Whether the config names it, or something would pass unguarded without it.
+    fn is_counted_on(&self, setup: &Setup) -> bool {
+        let about = self.plugin.about();
+        setup.configs.contains_key(&about.name)
+            || about.roles.iter().any(|role| matches!(role, Role::Validator | Role::Filter))
     }
 }

@@ -1,5 +1,6 @@
 //! The last word on a reply: its calls are whole, wanted, offered and valid.
 
+mod leaks;
 mod prose;
 
 use forgeguard_plugin::{
@@ -9,6 +10,8 @@ use serde_json::Value;
 
 /// How much of the model's own text is quoted back to it.
 const QUOTE_BYTES: usize = 200;
+/// One refuses the reply, and a model reads only a few.
+const MAX_PROBLEMS: usize = 64;
 
 struct CallCheck;
 
@@ -26,7 +29,14 @@ impl Validator for CallCheck {
         }
         match check_reply(&calls, &facts) {
             Some(problem) => Verdict::Reject(vec![problem]),
-            None => calls.iter().flat_map(|call| check_call(call, &facts, turn)).collect(),
+            None => {
+                let faults = calls.iter().flat_map(|call| check_call(call, &facts, turn));
+                let mut leaks: Vec<_> =
+                    calls.iter().filter_map(|call| leaks::check(call, turn)).collect();
+                // Doubts come last, so that they never take the place of a fault.
+                leaks.sort_by_key(|problem| problem.meta.contains_key("advisory"));
+                faults.chain(leaks).take(MAX_PROBLEMS).collect()
+            }
         }
     }
 }
@@ -51,7 +61,9 @@ fn check_reply(calls: &[Call], facts: &Facts) -> Option<Problem> {
 
 fn check_call(call: &Call, facts: &Facts, turn: &Turn) -> Vec<Problem> {
     let problems = if facts.chosen_tools.is_empty() || facts.chosen_tools.contains(&call.name) {
-        turn.check(call).into_iter().map(|problem| explain(problem, call, turn)).collect()
+        let found = turn.check(call).into_iter();
+        let own = found.filter(|problem| !problem.meta.contains_key("schema-at-fault"));
+        own.map(|problem| explain(problem, call, turn)).collect()
     } else {
         let (name, chosen) = (quote(&call.name), facts.chosen_tools.join(" or "));
         vec![Problem::new("wrong-tool", format!("`{name}` may not be called now. Call {chosen}."))]

@@ -15,6 +15,9 @@ const RESERVATIONS: &str = "after always forward future if later never no not on
 
 pub(super) fn check(text: &str, facts: &Facts) -> Option<Problem> {
     let problem = match (facts.tool_choice, facts.text_replies) {
+        _ if matches!(facts.finish_reason.as_deref(), Some("abort" | "error")) => {
+            Problem::new("truncated", "The reply broke off before its end. Send all of it again.")
+        }
         (ToolChoice::None, _) => return None,
         _ if facts.finish_reason.as_deref() == Some("malformed_call") => Problem::new(
             "malformed-call",
@@ -39,7 +42,7 @@ pub(super) fn check(text: &str, facts: &Facts) -> Option<Problem> {
         _ if only_announces(text) => Problem::new(
             "call-announced",
             "The reply announces a step but holds no tool call. Make the call, or give your answer if none is needed.",
-        ),
+).advisory(),
         _ => return None,
     };
     Some(problem)

@@ -14,7 +14,7 @@ pub(crate) struct Denial {
     /// Any tool if absent.
     pub(crate) tool: Option<String>,
     /// Any argument if absent.
-    argument: Option<String>,
+    pub(crate) argument: Option<String>,
     matches: String,
     reason: Option<String>,
 }

@@ -15,6 +15,9 @@ use self::arguments::Denial;
 use self::order::Prerequisite;
 use self::repeats::Repeats;
 
+/// One refuses the reply, and a model reads only a few.
+const MAX_PROBLEMS: usize = 64;
+
 /// The `[policy]` table.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -30,6 +33,31 @@ struct Policy {
 }
 
 impl Policy {
+    /// Adds the names in the rules to `about`, for the host to find those that can never apply.
+    fn mention_names(&self, mut about: About) -> About {
+        for denial in &self.deny {
+            about = about.mentions(denial.tool.as_deref(), denial.argument.as_deref(), true);
+        }
+        let mut names = Vec::new();
+        names.extend(
+            self.required_steps.iter().chain(&self.terminal_tools).map(|tool| (tool, None)),
+        );
+        for (tool, keys) in &self.required_parameters {
+            names.extend(keys.iter().map(|key| (tool, Some(key))));
+        }
+        for (waiting, needs) in &self.prerequisites {
+            names.extend(needs.iter().flat_map(|need| match need {
+                Prerequisite::Tool(tool) => [(waiting, None), (tool, None)],
+                Prerequisite::Table { tool, match_arg } => {
+                    [waiting, tool].map(|tool| (tool, match_arg.as_ref()))
+                }
+            }));
+        }
+        names.into_iter().fold(about, |about, (tool, key)| {
+            about.mentions(Some(tool), key.map(String::as_str), false)
+        })
+    }
+
     /// A name with a dot also answers to an underscore, and a rule under that name must hold.
     fn spell_as_offered(&mut self, turn: &Turn) {
         let offered = LazyCell::new(|| turn.tool_names());
@@ -81,7 +109,7 @@ impl Plugin for Policy {
         }
         policy.deny.iter().try_for_each(|denial| denial.regex().map(drop))?;
         policy.repeats.check()?;
-        Ok(forgeguard_plugin::about!().order(320))
+        Ok(policy.mention_names(forgeguard_plugin::about!().order(320)))
     }
 }
 
@@ -101,6 +129,9 @@ impl Validator for Policy {
             problems.extend(workflow.check_order(&calls, turn));
         }
         for call in &calls {
+            if problems.len() >= MAX_PROBLEMS {
+                break;
+            }
             let faults = policy.check_arguments(call).expect("the patterns are valid");
             problems.extend(faults.into_iter().map(|problem: Problem| problem.in_call(call)));
         }

@@ -1,9 +1,11 @@
 //! Rules on which tools may be called now, given those that have succeeded.
 
+use std::collections::BTreeSet;
+
 use forgeguard_plugin::{Call, Problem, Turn};
 use serde::Deserialize;
 
-use crate::{Policy, decode, listed};
+use crate::{MAX_PROBLEMS, Policy, decode, listed};
 
 /// A call that must have succeeded first.
 #[derive(Deserialize)]
@@ -83,7 +85,7 @@ impl Policy {
         };
         let verdicts: Vec<_> = calls.iter().map(|call| (call, check(call))).collect();
         // Small models send a whole plan at once. Forcing the part that may run invents no call.
-        let sound: Vec<_> = verdicts
+        let sound: BTreeSet<_> = verdicts
             .iter()
             .filter(|(_, problem)| problem.is_none())
             .map(|(call, _)| call.name.clone())
@@ -97,6 +99,6 @@ impl Policy {
                 problem.with("constrain", true).with("only", others)
             })
         };
-        verdicts.into_iter().filter_map(blame).collect()
+        verdicts.into_iter().filter_map(blame).take(MAX_PROBLEMS).collect()
     }
 }

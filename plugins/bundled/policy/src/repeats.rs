@@ -55,11 +55,11 @@ impl Repeats {
         };
         (history.iter().all(makes_these_calls) && rest.iter().all(brings_nothing_new)).then(|| {
             let message = format!(
-                "You have just called `{}` with these same arguments, and the result will not change. \
-                 Use that result, or do something else.",
+                "You have just called `{}` with these same arguments, and the result has not changed. \
+                 Use that result, or do something else. If you are waiting for it to change, call it again.",
                 calls[0].name
             );
-            Problem::new("repeated-call", message).with("tool", &*calls[0].name)
+            Problem::new("repeated-call", message).with("tool", &*calls[0].name).advisory()
         })
     }
 }

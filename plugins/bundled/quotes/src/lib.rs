@@ -63,9 +63,17 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn quote(&mut self, start: usize, end: usize) {
-        if start < end {
-            self.spans.push(Span::quoted(start..end));
+        if start >= end {
+            return;
         }
+        // A long block quote is one span, and not one for each line.
+        let joins = |last: &mut Span| {
+            *last == Span::quoted(last.range())
+                && self.text.get(last.range().end..start).is_some_and(|gap| gap.trim().is_empty())
+                && self.text[start..].starts_with('>')
+        };
+        let start = self.spans.pop_if(joins).map_or(start, |last| last.range().start);
+        self.spans.push(Span::quoted(start..end));
     }
 
     fn step(&mut self, at: usize) -> Step {

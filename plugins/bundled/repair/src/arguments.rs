@@ -22,6 +22,8 @@ const ENVELOPES: [&str; 10] = [
 ];
 /// Decoding strings can nest values deeper than any one text does. This keeps within the stack.
 const MAX_DEPTH: usize = 64;
+/// The host keeps fewer, and a table may need a repair in each of a million cells.
+const MAX_NOTES: usize = 64;
 
 /// Mends what is invalid in the arguments of a call to `tool`, and leaves the rest.
 pub(super) fn mend(
@@ -60,6 +62,9 @@ struct Mender<'a> {
 
 impl Mender<'_> {
     fn note(&mut self, what: &str) {
+        if self.notes.len() >= MAX_NOTES {
+            return;
+        }
         let note = match self.path.join("/").as_str() {
             "" => what.to_owned(),
             path => format!("{what} at `{path}`"),
@@ -141,6 +146,24 @@ impl Mender<'_> {
                 !is_void
             })
         });
+        self.fill_defaults(members, schema);
+    }
+
+    /// Some SDKs list every argument as required, even those that their function has a default for.
+    fn fill_defaults(&mut self, members: &mut Map<String, Value>, schema: &Schema<'_>) {
+        // An unknown key may hold the value that the model meant.
+        if !members.keys().all(|key| schema.declares(key)) {
+            return;
+        }
+        for (name, default) in schema.required_defaults() {
+            let is_given = |value: &Value| {
+                !value.is_null() || value == default || schema.property(name).admits(value)
+            };
+            if !members.get(name).is_some_and(is_given) {
+                members.insert(name.to_owned(), default.clone());
+                self.at(name, |mender| mender.note("the default for a missing value"));
+            }
+        }
     }
 
     fn is_refused_blank(&self, value: &Value, place: &Schema<'_>) -> bool {

@@ -106,6 +106,11 @@ fn report(id: &str, cell: Cell, max_tokens: Option<u64>) -> Result<Output, Outpu
     let parts: Vec<_> = [Some(&*status), error, Some(&text)].into_iter().flatten().collect();
     let mut output = Output::text(parts.join("\n").trim_end());
     output.structured = Some(structured.to_string());
+    // Like a command that fails, it is the work going on.
+    if error.is_some() {
+        output = output.with("error", "exit");
+        output.is_error = true;
+    }
     let bytes = postcard::to_allocvec(&cell)
         .map_err(|error| format!("The cell cannot be kept: {error}"))?;
     state::put(id, &bytes)?;

@@ -22,11 +22,14 @@ impl Plugin for LimitOutput {
 }
 
 impl Filter for LimitOutput {
-    fn apply(_: &Call, mut output: Output, turn: &Turn) -> Output {
+    fn apply(call: &Call, mut output: Output, turn: &Turn) -> Output {
         let settings = forgeguard_plugin::settings::<Settings>().ok();
         let limit = settings.and_then(|settings| settings.max_bytes).unwrap_or(DEFAULT_MAX_BYTES);
         let size = output.content.len().max(output.structured.as_ref().map_or(0, String::len));
-        if size > limit && turn.facts().for_program {
+        if size <= limit || ends_run(call, &output, turn) {
+            return output;
+        }
+        if turn.facts().for_program {
             let refusal = || {
                 Output::error(format!(
                     "The tool has run, but its result is larger than {} MiB.",
@@ -49,6 +52,13 @@ impl Filter for LimitOutput {
             .take_if(|json| json.len() > limit && json.len() - image_bytes(json) > limit);
         output
     }
+}
+
+/// Such a result is the run's answer. The user reads it, and no model.
+fn ends_run(call: &Call, output: &Output, turn: &Turn) -> bool {
+    let rules = turn.facts().workflow.unwrap_or_default();
+    let terminal = rules["terminal_tools"].as_array();
+    !output.is_error && terminal.is_some_and(|tools| tools.iter().any(|name| *name == call.name))
 }
 
 /// A model does not read these as text.

@@ -3,11 +3,12 @@
 mod page;
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{BufReader, ErrorKind, Read as _};
 use std::num::NonZeroUsize;
 
 use forgeguard_plugin::{About, Call, Need, Output, Plugin, Tool, ToolSpec, Turn, files};
-use forgeguard_toolkit::MAX_WHOLE_BYTES;
+use forgeguard_toolkit::known_file::KnownFile;
+use forgeguard_toolkit::{MAX_EDITED_BYTES, MAX_WHOLE_BYTES};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -16,6 +17,8 @@ use self::page::{Page, Position};
 const BOM: &[u8] = "\u{feff}".as_bytes();
 /// With its footer, a page stays within what `limit-output` lets through.
 const DEFAULT_PAGE_BYTES: usize = 24 << 10;
+/// A file with a NUL among this many first bytes is no text.
+const SNIFFED_BYTES: usize = 32 << 10;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -65,20 +68,29 @@ fn read(
     let settings: Settings = forgeguard_plugin::settings().map_err(Output::error)?;
     let path = files::for_reading(&file_path)?;
     let failed = |error| files::explain(&file_path, &error);
+    let metadata = match fs::metadata(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return Err(KnownFile::new(None, 0).remember(&path, failed(error).with("absent", true)));
+        }
+        metadata => metadata.map_err(failed)?,
+    };
     // Opening a pipe would wait for ever.
-    if !fs::metadata(&path).map_err(failed)?.is_file() {
+    if !metadata.is_file() {
         return Err(Output::error(format!("{file_path} is a folder or a device, not a file.")));
     }
-    let mut reader = BufReader::with_capacity(32 << 10, File::open(&path).map_err(failed)?);
-    let head = reader.fill_buf().map_err(failed)?;
-    if head.contains(&0) {
+    // Of a file that may be written back, the page and the digest must be of the same version.
+    let (mut file, mut head) = (File::open(&path).map_err(failed)?, Vec::new());
+    let is_editable = metadata.len() <= MAX_EDITED_BYTES;
+    let head_bytes = if is_editable { MAX_EDITED_BYTES } else { SNIFFED_BYTES as u64 };
+    head.reserve(metadata.len().min(head_bytes) as usize);
+    file.by_ref().take(head_bytes).read_to_end(&mut head).map_err(failed)?;
+    if head[..head.len().min(SNIFFED_BYTES)].contains(&0) {
         return Err(Output::error(format!(
             "{file_path} holds NUL bytes, so it is binary or UTF-16, not UTF-8 text."
         )));
     }
-    if head.starts_with(BOM) {
-        reader.consume(BOM.len());
-    }
+    let bom_bytes = if head.starts_with(BOM) { BOM.len() } else { 0 };
+    let mut reader = head[bom_bytes..].chain(BufReader::with_capacity(SNIFFED_BYTES, file));
     let from = Position { line: offset.unwrap_or(1).max(1), column: column.unwrap_or(1).max(1) };
     let size = settings.page_bytes.map_or(DEFAULT_PAGE_BYTES, NonZeroUsize::get);
     let for_program = turn.facts().for_program;
@@ -90,7 +102,20 @@ fn read(
             format!("{file_path} is not UTF-8, or is larger than {} MiB.", size >> 20).into()
         );
     }
-    Ok(Output::text(page.show()))
+    let output = Output::text(page.show());
+    if !is_editable {
+        return Ok(output);
+    }
+    let mut known = KnownFile::new(Some(&head), bom_bytes);
+    if let Some(earlier) =
+        KnownFile::recall(&path).filter(|earlier| earlier.is_same_version(&known))
+    {
+        known.shown = known.shown.max(earlier.shown);
+    }
+    if bom_bytes + page.range().start <= known.shown {
+        known.shown = known.shown.max(bom_bytes + page.range().end);
+    }
+    Ok(known.remember(&path, output))
 }
 
 forgeguard_plugin::export!(Read: Tool);

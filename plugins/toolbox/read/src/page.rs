@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::{self, BufRead, Read};
+use std::ops::Range;
 
 /// So that a page always holds a whole character.
 const MIN_PAGE_BYTES: usize = 4;
@@ -14,6 +15,8 @@ pub(crate) struct Position {
 }
 
 pub(crate) struct Page {
+    /// How many bytes come before it.
+    skipped: usize,
     bytes: Vec<u8>,
     /// Where to go on, if the page was full before the lines that were asked for had ended.
     next: Option<Position>,
@@ -26,9 +29,11 @@ impl Page {
         limit: Option<usize>,
         size: usize,
     ) -> io::Result<Self> {
+        let mut skipped = 0_usize;
         for _ in 1..from.line {
-            if reader.skip_until(b'\n')? == 0 {
-                break;
+            match reader.skip_until(b'\n')? {
+                0 => break,
+                length => skipped = skipped.saturating_add(length),
             }
         }
 
@@ -40,7 +45,8 @@ impl Page {
         } else {
             from
         };
-        reader.by_ref().take(from.column as u64 - 1).skip_until(b'\n')?;
+        let indent = reader.by_ref().take(from.column as u64 - 1).skip_until(b'\n')?;
+        let skipped = skipped.saturating_add(indent);
         for lines in 0..limit.unwrap_or(usize::MAX) {
             let start = bytes.len();
             if reader.by_ref().take((size + 1 - start) as u64).read_until(b'\n', &mut bytes)? == 0 {
@@ -60,12 +66,18 @@ impl Page {
                 bytes.truncate(end);
                 let column = if start > 0 { 1 } else { from.column + end };
                 return Ok(Self {
+                    skipped,
                     bytes,
                     next: Some(Position { line: from.line + lines, column }),
                 });
             }
         }
-        Ok(Self { bytes, next: None })
+        Ok(Self { skipped, bytes, next: None })
+    }
+
+    /// The bytes of the file that it shows.
+    pub(crate) fn range(&self) -> Range<usize> {
+        self.skipped..self.skipped.saturating_add(self.bytes.len())
     }
 
     /// Whether it shows all that was asked for, and nothing else.

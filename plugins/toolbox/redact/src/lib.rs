@@ -1,13 +1,17 @@
 //! Takes secrets out of a tool's result, before the model or a log sees it.
 
-mod known;
-
 use forgeguard_plugin::{About, Call, Filter, Output, Plugin, Turn};
+use forgeguard_toolkit::secrets::{self, MASK};
 use regex_lite::Regex;
 use serde::Deserialize;
 use serde_json::Value;
 
-const MASK: &str = "[redacted]";
+/// The arguments that say which file a result comes from.
+#[derive(Deserialize)]
+struct Subject {
+    #[serde(alias = "path")]
+    file_path: String,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,6 +22,9 @@ struct Settings {
 
 struct Redact {
     patterns: Vec<Regex>,
+    /// Empty if the call names no file.
+    path: String,
+    has_masked: bool,
 }
 
 impl Redact {
@@ -27,17 +34,16 @@ impl Redact {
             Regex::new(pattern)
                 .map_err(|error| format!("`{pattern}` is not a valid pattern: {error}"))
         };
-        Ok(Self { patterns: patterns.iter().map(compile).collect::<Result<_, _>>()? })
+        let patterns = patterns.iter().map(compile).collect::<Result<_, _>>()?;
+        Ok(Self { patterns, path: String::new(), has_masked: false })
     }
 
-    fn text(&self, text: &mut String) {
+    fn text(&mut self, text: &mut String) {
         let mut secrets = forgeguard_plugin::find_secrets(text);
         // In JSON, the letter of an escaped line break would be the start of the next word.
-        let spaced = ["\\n", "\\r", "\\t"]
-            .iter()
-            .fold(text.clone(), |text, escape| text.replace(escape, "  "));
+        let spaced = text.replace("\\n", " \n").replace("\\r", "  ").replace("\\t", " \t");
         for form in [&*text, &spaced].into_iter().take(1 + usize::from(spaced != *text)) {
-            secrets.extend(known::find(form));
+            secrets.extend(secrets::find(form, &self.path));
             secrets.extend(
                 self.patterns
                     .iter()
@@ -49,6 +55,7 @@ impl Redact {
         if secrets.is_empty() {
             return;
         }
+        self.has_masked = true;
         forgeguard_plugin::note("redacted", &format!("{} secrets", secrets.len()));
         secrets.sort_by_key(|secret| secret.start);
         let (mut kept, mut end) = (String::new(), 0);
@@ -61,7 +68,7 @@ impl Redact {
         *text = kept + &text[end..];
     }
 
-    fn json(&self, value: &mut Value) {
+    fn json(&mut self, value: &mut Value) {
         match value {
             Value::String(text) => self.text(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),
@@ -90,8 +97,9 @@ impl Filter for Redact {
         clippy::expect_used,
         reason = "both were checked by the host, and a trap fails closed"
     )]
-    fn apply(_: &Call, mut output: Output, _: &Turn) -> Output {
-        let redact = Self::configured().expect("the settings are valid");
+    fn apply(call: &Call, mut output: Output, _: &Turn) -> Output {
+        let mut redact = Self::configured().expect("the settings are valid");
+        redact.path = call.decode().map(|Subject { file_path }| file_path).unwrap_or_default();
         redact.text(&mut output.content);
         if let Some(json) = &mut output.structured {
             let mut value = serde_json::from_str(json).expect("it is JSON");
@@ -104,7 +112,7 @@ impl Filter for Redact {
                 .for_each(|(place, url)| *place = url);
             *json = value.to_string();
         }
-        output
+        if redact.has_masked { secrets::remember_masking(output) } else { output }
     }
 }
 

@@ -64,7 +64,8 @@ impl<'a> Lines<'a> {
         for name in names {
             let sink = sinks::Lossy(|number, line| {
                 let line = line.trim_end_matches(['\r', '\n']);
-                let (kept, cut) = line.split_at(line.floor_char_boundary(MAX_LINE_BYTES));
+                let most = if self.listing.for_program { line.len() } else { MAX_LINE_BYTES };
+                let (kept, cut) = line.split_at(line.floor_char_boundary(most));
                 let mark = if cut.is_empty() { "" } else { "…" };
                 self.listing.add(|| format!("{}{name}:{number}:{kept}{mark}", self.shown_folder));
                 Ok(true)

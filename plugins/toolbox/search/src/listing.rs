@@ -10,7 +10,7 @@ pub(crate) struct Listing {
     lines: Vec<String>,
     limit: usize,
     total: usize,
-    for_program: bool,
+    pub(crate) for_program: bool,
 }
 
 impl Listing {

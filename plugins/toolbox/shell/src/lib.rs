@@ -4,14 +4,19 @@ mod sessions;
 
 use forgeguard_plugin::process::{self, Command, Report};
 use forgeguard_plugin::{About, Call, Need, Output, Plugin, Tool, ToolSpec, Turn};
-use forgeguard_toolkit::{count, given, or_default, text, tool, words};
+use forgeguard_toolkit::secrets::{self, MASK};
+use forgeguard_toolkit::{MAX_WHOLE_BYTES, count, given, or_default, text, tool, words};
 use serde::Deserialize;
 use serde_json::json;
 
-const DEFAULT_TIMEOUT_MS: usize = 10_000;
+const DEFAULT_TIMEOUT_MS: usize = 120_000;
 const MAX_TIMEOUT_MS: usize = 600_000;
 /// So that the command's own timeout, whose result has its output, comes first.
 const CALL_TIMEOUT_MS: usize = MAX_TIMEOUT_MS + 10_000;
+
+/// The host cuts no shorter stream, and marks the gap so.
+const MIN_CUT_BYTES: usize = 255 << 10;
+const GAP_MARK: &str = " bytes were left out here.]\n";
 
 #[derive(Deserialize)]
 struct Arguments {
@@ -27,16 +32,39 @@ struct Arguments {
 }
 
 impl Arguments {
-    fn command(self, terminal: bool) -> Result<Command, Output> {
+    fn command(self, terminal: bool, turn: &Turn) -> Result<Command, Output> {
+        refuse_mask(&self.cmd)?;
         let mut words = self.cmd.trim_start().split(|c: char| c.is_whitespace() || c == '<');
         if words.next().is_some_and(|first| ["apply_patch", "applypatch", "***"].contains(&first)) {
             return Err(Output::error("That is no shell command. Call the tool `apply_patch`."));
         }
-        let options =
-            json!({"login": self.login, "terminal": terminal, "reason": given(self.justification)});
+        let options = json!({
+            "login": self.login, "terminal": terminal, "whole": turn.facts().for_program,
+            "reason": given(self.justification),
+        });
         let folder = given(self.workdir).unwrap_or_default();
         Ok(Command { script: self.cmd, folder, options: options.to_string() })
     }
+}
+
+fn refuse_mask(text: &str) -> Result<(), Output> {
+    if text.contains(MASK) && secrets::has_masked() {
+        return Err(Output::error(format!(
+            "Not run: `{MASK}` stands for a secret that you were not shown, and cannot take its place."
+        )));
+    }
+    Ok(())
+}
+
+/// A program gets all of a stream, or an error.
+fn refuse_gap(stream: &str) -> Result<(), Output> {
+    if stream.len() >= MIN_CUT_BYTES && stream.contains(GAP_MARK) {
+        return Err(Output::error(format!(
+            "The command has run, but its output is too large to be given whole. The limit is {} MiB.",
+            MAX_WHOLE_BYTES >> 20
+        )));
+    }
+    Ok(())
 }
 
 struct Shell;
@@ -52,7 +80,7 @@ impl Tool for Shell {
         let (folder, login) = (text("The workspace by default"), json!({"type": "boolean"}));
         let why = text("Shown to the user, if the command needs approval");
         let (timeout, wait) =
-            (count("10000 by default"), count("How long to wait for output, up to 30000"));
+            (count("120000 by default"), count("How long to wait for output, up to 30000"));
         let tokens = count("Keeps the end of a longer output");
         let aliases = json!({"command": "cmd", "cwd": "workdir", "reason": "justification"});
         let run = "Run a shell command, and wait for its end.";
@@ -87,8 +115,7 @@ impl Tool for Shell {
                 }),
                 &["cmd"],
             )
-            .with("aliases", aliases)
-            .with("stateful", true),
+            .with("aliases", aliases),
             tool(
                 "write_stdin",
                 write,
@@ -98,16 +125,16 @@ impl Tool for Shell {
                 }),
                 &["session_id"],
             )
-            .with("aliases", json!({"input": "chars"}))
-            .with("stateful", true),
+            .with("aliases", json!({"input": "chars"})),
         ];
-        specs.map(|spec| spec.with("timeout-ms", CALL_TIMEOUT_MS)).into()
+        // All commands of a conversation share one /tmp.
+        specs.map(|spec| spec.with("timeout-ms", CALL_TIMEOUT_MS).with("stateful", true)).into()
     }
 
     fn run(call: &Call, turn: &Turn) -> Output {
         let result = match call.name.as_str() {
-            "exec_command" => sessions::start(call),
-            "write_stdin" => sessions::write(call),
+            "exec_command" => sessions::start(call, turn),
+            "write_stdin" => sessions::write(call, turn),
             _ => call.decode().and_then(|arguments| run(arguments, turn)),
         };
         result.unwrap_or_else(|error| error)
@@ -119,8 +146,9 @@ fn run(arguments: Arguments, turn: &Turn) -> Result<Output, Output> {
     let timeout = or_default(arguments.timeout_ms, or_default(seconds, DEFAULT_TIMEOUT_MS))
         .min(MAX_TIMEOUT_MS);
     let Report { stdout, stderr, exit_code } =
-        process::run(&arguments.command(false)?, timeout as u32)?;
+        process::run(&arguments.command(false, turn)?, timeout as u32)?;
     if exit_code.is_some() && turn.facts().for_program {
+        refuse_gap(&stdout).and(refuse_gap(&stderr))?;
         return Ok(Output::json(
             &json!({"stdout": stdout, "stderr": stderr, "exit_code": exit_code}),
         ));

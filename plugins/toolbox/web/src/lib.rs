@@ -24,7 +24,7 @@ impl Tool for Web {
         let parameters =
             json!({"type": "object", "properties": {"url": {"type": "string"}, "open": open}});
         let spec = ToolSpec::new("web.run", "Fetch an http or https URL.", parameters);
-        vec![spec.with("idempotent", true).with("parallel-safe", true)]
+        vec![spec.with("idempotent", true).with("parallel-safe", true).with("read-only", true)]
     }
 
     fn run(call: &Call, _: &Turn) -> Output {

@@ -12,7 +12,7 @@ pub(crate) fn apply(text: &Text<'_>, old: &str, new: &str) -> Result<(Vec<u8>, S
         return Err("`old_string` must not be empty, nor the same as `new_string`.".into());
     }
     let mut places = memmem::find_iter(&text.view, old.as_bytes());
-    let (range, new, mut report) = match places.next() {
+    let (range, new, report) = match places.next() {
         Some(at) => {
             // The iterator skips matches that overlap.
             let overlaps = memmem::find(&text.view[at + 1..], old.as_bytes()).is_some();
@@ -20,9 +20,6 @@ pub(crate) fn apply(text: &Text<'_>, old: &str, new: &str) -> Result<(Vec<u8>, S
                 0 => (at..at + old.len(), new, "ok".to_owned()),
                 others => return Err(ambiguous(others + 1)),
             }
-        }
-        None if text.view.contains(&0) => {
-            return Err("It is binary or UTF-16, so UTF-8 text cannot match.".into());
         }
         None if !old.is_ascii() && !text.is_utf8() => {
             return Err("It is not UTF-8, so only ASCII can match. Leave other characters out of `old_string`.".into());
@@ -32,9 +29,6 @@ pub(crate) fn apply(text: &Text<'_>, old: &str, new: &str) -> Result<(Vec<u8>, S
             (range, new, "ok: matched with different whitespace, and indented to fit".to_owned())
         }
     };
-    if !new.is_ascii() && !text.is_utf8() {
-        report += ". The new text is UTF-8, which the rest of the file is not.";
-    }
     Ok((text.spliced(range, &new), report))
 }
 
@@ -87,7 +81,6 @@ mod tests {
             (b"\ta b\n  a b\n", "a  b", "occurs 2 times"),
             (b"a\n\tb\n", "a\nb", "indent"),
             (b"caf\xe9", "caf\u{fffd}", "not UTF-8"),
-            (b"a\0b\0", "ab", "UTF-16"),
             (b"x\nlet total = 1;\n", "let totl = 1;", "line 2:\nlet total = 1;"),
         ] {
             let error = apply(&Text::new(file), old, "new").unwrap_err();

@@ -2,19 +2,19 @@
 
 mod edit;
 mod loose;
+mod losses;
 mod patch;
 mod text;
 
 use std::{fs, io};
 
 use forgeguard_plugin::{About, Call, Need, Output, Plugin, Tool, ToolSpec, Turn, files};
+use forgeguard_toolkit::MAX_EDITED_BYTES;
+use forgeguard_toolkit::known_file::KnownFile;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::text::Text;
-
-/// A file is held about four times over, within a plugin's 128 MiB.
-const MAX_FILE_BYTES: u64 = 16 << 20;
 
 #[derive(Deserialize)]
 struct WriteArguments {
@@ -52,9 +52,9 @@ impl Tool for Write {
         ]
     }
 
-    fn run(call: &Call, _: &Turn) -> Output {
+    fn run(call: &Call, turn: &Turn) -> Output {
         let result = match call.name.as_str() {
-            "Write" => call.decode().and_then(write),
+            "Write" => call.decode().and_then(|arguments| write(arguments, turn)),
             "Edit" => call.decode().and_then(edit),
             _ => call.decode().and_then(patch::apply),
         };
@@ -74,34 +74,66 @@ fn load(file_path: &str) -> Result<Option<Vec<u8>>, Output> {
     match fs::metadata(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Ok(file) if !file.is_file() => refuse("is a folder or a device, not a file"),
-        Ok(file) if file.len() > MAX_FILE_BYTES => {
-            refuse(&format!("is larger than {} MiB", MAX_FILE_BYTES >> 20))
+        Ok(file) if file.len() > MAX_EDITED_BYTES => {
+            refuse(&format!("is larger than {} MiB", MAX_EDITED_BYTES >> 20))
         }
         _ => fs::read(&path).map(Some).map_err(|error| files::explain(file_path, &error)),
     }
 }
 
-fn write(WriteArguments { file_path, content }: WriteArguments) -> Result<Output, Output> {
-    let Some(old) = load(&file_path)? else {
-        return files::replace(&file_path, content.as_bytes()).map(|()| Output::text("created"));
+fn write(
+    WriteArguments { file_path, content }: WriteArguments,
+    turn: &Turn,
+) -> Result<Output, Output> {
+    files::lock(&[&file_path])?;
+    let (path, old) = (files::for_writing(&file_path)?, load(&file_path)?);
+    let refuse = |reason| unchanged(&file_path, reason);
+    let (new, report) = match &old {
+        None => (content.into_bytes(), "created"),
+        Some(old) => {
+            losses::check_is_text(old).map_err(refuse)?;
+            let new = Text::new(old).overwritten(&content).map_err(refuse)?;
+            let differs_in_endings = new == *old && !old.ends_with(content.as_bytes());
+            let kept = "unchanged: the text is the same, and the file keeps its line endings";
+            (new, if differs_in_endings { kept } else { "overwritten" })
+        }
     };
-    let new = Text::new(&old).overwritten(&content).map_err(Output::error)?;
-    if new == old && !old.ends_with(content.as_bytes()) {
-        return Ok(Output::text(
-            "unchanged: the text is the same, and the file keeps its line endings",
-        ));
+    losses::check_change(&file_path, old.as_deref().unwrap_or_default(), &new).map_err(refuse)?;
+    // With no `Read` on offer, a refusal would leave no way on.
+    if let Some(old) = old.as_ref().filter(|old| **old != new)
+        && let Some(known) = KnownFile::recall(&path).filter(|_| turn.tool("Read").is_some())
+    {
+        losses::check_has_seen(old, &known).map_err(refuse)?;
     }
-    files::replace(&file_path, &new).map(|()| Output::text("overwritten"))
+    files::replace(&file_path, &new)?;
+    Ok(KnownFile::new(Some(&new), new.len()).remember(&path, Output::text(report)))
 }
 
 fn edit(
     EditArguments { file_path, old_string, new_string }: EditArguments,
 ) -> Result<Output, Output> {
+    files::lock(&[&file_path])?;
     let missing = || files::explain(&file_path, &io::ErrorKind::NotFound.into());
-    let old = load(&file_path)?.ok_or_else(missing)?;
-    let (new, report) = edit::apply(&Text::new(&old), &old_string, &new_string)
-        .map_err(|reason| Output::error(format!("{file_path} is unchanged. {reason}")))?;
-    files::replace(&file_path, &new).map(|()| Output::text(report))
+    let (path, old) = (files::for_writing(&file_path)?, load(&file_path)?.ok_or_else(missing)?);
+    let refuse = |reason| unchanged(&file_path, reason);
+    losses::check_is_text(&old).map_err(refuse)?;
+    let (new, report) = edit::apply(&Text::new(&old), &old_string, &new_string).map_err(refuse)?;
+    losses::check_change(&file_path, &old, &new).map_err(refuse)?;
+    files::replace(&file_path, &new)?;
+    Ok(match known_after_edit(KnownFile::recall(&path), &old, &new) {
+        Some(known) => known.remember(&path, Output::text(report)),
+        None => Output::text(report),
+    })
+}
+
+fn unchanged(file_path: &str, reason: String) -> Output {
+    Output::error(format!("{file_path} is unchanged. {reason}"))
+}
+
+/// An edit keeps the conversation up to date only if it was so before.
+fn known_after_edit(known: Option<KnownFile>, old: &[u8], new: &[u8]) -> Option<KnownFile> {
+    let known = known.filter(|known| known.is_same_version(&KnownFile::new(Some(old), 0)))?;
+    Some(KnownFile::new(Some(new), if known.shown < old.len() { 0 } else { new.len() }))
 }
 
 forgeguard_plugin::export!(Write: Tool);

@@ -3,15 +3,18 @@
 mod hunks;
 mod syntax;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use forgeguard_plugin::files::{self, Change};
 use forgeguard_plugin::{Output, ToolSpec};
+use forgeguard_toolkit::known_file::KnownFile;
 use forgeguard_toolkit::{text, tool};
 use serde::Deserialize;
 use serde_json::json;
 
 use self::syntax::{Action, Section};
+use crate::losses;
 
 /// Of all the new files together, which go to the host at once.
 const MAX_TOTAL_BYTES: usize = 24 << 20;
@@ -34,16 +37,19 @@ pub(crate) fn spec() -> ToolSpec {
 pub(crate) fn apply(Arguments { patch }: Arguments) -> Result<Output, Output> {
     let mut draft = Draft::default();
     let sections = syntax::parse(&patch).map_err(Output::error);
-    let added =
-        sections.and_then(|sections| sections.into_iter().try_for_each(|one| draft.add(one)));
+    let added = sections.and_then(|sections| {
+        files::lock(&sections.iter().flat_map(Section::paths).collect::<Vec<_>>())?;
+        sections.into_iter().try_for_each(|one| draft.add(one))
+    });
     added.map_err(|mut error| {
         error.content.insert_str(0, "No file is changed. ");
         error
     })?;
-    let Draft { changes, mut summary, .. } = draft;
+    let Draft { changes, mut summary, known, .. } = draft;
     files::change(&changes)?;
     summary.sort_by_key(|line| "AMD".find(&line[..1]));
-    Ok(Output::text(summary.join("\n")))
+    let output = Output::text(summary.join("\n"));
+    Ok(known.iter().fold(output, |output, (path, known)| known.remember(path, output)))
 }
 
 /// The changes so far. A later section sees them.
@@ -53,14 +59,20 @@ struct Draft {
     /// The real path of each.
     places: Vec<PathBuf>,
     summary: Vec<String>,
+    /// What the conversation will know of the files, by their real paths.
+    known: BTreeMap<PathBuf, KnownFile>,
 }
 
 impl Draft {
     fn add(&mut self, Section { path, action }: Section<'_>) -> Result<(), Output> {
         let missing = || files::explain(path, &std::io::ErrorKind::NotFound.into());
+        let refuse = |cause| format!("{path} cannot be changed so. {cause}");
         let line = match action {
             Action::Add(content) => {
+                losses::check_change(path, b"", content.as_bytes()).map_err(refuse)?;
+                let known = KnownFile::new(Some(content.as_bytes()), content.len());
                 self.create(path, content.into(), None)?;
+                self.known.insert(files::for_writing(path)?, known);
                 format!("A {path}")
             }
             Action::Delete => {
@@ -75,8 +87,16 @@ impl Draft {
                     Some(content) => content.clone(),
                     None => crate::load(path)?,
                 };
-                let patched = hunks::apply(&old.ok_or_else(missing)?, &hunks);
-                let (new, is_loose) = patched.map_err(|cause| format!("In {path}, {cause}"))?;
+                let old = old.ok_or_else(missing)?;
+                losses::check_is_text(&old).map_err(refuse)?;
+                let (new, is_loose) =
+                    hunks::apply(&old, &hunks).map_err(|cause| format!("In {path}, {cause}"))?;
+                losses::check_change(path, &old, &new).map_err(refuse)?;
+                let from = files::for_writing(path)?;
+                let known = self.known.remove(&from).or_else(|| KnownFile::recall(&from));
+                if let Some(known) = crate::known_after_edit(known, &old, &new) {
+                    self.known.insert(files::for_writing(move_to.unwrap_or(path))?, known);
+                }
                 match move_to {
                     Some(to) if files::for_writing(to)? != files::for_writing(path)? => {
                         self.create(to, new, Some(path))?;

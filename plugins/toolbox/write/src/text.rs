@@ -90,11 +90,12 @@ impl<'a> Text<'a> {
     }
 
     /// The file with all of its text replaced.
-    pub(crate) fn overwritten(&self, content: &str) -> Result<Vec<u8>, &'static str> {
-        if content.contains('\u{fffd}') && !self.is_utf8() {
-            return Err(
-                "The file is not UTF-8, and \u{fffd} would destroy the bytes that it stands for. Use Edit.",
-            );
+    pub(crate) fn overwritten(&self, content: &str) -> Result<Vec<u8>, String> {
+        // The model was shown U+FFFD for each byte that is no UTF-8, and cannot write those back.
+        if !content.trim_start_matches(BOM).is_ascii() && !self.is_utf8() {
+            return Err("It is not UTF-8 but another encoding, such as Latin-1, and Write would \
+                        change that. Use Edit, or convert it first."
+                .into());
         }
         let content = content.strip_prefix(BOM).filter(|_| self.bom_bytes > 0).unwrap_or(content);
         Ok(match content.contains('\r') {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use forgeguard_core::Meta;
 use forgeguard_eval::{Arm, Case, Harness, Results, Row, Verdict};
-use forgeguard_llm::{Backend, BackendConfig, Credentials};
+use forgeguard_llm::{Backend, BackendConfig, Credentials, only_model};
 use forgeguard_runner::no_backend;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -125,12 +125,13 @@ async fn model_of(config: &BackendConfig) -> Result<String, Error> {
     }
     let listed = Backend::new(config.clone())
         .map_err(Error::config)?
-        .first_model(&Credentials::default())
-        .await;
-    listed.map_err(|error| {
-        Error::new(ErrorKind::Backend, error.in_full())
-            .help("if the backend lists no models, name one with --model")
-    })
+        .models(&Credentials::default())
+        .await
+        .map_err(|error| {
+            Error::new(ErrorKind::Backend, error.in_full())
+                .help("if the backend lists no models, name one with --model")
+        })?;
+    only_model(&listed).map(str::to_owned).map_err(|error| Error::config(error.message()))
 }
 
 /// With no terminal there is no bar, so each run gets a line.

@@ -7,7 +7,7 @@ use anyhow::Context;
 use clap::Args;
 use forgeguard_authoring::Location;
 use forgeguard_core::{About, Plugin, Role};
-use forgeguard_sandbox::{Entry, Listing, Origin, Registry, WasmPlugin, digest};
+use forgeguard_sandbox::{Entry, Listing, Origin, Registry, Trust, WasmPlugin, digest};
 
 use super::inspect::grant_line;
 use crate::Error;
@@ -73,7 +73,7 @@ impl Add {
 
         // The config may already pin the new version, and would then hide the old one.
         let configs = std::mem::take(&mut loader.setup.configs);
-        loader.setup.needs_pins = false;
+        loader.setup.trust = Trust::All;
         let path = self.place(
             &Registry::load(&loader.setup, &[], &files).await?,
             folder,

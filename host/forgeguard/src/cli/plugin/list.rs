@@ -32,7 +32,8 @@ impl List {
         logging::start(tracing::Level::INFO);
         let mut flags = Options::default();
         (flags.config, flags.plugins_dir) = (self.config, self.plugins);
-        let registry = plugins::load(&Config::load(flags)?, Tools::AllNow).await?.registry;
+        let registry =
+            plugins::load_what_loads(&Config::load(flags)?, Tools::AllNow).await?.registry;
         if self.json {
             writeln!(
                 io::stdout(),

@@ -16,11 +16,11 @@ const FORMS: [Form; 4] = [
     plain_typography,
 ];
 
+/// Each costs a search of the file.
+const MAX_ANCHOR_PLACES: usize = 16;
+
 /// The new file, and whether some hunk matched only loosely.
 pub(super) fn apply(file: &[u8], hunks: &[Hunk<'_>]) -> Result<(Vec<u8>, bool), String> {
-    if file.contains(&0) {
-        return Err("there are NUL bytes, so it is binary or UTF-16.".into());
-    }
     let text = Text::new(file);
     let (bom, body) = text.parts();
     let ending: &[u8] = if text.is_mostly_crlf() { b"\r\n" } else { b"\n" };
@@ -29,13 +29,8 @@ pub(super) fn apply(file: &[u8], hunks: &[Hunk<'_>]) -> Result<(Vec<u8>, bool), 
     let mut new = New { bytes: bom.to_vec(), ending, is_mid_line: false };
     let (mut copied, mut is_loose, mut appended) = (0, false, Vec::new());
     for hunk in hunks {
-        let start = hunk.anchors.iter().try_fold(copied, |from, anchor| {
-            let found = FORMS
-                .iter()
-                .find_map(|form| Some(places(&lines, from, &[anchor], false, *form).first()? + 1));
-            found.ok_or_else(|| format!("the line after `@@` was not found: {anchor:.200}"))
-        })?;
-        if trimmed(hunk).iter().all(|(kind, _)| *kind == Kind::Added) {
+        let only_adds = trimmed(hunk).iter().all(|(kind, _)| *kind == Kind::Added);
+        if only_adds && (hunk.anchors.is_empty() || hunk.ends_file) {
             if hunk.line_number.is_some_and(|number| number < lines.len()) {
                 return Err(
                     "a hunk with only `+` lines goes to the end. Add a line of context.".into()
@@ -44,7 +39,7 @@ pub(super) fn apply(file: &[u8], hunks: &[Hunk<'_>]) -> Result<(Vec<u8>, bool), 
             appended.extend(trimmed(hunk).iter().map(|(_, line)| *line));
             continue;
         }
-        let (at, steps, looseness) = locate(&lines, start, hunk)?;
+        let (at, steps, looseness) = place(&lines, copied, hunk, only_adds)?;
         is_loose |= looseness > 0;
         let added = indented(steps, &lines[at..])?;
         whole[copied..at].iter().for_each(|line| new.keep(line));
@@ -60,6 +55,9 @@ pub(super) fn apply(file: &[u8], hunks: &[Hunk<'_>]) -> Result<(Vec<u8>, bool), 
     }
     whole[copied..].iter().for_each(|line| new.keep(line));
     appended.into_iter().for_each(|line| new.add(line));
+    if !body.is_empty() && !body.ends_with(b"\n") {
+        new.bytes.truncate(without_ending(&new.bytes).len());
+    }
     Ok((new.bytes, is_loose))
 }
 
@@ -99,12 +97,64 @@ fn old_side<'a>(steps: &Steps<'a>) -> Vec<&'a str> {
     steps.iter().filter(|(kind, _)| *kind != Kind::Added).map(|(_, line)| *line).collect()
 }
 
-/// The hunk's first line in the file, its steps that apply there, and the form in which it matched.
+/// A hunk's first line in the file, its steps that apply there, and the form in which it matched.
+type Placed<'h, 'a> = (usize, &'h Steps<'a>, usize);
+
+/// The one place for `hunk` from line `from` on. Its `@@` line may stand in several, if only one of them
+/// leads to a match.
+fn place<'h, 'a>(
+    lines: &[&[u8]],
+    from: usize,
+    hunk: &'h Hunk<'a>,
+    only_adds: bool,
+) -> Result<Placed<'h, 'a>, String> {
+    let after = |from: usize, anchor: &str| {
+        let all = FORMS.iter().map(|form| places(lines, from, &[anchor], false, *form));
+        let found = all.into_iter().find(|places| !places.is_empty());
+        found.ok_or_else(|| format!("the line after `@@` was not found: {anchor:.200}"))
+    };
+    let Some((outer, inner)) = hunk.anchors.split_first() else {
+        return locate(lines, from, hunk);
+    };
+    let unclear = || {
+        format!(
+            "the line after `@@` stands in several places. Add context, or a `@@` line above it: {outer:.200}"
+        )
+    };
+    let anchors = after(from, outer)?;
+    if anchors.len() > MAX_ANCHOR_PLACES {
+        return Err(unclear());
+    }
+    let place_after = |anchor: usize| {
+        let start = inner
+            .iter()
+            .try_fold(anchor, |above, anchor| after(above + 1, anchor).map(|all| all[0]))?
+            + 1;
+        if only_adds { Ok((start, trimmed(hunk), 0)) } else { locate(lines, start, hunk) }
+    };
+    let outcomes: Vec<_> = anchors.into_iter().map(place_after).collect();
+    let mut found = outcomes.iter().flatten();
+    match found.next() {
+        Some(first) if found.any(|other| other.0 != first.0) => Err(unclear()),
+        Some(&first) => Ok(first),
+        None => outcomes[0].clone(),
+    }
+}
+
+/// Where the block ends that line `head` opens, by the indents.
+fn block_end(lines: &[&[u8]], head: usize) -> usize {
+    let indent = |line: &[u8]| line.len() - line.trim_ascii_start().len();
+    let ends = |at: &usize| {
+        !lines[*at].trim_ascii().is_empty() && indent(lines[*at]) <= indent(lines[head])
+    };
+    (head + 1..lines.len()).find(ends).unwrap_or(lines.len())
+}
+
 fn locate<'h, 'a>(
     lines: &[&[u8]],
     start: usize,
     hunk: &'h Hunk<'a>,
-) -> Result<(usize, &'h Steps<'a>, usize), String> {
+) -> Result<Placed<'h, 'a>, String> {
     let found = FORMS.iter().enumerate().find_map(|(looseness, form)| {
         [&hunk.lines[..], trimmed(hunk)].into_iter().find_map(|steps| {
             let places = places(lines, start, &old_side(steps), hunk.ends_file, *form);
@@ -117,7 +167,13 @@ fn locate<'h, 'a>(
             let chosen = match hunk.line_number {
                 _ if places.len() == 1 => places.first(),
                 Some(number) => places.iter().find(|&&at| at + 1 == number),
-                None => places.first().filter(|_| looseness == 0),
+                None if hunk.anchors.is_empty() || looseness > 0 => None,
+                // It stands right under its `@@` line, or alone in the block that this opens.
+                None => {
+                    let block = start..block_end(lines, start - 1);
+                    let is_alone = block.contains(&places[0]) && !block.contains(&places[1]);
+                    places.first().filter(|&&at| at == start || is_alone)
+                }
             };
             let how = if looseness == 0 { "in" } else { "only loosely in" };
             let unclear = || {

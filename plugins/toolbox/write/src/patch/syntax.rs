@@ -9,6 +9,14 @@ pub(super) struct Section<'a> {
     pub(super) action: Action<'a>,
 }
 
+impl<'a> Section<'a> {
+    /// All that it changes.
+    pub(super) fn paths(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        let target = if let Action::Update { move_to, .. } = self.action { move_to } else { None };
+        std::iter::once(self.path).chain(target)
+    }
+}
+
 pub(super) enum Action<'a> {
     Add(String),
     Delete,

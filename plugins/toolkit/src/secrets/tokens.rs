@@ -1,4 +1,5 @@
-//! Secrets that can be told by their form. As patterns, they would be compiled for every result.
+//! Finds the tokens of well-known services, and labelled private keys. As patterns, they would be
+//! compiled for every result.
 
 use std::ops::Range;
 
@@ -25,7 +26,7 @@ const DASHES: &str = "-----";
 const MIN_KEY_LINE_BYTES: usize = 40;
 const KEY_LABEL_END: &str = "PRIVATE KEY-----";
 
-pub(crate) fn find(text: &str) -> Vec<Range<usize>> {
+pub(super) fn find(text: &str) -> Vec<Range<usize>> {
     let mut secrets = private_keys(text);
     let mut start = 0;
     for word in

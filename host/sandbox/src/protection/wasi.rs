@@ -1,0 +1,157 @@
+//! Applies the protections to plugins that change files through plain WASI.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use wasmtime::component::{Linker, Resource};
+use wasmtime_wasi::filesystem::{Descriptor, WasiFilesystemView};
+use wasmtime_wasi::p2::FsResult;
+use wasmtime_wasi::p2::bindings::filesystem::types::{
+    DescriptorFlags, ErrorCode, HostDescriptor, OpenFlags, PathFlags,
+};
+
+use super::{GIT_OBEYS, Survey, TRUSTED, is_git, objection};
+use crate::files::{real_path, unshare};
+use crate::state::State;
+
+/// It must be the version that wasmtime links, which the test of these protections proves.
+const INTERFACE: &str = "wasi:filesystem/types@0.2.12";
+
+type Handle = Resource<Descriptor>;
+
+/// Puts a check before each WASI function that changes a file or a folder's entries.
+pub(crate) fn guard_wasi(linker: &mut Linker<State>) -> wasmtime::Result<()> {
+    let mut types = linker.allow_shadowing(true).instance(INTERFACE)?;
+    macro_rules! guard {
+        ($name:literal, $method:ident($($argument:ident: $kind:ty),+), |$state:ident| $check:expr) => {
+            types.func_wrap_async(
+                concat!("[method]descriptor.", $name),
+                |mut store, ($($argument,)+): ($($kind,)+)| Box::new(async move {
+                    let $state = store.data_mut();
+                    let done = async {
+                        $check?;
+                        $state.filesystem().$method($($argument),+).await
+                    };
+                    Ok((match done.await {
+                        Ok(value) => Ok(value),
+                        Err(error) => Err(error.downcast()?),
+                    },))
+                }),
+            )?;
+        };
+    }
+    guard!(
+        "open-at",
+        open_at(at: Handle, follow: PathFlags, path: String, how: OpenFlags, access: DescriptorFlags),
+        |state| state.check_opening(&at, &path, how, access).await
+    );
+    guard!("create-directory-at", create_directory_at(at: Handle, path: String), |state| {
+        state.check_entry(&at, &path, false)
+    });
+    guard!("remove-directory-at", remove_directory_at(at: Handle, path: String), |state| {
+        state.check_entry(&at, &path, false)
+    });
+    guard!("unlink-file-at", unlink_file_at(at: Handle, path: String), |state| {
+        state.check_entry(&at, &path, false)
+    });
+    guard!("symlink-at", symlink_at(at: Handle, target: String, path: String), |state| {
+        state.check_entry(&at, &path, true)
+    });
+    guard!("rename-at", rename_at(at: Handle, old: String, to: Handle, new: String), |state| {
+        state.check_naming((&at, &old), (&to, &new))
+    });
+    guard!(
+        "link-at",
+        link_at(at: Handle, follow: PathFlags, old: String, to: Handle, new: String),
+        |state| state.check_naming((&at, &old), (&to, &new))
+    );
+    linker.allow_shadowing(false);
+    Ok(())
+}
+
+impl State {
+    /// Also gives a file its own copy, if a write would reach a name outside the grants.
+    async fn check_opening(
+        &mut self,
+        at: &Handle,
+        path: &str,
+        how: OpenFlags,
+        access: DescriptorFlags,
+    ) -> FsResult<()> {
+        if !access.contains(DescriptorFlags::WRITE)
+            && !how.intersects(OpenFlags::CREATE | OpenFlags::TRUNCATE)
+        {
+            return Ok(());
+        }
+        let real = real_path(&self.folder_path(at)?.join(path))?;
+        self.check(&real, false)?;
+        let authority = Arc::clone(&self.access.authority);
+        let unshared = tokio::task::spawn_blocking(move || {
+            let Some(folder) = authority.grants.folder_of(&real, true) else { return Ok(()) };
+            let inside = real.strip_prefix(&folder.path).map_err(io::Error::other)?;
+            let is_shared = folder.dir.symlink_metadata(inside).is_ok_and(|file| {
+                file.is_file()
+                    && cap_std::fs::MetadataExt::nlink(&file) > 1
+                    && !Survey::of(&authority.grants).has_all_names_of(&file)
+            });
+            if is_shared { unshare(&folder.dir, inside) } else { Ok(()) }
+        });
+        Ok(unshared.await.map_err(io::Error::from)??)
+    }
+
+    fn check_naming(&mut self, old: (&Handle, &str), new: (&Handle, &str)) -> FsResult<()> {
+        let old = self.entry_path(old.0, old.1)?;
+        let leads_on = old.symlink_metadata().is_ok_and(|entry| !entry.is_file());
+        self.check(&old, leads_on)?;
+        self.check_entry(new.0, new.1, leads_on)
+    }
+
+    fn check_entry(&mut self, at: &Handle, path: &str, leads_on: bool) -> FsResult<()> {
+        let entry = self.entry_path(at, path)?;
+        self.check(&entry, leads_on)
+    }
+
+    /// An entry `leads_on` if it is a folder or a link, with which all below it would change.
+    fn check(&self, real: &Path, leads_on: bool) -> FsResult<()> {
+        let grants = &self.access.authority.grants;
+        // WASI itself refuses what no write grant covers.
+        let Some(folder) = grants.folder_of(real, true) else { return Ok(()) };
+        let in_git = real.strip_prefix(&folder.path).is_ok_and(|inside| inside.iter().any(is_git));
+        let holds_trusted = grants.protected.iter().any(|path| path.starts_with(real));
+        let cause = objection(real, folder, grants)
+            .or((leads_on && in_git).then_some(GIT_OBEYS))
+            .or((leads_on && holds_trusted).then_some(TRUSTED));
+        cause.map_or(Ok(()), |cause| {
+            self.access.refuse_protected(real, cause);
+            Err(ErrorCode::NotPermitted.into())
+        })
+    }
+
+    /// The real path of an entry, which may itself be a link.
+    fn entry_path(&mut self, at: &Handle, path: &str) -> FsResult<PathBuf> {
+        let path = self.folder_path(at)?.join(path);
+        Ok(match path.parent().zip(path.file_name()) {
+            Some((parent, name)) => real_path(parent)?.join(name),
+            None => real_path(&path)?,
+        })
+    }
+
+    fn folder_path(&mut self, handle: &Handle) -> FsResult<PathBuf> {
+        let Descriptor::Dir(folder) = self.filesystem().table.get(handle)? else {
+            return Err(ErrorCode::NotDirectory.into());
+        };
+        Ok(path_of(&folder.dir)?)
+    }
+}
+
+#[cfg(not(target_vendor = "apple"))]
+fn path_of(folder: &std::fs::File) -> io::Result<PathBuf> {
+    std::fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(folder)))
+}
+
+#[cfg(target_vendor = "apple")]
+fn path_of(folder: &std::fs::File) -> io::Result<PathBuf> {
+    let bytes = rustix::fs::getpath(folder)?.into_bytes();
+    Ok(<std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(bytes).into())
+}

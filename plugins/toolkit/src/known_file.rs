@@ -1,0 +1,43 @@
+//! What a conversation knows of a file. `Read` notes it, so that `Write` replaces nothing unseen.
+
+use std::hash::{DefaultHasher, Hasher};
+use std::path::Path;
+
+use forgeguard_plugin::{Output, state};
+use serde::{Deserialize, Serialize};
+
+/// One version of a file, and how much of it the conversation has seen.
+#[derive(Serialize, Deserialize)]
+pub struct KnownFile {
+    /// `None` if there was no such file.
+    digest: Option<String>,
+    /// How many bytes have been shown, from the start and with no gap.
+    pub shown: usize,
+}
+
+impl KnownFile {
+    /// `content` is `None` for a file that does not exist.
+    pub fn new(content: Option<&[u8]>, shown: usize) -> Self {
+        let digest = content.map(|bytes| {
+            let mut hasher = DefaultHasher::new();
+            hasher.write(bytes);
+            format!("{:016x}", hasher.finish())
+        });
+        Self { digest, shown }
+    }
+
+    /// What an earlier result has remembered of the file at this real path.
+    pub fn recall(path: &Path) -> Option<Self> {
+        serde_json::from_str(&state::recall(&path.to_string_lossy())?).ok()
+    }
+
+    /// Whether the two are of the same content.
+    pub fn is_same_version(&self, other: &Self) -> bool {
+        self.digest == other.digest
+    }
+
+    /// Has `output` remember it.
+    pub fn remember(&self, path: &Path, output: Output) -> Output {
+        output.remembering(&path.to_string_lossy(), serde_json::json!(self))
+    }
+}
