@@ -50,9 +50,17 @@ async fn a_call_in_the_text_beside_a_native_one_is_delivered_unless_it_is_its_ec
     let echo = proxy.play_both(json!({}), &[beside_paris(&OSLO.replace("Oslo", "Paris"))]).await;
     assert_eq!(echo.calls, [weather("Paris")]);
 
-    let broken = beside_paris(r#"<tool_call>{"name": "read_file", "arguments": {"path": "#);
-    proxy.play_both(json!({}), &[broken, Step::weather("Oslo")]).await;
-    assert_eq!(proxy.backend.seen().len(), 2);
+    let padded = beside_paris(&OSLO.replace("Oslo", "Paris "));
+    assert_eq!(proxy.play_both(json!({}), &[padded]).await.calls, [weather("Paris")]);
+
+    for unclear in [
+        r#"<tool_call>{"name": "read_file", "arguments": {"path": "#,
+        &OSLO.replace("city", "location"),
+        &OSLO.replace(r#""Oslo""#, r#""Paris", "days": 2"#),
+    ] {
+        let answer = proxy.play_both(json!({}), &vec![beside_paris(unclear); 4]).await;
+        assert_eq!((answer.calls, proxy.backend.seen().len()), (vec![weather("Paris")], 2));
+    }
 }
 
 #[tokio::test]

@@ -59,6 +59,8 @@ async fn a_nudge_never_makes_the_model_repeat_what_has_succeeded() {
         assert_eq!((answer.calls.len(), answer.calls.last()), (delivered, Some(&weather("Oslo"))));
         assert_has(&proxy.backend.seen()[2].text, "has just succeeded");
     }
+    let withdrawn = [prose.clone(), mixed, too_many_days(), too_many_days()];
+    assert_eq!(proxy.play_both(extra.clone(), &withdrawn).await.calls.len(), 0);
     let mut required = extra.clone();
     required["tool_choice"] = "required".into();
     let demanded = proxy.play_both(required, &[prose.clone(), Step::calls(&[again])]).await;

@@ -18,6 +18,28 @@ async fn the_tests_can_be_run_again_after_an_edit() {
 }
 
 #[tokio::test]
+async fn a_repeat_of_what_ran_before_another_call_of_its_step_is_queried_and_not_dropped() {
+    let test = r#"{"command": "make test"}"#;
+    let mut messages = history(&[("run_command", test, "1 of 9 wrong"), ("edit_file", "{}", "ok")]);
+    let edit = messages.as_array_mut().unwrap().remove(3)["tool_calls"][0].take();
+    messages[1]["tool_calls"].as_array_mut().unwrap().push(edit);
+    let again = Step::calls(&[("run_command", test)]);
+    let steps = [Step::text("Let me run the tests again."), again.clone(), again];
+    let answer = Proxy::start().await.play_both(json!({"messages": messages}), &steps).await;
+    assert_eq!(answer.calls.len(), 1);
+}
+
+#[tokio::test]
+async fn an_announced_call_is_retried_like_any_other_and_the_announcement_is_the_fallback() {
+    let proxy = Proxy::start().await;
+    let (announcement, wrong) = (Step::text("Let me check."), Step::call("launch", json!({})));
+    let steps = [announcement.clone(), wrong.clone(), Step::weather("Oslo")];
+    assert_eq!(proxy.play_both(json!({}), &steps).await.calls, [weather("Oslo")]);
+    let steps = [announcement, wrong.clone(), wrong.clone(), wrong];
+    assert_eq!(proxy.play_both(json!({}), &steps).await.text, "Let me check.");
+}
+
+#[tokio::test]
 async fn a_doubt_costs_one_retry_and_no_more() {
     let proxy = Proxy::start().await;
     let polled = json!({"messages": history(&[("git_status", "{}", "running"); 5])});
@@ -61,10 +83,11 @@ async fn calls_joined_by_semicolons_are_read() {
 async fn a_client_that_asks_for_prose_gets_it_whatever_the_rule_for_text_replies() {
     let ask = "Write a summary of the conversation so far. Do not call any tools.";
     let extra = json!({"messages": [{"role": "user", "content": ask}]});
-    for flags in ["--text-replies retry", "--inject-respond-tool"] {
+    let summary = "We fixed a bug. Let me run the tests.";
+    for flags in ["", "--text-replies retry", "--inject-respond-tool"] {
         let proxy = Setup::new().flags(flags).start().await;
-        let answer = proxy.play_both(extra.clone(), &[Step::text("We fixed a bug.")]).await;
-        assert_eq!((&*answer.text, proxy.backend.seen().len()), ("We fixed a bug.", 1));
+        let answer = proxy.play_both(extra.clone(), &[Step::text(summary)]).await;
+        assert_eq!((&*answer.text, proxy.backend.seen().len()), (summary, 1));
     }
 }
 

@@ -172,6 +172,17 @@ async fn a_result_that_reads_as_an_error_meets_no_prerequisite() {
     let after = |result| history(&[(READ_A.0, READ_A.1, result)]);
     assert_has(&objection(&proxy, after("Error: no such file"), WRITE_A).await, "read_file");
     assert_eq!(objection(&proxy, after("Notes on an error"), WRITE_A).await, "");
+
+    let read = json!({"type": "tool_use", "id": "1", "name": READ_A.0, "input": {"path": "a"}});
+    let log = json!({"type": "tool_result", "tool_use_id": "1", "content": "ERROR: full", "is_error": false});
+    let messages = [("user", json!("Go.")), ("assistant", json!([read])), ("user", json!([log]))]
+        .map(|(role, content)| json!({"role": role, "content": content}));
+    let tools = [READ_A.0, WRITE_A.0].map(|name| json!({"name": name, "input_schema": {}}));
+    let body = json!({"model": "m", "max_tokens": 9, "messages": messages, "tools": tools});
+    proxy.backend.script([Step::calls(&[WRITE_A])]);
+    let answer = proxy.client.post(format!("{}/v1/messages", proxy.url)).body(body.to_string());
+    assert_eq!(answer.send().await.unwrap().headers()["x-forge-outcome"], "passed");
+    assert!(!proxy.backend.seen()[0].text.contains("is_error"));
 }
 
 #[tokio::test]

@@ -48,7 +48,10 @@ fn the_bundled_plugins_cope_with_a_call_that_fills_the_reply() {
 
     let row = json!({"properties": {"n": {"type": "integer"}}});
     let schema = json!({"properties": {"rows": {"type": "array", "items": row}}});
-    let rows = |n: Value| json!({"rows": vec![json!({"n": n}); 200_000]});
+    let rows = |last: Value| {
+        let numbers = std::iter::repeat_n(json!(1), 200_000).chain([last]);
+        json!({"rows": numbers.map(|n| json!({"n": n})).collect::<Value>()})
+    };
     let Verdict::Calls(calls, _) = native(rows("1".into()), schema) else { panic!() };
     assert!(calls[0]["arguments"] == rows(1.into()));
 }

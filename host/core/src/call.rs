@@ -26,23 +26,45 @@ pub struct Call {
 }
 
 impl Call {
-    /// Whether the two are one call written twice: the tool is the same, and the arguments of one are
-    /// all among the other's.
-    pub(crate) fn echoes(&self, other: &Self) -> bool {
-        let is_within = |part: &Meta, whole: &Meta| {
-            part.iter().all(|(key, value)| whole.get(key) == Some(value))
-        };
+    /// Whether the tool is the same, and its arguments are all among those of `other`. A server's parser
+    /// and ours may spell numbers and trim strings differently.
+    pub(crate) fn is_part_of(&self, other: &Self) -> bool {
         self.name == other.name
             && match [self, other].map(|call| serde_json::from_str(&call.arguments)) {
-                [Ok(own), Ok(others)] => is_within(&own, &others) || is_within(&others, &own),
+                [Ok(part), Ok(whole)] => is_among(&part, &whole),
                 _ => self.arguments == other.arguments,
             }
+    }
+
+    /// Whether the two are one call, read by two parsers.
+    pub(crate) fn echoes(&self, other: &Self) -> bool {
+        self.is_part_of(other) && other.is_part_of(self)
     }
 
     /// Whether the two have the same tool and arguments, however their JSON is laid out.
     pub(crate) fn repeats(&self, other: &Self) -> bool {
         let decode = |call: &Self| serde_json::from_str::<Value>(&call.arguments).ok();
         self.name == other.name && decode(self).is_some_and(|own| Some(own) == decode(other))
+    }
+}
+
+fn is_among(part: &Meta, whole: &Meta) -> bool {
+    part.iter().all(|(key, value)| whole.get(key).is_some_and(|other| is_alike(value, other)))
+}
+
+fn is_alike(one: &Value, other: &Value) -> bool {
+    match (one, other) {
+        (Value::String(one), Value::String(other)) => one.trim() == other.trim(),
+        (Value::Number(one), Value::Number(other)) if one.is_f64() || other.is_f64() => {
+            one.as_f64() == other.as_f64()
+        }
+        (Value::Array(one), Value::Array(other)) => {
+            one.len() == other.len() && one.iter().zip(other).all(|(a, b)| is_alike(a, b))
+        }
+        (Value::Object(one), Value::Object(other)) => {
+            one.len() == other.len() && is_among(one, other)
+        }
+        _ => one == other,
     }
 }
 
@@ -89,6 +111,12 @@ impl Problem {
     /// Whether it is only a doubt, which cannot keep a reply from the client for good.
     pub(crate) fn is_advisory(&self) -> bool {
         self.is("advisory")
+    }
+
+    /// The same as a doubt about the whole reply.
+    pub(crate) fn into_doubt(mut self) -> Self {
+        self.meta.remove("call");
+        self.with("advisory", true)
     }
 
     pub(crate) fn is_tool_error(&self) -> bool {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::delivery::Heard;
 use crate::gate::Gate;
-use crate::judge::{Judged, pressed_repeat};
+use crate::judge::Judged;
 use crate::nudge::{Refusal, render};
 use crate::reading::Reading;
 use crate::validate::{Validation, ValidatorFault};
@@ -59,14 +59,14 @@ impl Fallbacks {
         report: &mut Report,
     ) -> Option<Delivery> {
         self.prose.as_ref().filter(|_| !self.has_queried_repeat)?;
-        let repeats = judged.repeats_of_last_step(turn);
-        let problem = pressed_repeat(repeats.first()?);
-        if repeats.len() == judged.reading.calls.len() {
+        let repeat = judged.repeat_of_last_step(turn)?;
+        let problem = repeat.query();
+        if repeat.is_pointless {
             report.record("guard", Action::DroppedRepeat);
             return self.doubted.take().or(self.prose.take());
         }
         if judged.is_deliverable() {
-            (self.doubted, self.has_queried_repeat) = (None, true);
+            self.has_queried_repeat = true;
             report.record("guard", Action::Rejected(problem.clone()));
             judged.problems.push(problem);
         }
@@ -176,15 +176,20 @@ impl Guard {
             if let Some(listener) = listener {
                 finish_prose(&judged, listener, &mut heard).await;
             }
-            // A doubt is worth one retry.
+            // A doubt is worth one retry, unless that gets a model which only announced a call to try it.
             let has_doubted = fallbacks.doubted.is_some();
+            let is_trying = !judged.is_prose
+                && fallbacks.doubted.as_ref().is_some_and(|doubted| doubted.calls.is_empty());
+            if is_trying && judged.is_deliverable() {
+                fallbacks.doubted = Some(judged.deliver(&heard, &turn));
+            }
             if !has_doubted {
                 self.note_refusal(&judged, &mut fallbacks, &heard, &turn);
             }
             tool_errors += u32::from(judged.problems.iter().any(Problem::is_tool_error));
             let is_spent = report.attempts > self.rules.max_retries
                 || tool_errors > self.rules.max_tool_errors;
-            if (has_doubted || is_spent)
+            if (has_doubted && !is_trying || is_spent)
                 && let Some(settled) = fallbacks.settle(report)
             {
                 return settled;

@@ -31,12 +31,29 @@ impl Judged {
         let mut problems = std::mem::take(&mut reading.problems);
         if problems.iter().all(Problem::is_advisory) {
             let prose = reading.text(&reply.content, 0).prose;
-            let mut validation = Validation::new(chain, turn, &prose, report);
-            validation.add(std::mem::take(&mut reading.calls)).await?;
-            if !reading.written_calls.is_empty() {
-                validation.add(std::mem::take(&mut reading.written_calls)).await?;
+            let mut validate = async |first: Vec<Call>, written: Vec<Call>| {
+                let mut validation = Validation::new(chain, turn, &prose, report);
+                validation.add(first).await?;
+                if !written.is_empty() {
+                    validation.add(written).await?;
+                }
+                validation.check(may_waive).await
+            };
+            let written = std::mem::take(&mut reading.written_calls);
+            let native = (!written.is_empty()).then(|| reading.calls.clone());
+            let (mut calls, mut found) =
+                validate(std::mem::take(&mut reading.calls), written).await?;
+            // With no guard the native calls would run, so the text beside them cannot refuse them for good.
+            if let Some(native) = native.filter(|_| !found.iter().all(Problem::is_advisory)) {
+                let (native, own) = validate(native, Vec::new()).await?;
+                if own.iter().all(Problem::is_advisory) {
+                    (calls, found) = (native, found.into_iter().map(Problem::into_doubt).collect());
+                }
             }
-            let (calls, found) = validation.check(may_waive).await?;
+            // To the client that asks for a summary, its next steps are no announcement.
+            if is_prose && !found.is_empty() && turn.history.asks_for_prose() {
+                found.retain(|problem| !problem.is_advisory());
+            }
             reading.calls = calls;
             problems.extend(found);
         } else {
@@ -64,26 +81,38 @@ impl Judged {
         self.problems.iter().all(|problem| problem.is_advisory() || problem.is(flag))
     }
 
-    /// Those of its calls that have just succeeded, unless the client demands a call. After another step or
-    /// the user's words, the same call is a new one.
-    pub(crate) fn repeats_of_last_step(&self, turn: &Turn) -> Vec<&Call> {
+    /// Its first call that has just succeeded, unless the client demands a call. After another step or the
+    /// user's words, the same call is a new one.
+    pub(crate) fn repeat_of_last_step(&self, turn: &Turn) -> Option<Repeat<'_>> {
         if turn.facts.after_user || turn.facts.tool_choice != ToolChoice::Auto {
-            return Vec::new();
+            return None;
         }
-        let last = turn.history.steps(Some(1)).pop().map(|step| step.calls).unwrap_or_default();
+        let (last, calls) = (turn.history.steps(Some(1)).pop()?.calls, &self.reading.calls);
         let is_repeat =
-            |call: &&Call| last.iter().any(|past| past.succeeded && past.call.repeats(call));
-        self.reading.calls.iter().filter(is_repeat).collect()
+            |call: &Call| last.iter().any(|past| past.succeeded && past.call.repeats(call));
+        let latest = &last.last()?.call;
+        Some(Repeat {
+            call: calls.iter().find(|call| is_repeat(call))?,
+            is_pointless: calls.iter().all(is_repeat)
+                && calls.iter().any(|call| latest.repeats(call)),
+        })
     }
 }
 
-/// A doubt about a call that the model may only have repeated because it was pressed to call something.
-pub(crate) fn pressed_repeat(call: &Call) -> Problem {
-    let message = format!(
-        "This call to `{:.200}` has just succeeded. Send the calls again, and leave it out unless it \
-         must run twice.",
-        call.name
-    );
-    let problem = Problem::new("repeated-call", message).with("advisory", true);
-    problem.with("call", &*call.id).with("tool", &*call.name)
+/// A call that the model may only have repeated because it was pressed to call something.
+pub(crate) struct Repeat<'a> {
+    call: &'a Call,
+    /// Whether the reply has no new call, and nothing has run since that could change the results.
+    pub(crate) is_pointless: bool,
+}
+
+impl Repeat<'_> {
+    pub(crate) fn query(&self) -> Problem {
+        let Call { id, name, .. } = self.call;
+        let message = format!(
+            "This call to `{name:.200}` has just succeeded. Reply again, and leave it out unless it must \
+             run twice."
+        );
+        Problem::new("repeated-call", message).with("call", &**id).with("tool", &**name)
+    }
 }

@@ -165,15 +165,8 @@ impl Reader<'_> {
             _ => false,
         };
         let claims: Vec<_> = layout.winners.iter().filter(adds).collect();
-        let attempts = claims.iter().filter(|claim| !matches!(claim.span.kind, SpanKind::Call(_)));
-        let may_be_echoes = attempts
-            .flat_map(|claim| named(claim))
-            .all(|name| reply.calls.iter().any(|native| native.name == *name));
         let (calls, problems) = self.collect(claims);
-        (
-            calls,
-            problems.into_iter().map(|problem| problem.with("advisory", may_be_echoes)).collect(),
-        )
+        (calls, problems.into_iter().map(Problem::into_doubt).collect())
     }
 
     fn collect<'c>(

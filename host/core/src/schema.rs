@@ -36,7 +36,7 @@ impl Schema {
         admit_nulls(&mut source);
         let mut ignored = Vec::new();
         find_dangling_refs(&source, &source, "", &mut ignored);
-        find_unsatisfiable(&source, "", &mut ignored);
+        find_unsatisfiable(&source, &source, "", &mut ignored);
         for pointer in &ignored {
             remove(&mut source, pointer);
         }
@@ -75,13 +75,18 @@ impl Schema {
     pub(crate) fn check(&self, arguments: &Value) -> Vec<Problem> {
         match &self.validator {
             Some(validator) if !validator.is_valid(arguments) => {
-                let (excused, faults): (Vec<_>, Vec<_>) = validator
-                    .iter_errors(arguments)
-                    .partition(|error| is_about_default(error, &self.source, arguments));
-                let faults = faults.iter().map(|error| self.problem(error));
-                let excused =
-                    excused.iter().map(|error| self.problem(error).with(SCHEMA_AT_FAULT, true));
-                faults.chain(excused).take(MAX_PROBLEMS).collect()
+                let mut excused = Vec::new();
+                let faults = validator.iter_errors(arguments).filter_map(|error| {
+                    if !is_about_default(&error, &self.source, arguments) {
+                        return Some(self.problem(&error));
+                    }
+                    if excused.len() < MAX_PROBLEMS {
+                        excused.push(self.problem(&error).with(SCHEMA_AT_FAULT, true));
+                    }
+                    None
+                });
+                let faults: Vec<_> = faults.take(MAX_PROBLEMS).collect();
+                faults.into_iter().chain(excused).take(MAX_PROBLEMS).collect()
             }
             _ => Vec::new(),
         }
@@ -239,6 +244,7 @@ mod tests {
             json!({"type": "number", "enum": ["1.5", "2"]}),
             json!({"type": "number", "const": "1.5"}),
             json!({"enum": []}),
+            json!({"type": "number", "allOf": [{"enum": ["a"]}]}),
             json!({"minimum": 9, "maximum": 1}),
         ] {
             let schema = json!({

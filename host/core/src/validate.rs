@@ -57,6 +57,19 @@ impl<'a> Validation<'a> {
         }
         if !earlier.is_empty() {
             self.calls.retain(|call| !earlier.iter().any(|other| other.echoes(call)));
+            let overlaps = |call: &Call| {
+                earlier.iter().any(|other| other.is_part_of(call) || call.is_part_of(other))
+            };
+            if let Some(call) = self.calls.iter().find(|call| overlaps(call)) {
+                let message = format!(
+                    "The text holds a call to `{:.200}` that is almost one of your tool calls. Send each \
+                     call once, as a tool call.",
+                    call.name
+                );
+                let problem = Problem::new("malformed-call", message);
+                self.report.record("guard", Action::Rejected(problem.clone()));
+                self.problems.push(problem);
+            }
             earlier.append(&mut self.calls);
             self.set_calls(earlier);
         }

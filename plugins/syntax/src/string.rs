@@ -19,6 +19,8 @@ pub(crate) fn read(cursor: &mut Cursor<'_>, syntax: Syntax) -> Option<Result<Str
         syntax,
         stray_backslash: false,
         has_doubtful_escape: false,
+        has_escaped_newline: false,
+        has_lines: false,
     };
     Some(literal.read_until(cursor, quote, is_raw).and_then(|()| literal.finish()))
 }
@@ -29,6 +31,9 @@ struct Literal {
     stray_backslash: bool,
     /// Whether an escape would also make sense as a backslash and a letter.
     has_doubtful_escape: bool,
+    has_escaped_newline: bool,
+    /// Whether some `\n` can only be a line's end, so that the others are too.
+    has_lines: bool,
 }
 
 impl Literal {
@@ -92,8 +97,13 @@ impl Literal {
         };
         self.has_doubtful_escape |= match escaped {
             '"' | '\'' => false,
-            // No name in a path, command of LaTeX or class of a pattern is a lone `n` before a blank.
-            'n' => !after.starts_with([' ', '\t', '\r', '\n']) && !after.starts_with("\\n "),
+            'n' => {
+                // No name in a path or command of LaTeX is a lone `n`, so this one ends a line.
+                self.has_lines |=
+                    after.starts_with([' ', '\t', '\r', '\n', '"']) || after.starts_with("\\n");
+                self.has_escaped_newline = true;
+                false
+            }
             _ => true,
         };
         cursor.at += length;
@@ -104,7 +114,8 @@ impl Literal {
     /// A model that left one backslash unescaped has probably done so in `\bword\b` and `C:\new`
     /// too, where they happen to be escapes. Then there are two readings.
     fn finish(self) -> Result<String, Miss> {
-        if self.stray_backslash && self.has_doubtful_escape {
+        let has_doubtful_newline = self.has_escaped_newline && !self.has_lines;
+        if self.stray_backslash && (self.has_doubtful_escape || has_doubtful_newline) {
             return Err(Miss::broken("a string has unescaped backslashes; write each one as \\\\"));
         }
         Ok(self.value)

@@ -18,33 +18,42 @@ const BOUNDS: [[&str; 2]; 4] = [
 const DATA_KEYWORDS: [&str; 4] = ["const", "default", "enum", "examples"];
 
 /// Adds pointers to the keywords that no value could satisfy together with their neighbours.
-pub(super) fn find_unsatisfiable(node: &Value, pointer: &str, found: &mut Vec<String>) {
+pub(super) fn find_unsatisfiable(
+    root: &Value,
+    node: &Value,
+    pointer: &str,
+    found: &mut Vec<String>,
+) {
     let has_names = pointer.ends_with("/properties");
     match node {
         Value::Object(members) => {
             if !has_names {
-                found.extend(unsatisfiable(members).map(|key| child_pointer(pointer, key)));
+                found.extend(unsatisfiable(members, root).map(|key| child_pointer(pointer, key)));
             }
             for (key, inner) in members {
                 if has_names || !DATA_KEYWORDS.contains(&key.as_str()) {
-                    find_unsatisfiable(inner, &child_pointer(pointer, key), found);
+                    find_unsatisfiable(root, inner, &child_pointer(pointer, key), found);
                 }
             }
         }
         Value::Array(items) => {
             for (index, item) in items.iter().enumerate() {
-                find_unsatisfiable(item, &format!("{pointer}/{index}"), found);
+                find_unsatisfiable(root, item, &format!("{pointer}/{index}"), found);
             }
         }
         _ => {}
     }
 }
 
-fn unsatisfiable(schema: &Map<String, Value>) -> impl Iterator<Item = &'static str> {
+fn unsatisfiable(schema: &Map<String, Value>, root: &Value) -> impl Iterator<Item = &'static str> {
     let list = |key| schema.get(key).and_then(Value::as_array);
     let fits = |value: &Value| match schema.get("type") {
         Some(Value::Array(names)) => names.iter().any(|name| has_type(value, name)),
         name => name.is_none_or(|name| has_type(value, name)),
+    };
+    let has_no_fit = |other: &Value| {
+        let other = referenced(other.get("$ref"), root).unwrap_or(other);
+        other["enum"].as_array().is_some_and(|choices| !choices.iter().any(fits))
     };
     let is_closed = schema.get("additionalProperties") == Some(&Value::Bool(false))
         && !schema.contains_key("patternProperties");
@@ -56,6 +65,8 @@ fn unsatisfiable(schema: &Map<String, Value>) -> impl Iterator<Item = &'static s
     [
         ("enum", list("enum").is_some_and(|choices| !choices.iter().any(fits))),
         ("const", schema.get("const").is_some_and(|value| !fits(value))),
+        ("$ref", referenced(schema.get("$ref"), root).is_some_and(has_no_fit)),
+        ("allOf", list("allOf").is_some_and(|parts| parts.iter().any(has_no_fit))),
         ("additionalProperties", is_closed && requires_undeclared),
     ]
     .into_iter()
@@ -108,12 +119,16 @@ pub(super) fn is_about_default(
     false
 }
 
+fn referenced<'a>(reference: Option<&Value>, root: &'a Value) -> Option<&'a Value> {
+    root.pointer(reference?.as_str()?.strip_prefix('#')?)
+}
+
 /// `schemas`, and all that they refer to or combine.
 fn with_branches<'a>(mut schemas: Vec<&'a Value>, root: &'a Value) -> Vec<&'a Value> {
     let mut next = 0;
     while let Some(&schema) = schemas.get(next).filter(|_| next < MAX_BRANCHES) {
         next += 1;
-        schemas.extend(schema["$ref"].as_str().and_then(|to| root.pointer(to.strip_prefix('#')?)));
+        schemas.extend(referenced(schema.get("$ref"), root));
         let lists =
             ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array());
         schemas.extend(lists.flatten());

@@ -7,17 +7,20 @@ use serde_json::Value;
 const HEAD_BYTES: usize = 120;
 /// How agent frameworks and programs begin the report of a failure, in lower case.
 const ERROR_OPENINGS: [&str; 10] = [
+    "error - ",
+    "mcp error",
+    "enoent:",
+    "eacces:",
     "<tool_use_error>",
     "<error>",
     "[error]",
     "an error occurred",
-    "error executing",
-    "error calling",
-    "error running",
-    "error while",
     "failed to ",
     "traceback (most recent call last)",
 ];
+/// How programs end the line in which they report one.
+const ERROR_ENDINGS: [&str; 3] =
+    [": no such file or directory", ": permission denied", ": command not found"];
 /// The last words of a label such as `Error:` or `FileNotFoundError:`.
 const ERROR_LABELS: [&str; 5] = ["error", "exception", "failed", "failure", "fatal"];
 /// The most words in such a label, as in `Tool call failed:`.
@@ -33,27 +36,33 @@ struct Status {
     success: Value,
     ok: Value,
     status: Value,
+    exit_code: Value,
+    metadata: Value,
+}
+
+impl Status {
+    fn is_failure(&self) -> bool {
+        let has_error = match &self.error {
+            Value::Bool(is_set) => *is_set,
+            Value::String(message) => !message.is_empty(),
+            Value::Object(details) => !details.is_empty(),
+            _ => false,
+        };
+        let status = self.status.as_str().map(|word| ERROR_LABELS.contains(&word));
+        let flags = [&self.success, &self.ok].map(|flag| flag.as_bool().map(|is_ok| !is_ok));
+        let exits = [&self.exit_code, &self.metadata["exit_code"]];
+        let exits = exits.map(|code| code.as_i64().map(|code| code != 0));
+        // An error beside a verdict of success is about some side of the work.
+        let mut verdicts = [self.is_error.as_bool()].into_iter().chain(flags).chain(exits);
+        verdicts.find_map(|verdict| verdict).or(status).unwrap_or(has_error)
+    }
 }
 
 /// Whether a tool's result reports a failure. Only its start counts, since any text may speak of errors.
 pub(super) fn reads_as_error(result: &str) -> bool {
     let result = result.trim_start();
     if result.starts_with('{') {
-        return serde_json::from_str(result).is_ok_and(
-            |Status { error, is_error, success, ok, status }| {
-                let has_error = match error {
-                    Value::Bool(is_set) => is_set,
-                    Value::String(message) => !message.is_empty(),
-                    Value::Object(details) => !details.is_empty(),
-                    _ => false,
-                };
-                has_error
-                    || is_error == true
-                    || success == false
-                    || ok == false
-                    || status == "error"
-            },
-        );
+        return serde_json::from_str(result).is_ok_and(|status: Status| status.is_failure());
     }
     let head = result[..result.floor_char_boundary(HEAD_BYTES)].to_ascii_lowercase();
     let line = head.lines().next().unwrap_or_default().trim_end();
@@ -63,10 +72,15 @@ pub(super) fn reads_as_error(result: &str) -> bool {
         && label.chars().all(|c| c.is_ascii_alphabetic() || " ._".contains(c))
         && !label.starts_with("no ")
         && !["0", "none", "null", "false"].contains(&rest.trim());
-    let has_failed_exit =
-        label == "exit code" && rest.trim().parse::<i32>().is_ok_and(|code| code != 0);
+    let exit_code = line.strip_prefix("exit code").map(|code| code.trim_start_matches([':', ' ']));
+    // As in `Error reading a.txt: not found`.
+    let names_failed_step = label.strip_prefix("error ").is_some_and(|step| {
+        !rest.is_empty() && step.split(' ').take(2).any(|word| word.ends_with("ing"))
+    }) && !label.starts_with("error handling");
     is_error_label
-        || has_failed_exit
+        || names_failed_step
+        || exit_code.is_some_and(|code| code.parse::<i32>().is_ok_and(|code| code != 0))
+        || ERROR_ENDINGS.iter().any(|ending| line.ends_with(ending))
         || ERROR_OPENINGS.iter().any(|opening| line.starts_with(opening))
 }
 
@@ -74,19 +88,17 @@ pub(super) fn reads_as_error(result: &str) -> bool {
 /// compact with, so that the prompt cache holds.
 pub(super) fn forbids_calls(message: &str) -> bool {
     let message = message.to_lowercase().replace('’', "'");
-    let words: Vec<_> = message.split_whitespace().collect();
-    let forbids = |at: usize| match words[at..] {
-        [
-            "not" | "don't" | "never" | "without",
-            "call" | "use" | "calling" | "using",
-            ref rest @ ..,
-        ] => {
-            let rest = rest.strip_prefix(&["any"]).unwrap_or(rest);
-            rest.first().is_some_and(|word| word.starts_with("tool"))
+    message.split(['.', ',', ';', ':', '!', '\n']).any(|clause| {
+        let words: Vec<_> = clause.split_whitespace().filter(|word| *word != "any").collect();
+        let is_negation = |word: &&str| ["not", "don't", "never"].contains(word);
+        match &words[..] {
+            [.., negation, "call" | "use", "tool" | "tools"] => is_negation(negation),
+            [start @ .., "without", "calling" | "using", "tool" | "tools"] => {
+                !start.iter().any(is_negation)
+            }
+            words => words.ends_with(&["summary", "of", "the", "conversation", "so", "far"]),
         }
-        _ => false,
-    };
-    (0..words.len()).any(forbids) || message.contains("summary of the conversation")
+    })
 }
 
 #[cfg(test)]
@@ -104,6 +116,10 @@ mod tests {
             "<tool_use_error>File does not exist.</tool_use_error>",
             "Traceback (most recent call last):\n  File",
             "Exit code: 1\nOutput:",
+            "Exit code 2",
+            "Error reading file: not found",
+            "cat: a.txt: No such file or directory",
+            r#"{"output": "", "metadata": {"exit_code": 1}}"#,
             r#"{"error": {"code": 404}}"#,
             r#"{"ok": false}"#,
             r#"{"status": "error", "message": "no"}"#,
@@ -117,6 +133,7 @@ mod tests {
             "Errors: 0",
             "Failed: 0\nPassed: 9",
             "No error",
+            r#"{"status": "refunded", "error": "the receipt bounced"}"#,
             "Exit code: 0",
             "# Error: a heading",
             r#"{"error": null, "rows": [{"error": "x"}]}"#,
@@ -131,7 +148,13 @@ mod tests {
         {
             assert!(forbids_calls(message), "{message}");
         }
-        for message in ["Use any tools.", "Do not use the Bash tool.", "Do not call"] {
+        for message in [
+            "Use any tools.",
+            "Do not use the Bash tool.",
+            "Never answer without using tools.",
+            "Do not use tools that delete files.",
+            "Write a summary of the conversation so far to notes.txt.",
+        ] {
             assert!(!forbids_calls(message), "{message}");
         }
     }

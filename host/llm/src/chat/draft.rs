@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use crate::ApiError;
 
 /// Ends a failed result for the history's sake, and is taken off before a backend could refuse it.
-pub(crate) const FAILED: &str = r#","is_error":true}"#;
+pub(crate) const FLAGGED_ENDS: [&str; 2] = [r#","is_error":false}"#, r#","is_error":true}"#];
 
 #[derive(Default)]
 pub(crate) struct Draft {
@@ -158,9 +158,10 @@ impl Draft {
     }
 
     /// Chat Completions has no flag for a failure, so the text has to tell the model.
-    pub(crate) fn result(&mut self, call_id: &str, content: &Content<'_>, is_error: bool) {
-        let mut json = content.start("tool", if is_error { "Error: " } else { "" });
-        json.extend([r#","tool_call_id":""#, call_id, "\"", if is_error { FAILED } else { "}" }]);
+    pub(crate) fn result(&mut self, call_id: &str, content: &Content<'_>, is_error: Option<bool>) {
+        let mut json = content.start("tool", if is_error == Some(true) { "Error: " } else { "" });
+        let end = is_error.map_or("}", |is_error| FLAGGED_ENDS[usize::from(is_error)]);
+        json.extend([r#","tool_call_id":""#, call_id, "\"", end]);
         self.messages.push(json.into());
     }
 

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::draft::{Draft, FAILED};
+use super::draft::{Draft, FLAGGED_ENDS};
 use super::history::Messages;
 use super::message::write_message;
 use super::reasoning::ReasoningReplay;
@@ -289,7 +289,8 @@ impl Request {
             .map_or_else(|| self.messages.0.clone(), |prompt| self.messages.prompted(prompt));
         if matches!(self.origin, Origin::Messages { .. }) {
             for message in &mut messages {
-                if let Some(start) = message.strip_suffix(FAILED.as_bytes()) {
+                let unflagged = |end: &&str| message.strip_suffix(end.as_bytes());
+                if let Some(start) = FLAGGED_ENDS.iter().find_map(unflagged) {
                     *message = [start, b"}"].concat().into();
                 }
             }

@@ -141,7 +141,7 @@ impl Reading {
                 let mut content = content.unwrap_or_default();
                 content.move_media_to(&mut said.content);
                 let id = inner("tool_use_id", block.tool_use_id)?;
-                self.draft.result(id, &content, block.is_error == Some(true));
+                self.draft.result(id, &content, block.is_error);
             }
             _ => self.part(block, &mut said.content)?,
         }

@@ -241,7 +241,7 @@ impl<'a> Conversation<'a> {
         add(&mut content, item.output)?;
         content.move_media_to(&mut media);
         self.media = media;
-        self.draft.result(inner("call_id", item.call_id)?, &content, false);
+        self.draft.result(inner("call_id", item.call_id)?, &content, None);
         Ok(())
     }
 }

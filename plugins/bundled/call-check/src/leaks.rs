@@ -20,7 +20,9 @@ pub(super) fn check(call: &Call, turn: &Turn) -> Option<Problem> {
     let (token, is_certain) = values.find_map(|value| leak(&value))?;
     // A model that has read the token in a file may well write it back.
     let past_calls = turn.history(None).into_iter().flat_map(|step| step.calls);
-    if past_calls.filter_map(|past| past.result).any(|result| result.contains(token)) {
+    let mut results =
+        past_calls.filter(|past| !past.arguments.contains(token)).filter_map(|past| past.result);
+    if results.any(|result| result.contains(token)) {
         return None;
     }
     let message = format!(
@@ -59,12 +61,13 @@ fn leak(value: &str) -> Option<(&'static str, bool)> {
         Some(name) => format!("<{}", name.trim_end_matches('>')),
         None => token.chars().take(2).collect(),
     };
-    let is_named = body.ends_with([' ', '"', '\'', '`', '=']);
-    if body.trim().is_empty() || is_named || body.contains(&opener) {
+    let opens_quote = |quote| body.ends_with(quote) && body.matches(quote).count() % 2 == 1;
+    let is_named = body.ends_with([' ', '=']) || ['"', '\'', '`'].into_iter().any(opens_quote);
+    if body.trim().is_empty() || is_named && !ends_call || body.contains(&opener) {
         return None;
     }
     let ends_value = VALUE_TAGS.iter().any(|(closer, _)| *closer == token);
-    Some((token, ends_value && ends_call && !body.contains('<')))
+    Some((token, ends_value && ends_call && !is_named && !body.contains('<')))
 }
 
 /// What stands before the tokens on which `value` ends, the first of them, and whether the next one
@@ -91,6 +94,8 @@ mod tests {
         for (value, expected) in [
             ("Paris</parameter>\n</function>", Some(("</parameter>", true))),
             ("Paris\n</parameter>\n<parameter=days>\n3", Some(("</parameter>", true))),
+            ("echo \"a\"</parameter>\n</function>", Some(("</parameter>", true))),
+            ("ls </parameter>\n</function>", Some(("</parameter>", false))),
             ("Paris</parameter>", Some(("</parameter>", false))),
             ("<p>Hi</p>\n</parameter>\n</function>\n", Some(("</parameter>", false))),
             ("Paris<|im_end|>", Some(("<|im_end|>", false))),
