@@ -22,7 +22,8 @@ async fn python_calls_tools_under_the_same_guards_as_the_model() {
         tools.Edit.approval = 'deny'\nplugins.redact.settings.patterns = ['PIN \\d+']";
     let setup =
         Setup::new().file("w/a", "[1, 2]").file("w/b", "PIN 1234").file("secret", "outside");
-    let bench = Bench::attended(setup, config, &Person::saying([true, false, true, true])).await;
+    let bench =
+        Bench::attended(setup, config, &Person::saying([true, false, true, true, true])).await;
     calls_pass_the_guards(&bench).await;
     results_come_whole(&bench).await;
     a_paused_cell_keeps_its_variables(&bench).await;
@@ -66,9 +67,12 @@ async fn results_come_whole(bench: &Bench) {
     assert_eq!(printed(&exec(bench, source).await), "588895\n");
     let source = "tools.Bash(command='seq 1000000')";
     assert_has(exec(bench, source).await["error_text"].as_str().unwrap(), "too large");
+    bench.call("Read", json!({"file_path": "pin"})).await;
     std::fs::write(bench.setup.path("w/pin"), "PIN 1234").unwrap();
     let source = "tools.Write(file_path='pin', content=tools.Read(file_path='pin') + '!')";
     assert_has(exec(bench, source).await["error_text"].as_str().unwrap(), "stands for a secret");
+    let unseen = bench.error("Write", json!({"file_path": "pin", "content": ""})).await;
+    assert_has(&unseen, "changed since");
     assert_has(
         exec(bench, "tools.Read(file_path='latin')").await["error_text"].as_str().unwrap(),
         "is not UTF-8",

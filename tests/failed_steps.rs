@@ -32,6 +32,20 @@ async fn after_a_failure_only_the_calls_that_change_nothing_run() {
 }
 
 #[tokio::test]
+async fn nothing_builds_on_a_command_that_is_still_running() {
+    let config = format!("{GRANTS}\nallow_run = true\nshell.unmatched = 'allow'");
+    let bench = Bench::with(Setup::new().file("w/a", "kept"), &config).await;
+    let step = Step::calls(&[
+        ("exec_command", r#"{"cmd": "read line; cp a b"}"#),
+        ("exec_command", r#"{"cmd": "rm a"}"#),
+    ]);
+    let workflow = Workflow::new("Work.").tool("exec_command");
+    bench.play(&workflow, &[step, Step::text("Later.")]).await.unwrap();
+    assert_has(&bench.backend.last_heard(), "is still running");
+    assert_eq!(bench.setup.read("w/a"), "kept");
+}
+
+#[tokio::test]
 async fn a_resumed_step_stays_in_its_folder_and_skips_what_follows_an_interrupted_call() {
     let (backend, site) = (Backend::start().await, Backend::start().await);
     let flags = format!("--session job --allow-net {} --backend-url {}", site.url(), backend.url());

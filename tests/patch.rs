@@ -94,6 +94,7 @@ async fn a_patch_that_fails_in_its_last_file_changes_nothing() {
         ("*** Update File: last\n-the line\n+x", "loosely in 2 places"),
         ("*** Update File: last\n-the line \n+x", "in 2 places"),
         ("*** Update File: last\n@@ the line\n+x", "stands in several places"),
+        ("*** Update File: last\n@@ nowhere\n+x\n*** End of File", "was not found: nowhere"),
         ("*** Update File: last\n@@ nowhere\n+x", "was not found: nowhere"),
         ("*** Update File: last\nthe line", "Line 9 of the patch"),
         ("*** Update File: missing\n+x", "missing does not exist"),
@@ -125,4 +126,14 @@ async fn a_patch_that_fails_in_its_last_file_changes_nothing() {
         &bench.error("apply_patch", json!({"patch": "--- a\n+++ b"})).await,
         "starts with `*** Begin Patch`",
     );
+}
+
+#[tokio::test]
+async fn an_inner_anchor_must_stand_once_in_the_block_of_the_outer_one() {
+    let bench =
+        bench(Setup::new().file("w/f", "A:\n if a:\n  1\n if a:\n  2\nB:\n run:\n  3\n")).await;
+    for (inner, cause) in [("if a:", "several places"), ("run:", "was not found")] {
+        let body = format!("*** Update File: f\n@@ A:\n@@ {inner}\n+  0");
+        assert_has(&bench.error("apply_patch", patch(&body)).await, cause);
+    }
 }

@@ -46,6 +46,35 @@ async fn git_commits_but_what_it_runs_or_obeys_cannot_be_changed() {
 }
 
 #[tokio::test]
+async fn a_repository_that_a_command_has_made_is_its_own() {
+    let bench = Bench::with(Setup::new().file("w/a", ""), GRANTS).await;
+    assert!(works(&bench, "sleep 0.1; git init own").await);
+    // Not every file system tells when a folder was made.
+    let has_birthday = fs::metadata(bench.setup.path("w/own")).unwrap().created().is_ok();
+    assert_eq!(works(&bench, "git -C own config a.b c && rm -r own").await, has_birthday);
+
+    bench.setup.git("init w/theirs");
+    let refusal = bench.error("Bash", json!({"command": "git -C theirs config a.b c"})).await;
+    assert_has(&refusal, "Git's config and hooks");
+}
+
+#[tokio::test]
+async fn the_user_can_change_gits_settings_while_a_session_runs() {
+    let setup = Setup::new();
+    setup.git("init w");
+    let bench = Bench::with(setup, GRANTS).await;
+    let session = bench.json("exec_command", json!({"cmd": "cat >> typed"})).await;
+    bench.setup.git("-C w config user.name a");
+    fs::write(bench.setup.path("w/.git/info/attributes"), "* text").unwrap();
+
+    let typed = |chars| json!({"session_id": session["session_id"], "chars": chars});
+    let refusal = bench.error("write_stdin", typed("more\n")).await;
+    assert_has(&refusal, "takes no more input");
+    bench.call("write_stdin", typed("\u{3}")).await;
+    assert_eq!(bench.setup.read("w/.git/info/attributes"), "* text");
+}
+
+#[tokio::test]
 async fn a_hard_link_does_not_carry_a_write_out_of_the_grant() {
     for links in [1, 65] {
         let setup = Setup::new().file("w/own", "old").file("outside", "old");

@@ -358,9 +358,10 @@ async fn on_a_terminal_a_command_can_be_approved_once_or_for_the_run() {
 async fn a_conversation_keeps_its_temporary_folder_and_home_to_itself() {
     let bench = unasked("").await;
     let text = async |script| bench.call("Bash", bash(script)).await.content;
-    text("echo 1 > /tmp/a; echo 2 > ~/b").await;
+    text("echo 1 > /tmp/a; echo 2 > ~/b; echo 3 > /dev/shm/c").await;
+    assert_has(&text("echo 4 > /dev/d").await, "Read-only");
     assert!(bench.runtime.call_tool("Bash", &bash("cat /tmp/a")).await.is_error);
-    assert_has(&text("cat /tmp/a ~/b; rm /tmp/a ~/b").await, "1\n2");
+    assert_has(&text("cat /tmp/a ~/b /dev/shm/c; cd; rm a b c").await, "1\n2\n3");
 }
 
 #[tokio::test]

@@ -2,10 +2,11 @@
 
 use std::fs;
 
+use forgeguard::Workflow;
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 use serde_json::{Value, json};
 
-use crate::support::{Bench, Setup, assert_has};
+use crate::support::{Bench, Setup, Step, assert_has};
 
 async fn start(setup: Setup, more: &str) -> Bench {
     Bench::with(setup, &format!("workspace = 'w'\nallow_write = ['w']\n{more}")).await
@@ -78,12 +79,29 @@ async fn a_file_is_replaced_only_once_all_of_it_has_been_read() {
 }
 
 #[tokio::test]
+async fn a_file_whose_text_a_run_has_cut_to_save_room_is_not_replaced() {
+    let text = "a line of the file\n".repeat(1000);
+    let bench = start(Setup::new().file("w/a", &text), "").await;
+    let workflow = Workflow::new("Work.").tool("Read").tool("Write");
+    let workflow = workflow.context(|context| context.budget_tokens = Some(1500));
+    let read = Step::call("Read", json!({"file_path": "a"}));
+    let steps = [read, Step::call("Write", write("a", "its start")), Step::text("No.")];
+    bench.play(&workflow, &steps).await.unwrap();
+    assert_has(&bench.backend.last_heard(), "only part of it");
+    assert!(bench.setup.read("w/a") == text);
+}
+
+#[tokio::test]
 async fn a_file_that_has_changed_since_it_was_read_is_not_replaced() {
     let bench = start(Setup::new().file("w/a", "one"), "").await;
     for path in ["a", "absent"] {
         read(&bench, path, 1).await;
         fs::write(bench.setup.path("w").join(path), "theirs").unwrap();
         assert_has(&bench.error("Write", write(path, "mine")).await, "changed since");
+        let anew = format!(
+            "*** Begin Patch\n*** Delete File: {path}\n*** Add File: {path}\n+mine\n*** End Patch"
+        );
+        assert_has(&bench.error("apply_patch", json!({"patch": anew})).await, "changed since");
 
         read(&bench, path, 1).await;
         bench.call("Edit", edit(path, "theirs", "ours")).await;

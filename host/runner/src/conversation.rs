@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use forgeguard_core::{Call, Message};
+use forgeguard_sandbox::Remembered;
 use serde::{Deserialize, Serialize};
 
 /// What a chat template adds to a message or a call, as bytes.
@@ -21,6 +22,9 @@ pub(crate) struct Exchange {
     /// Data URLs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) images: Vec<String>,
+    /// The keys under which the result had something remembered, until it is cut.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) remembered: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -156,6 +160,17 @@ impl Conversation {
                 }
             }
         }
+    }
+
+    /// Tells `remembered` of each result that has been cut, once.
+    pub(crate) fn report_cuts(&mut self, remembered: &mut Remembered) {
+        let steps = self.0.iter_mut().filter_map(|entry| match entry {
+            Entry::Step { calls, .. } => Some(calls),
+            _ => None,
+        });
+        let cut = steps.flatten().filter(|exchange| exchange.result.ends_with(CUT_MARK));
+        let keys = cut.flat_map(|exchange| std::mem::take(&mut exchange.remembered));
+        keys.for_each(|key| remembered.mark_shortened(&key));
     }
 
     pub(crate) fn clip_words(&mut self, part: Range<usize>, bytes: usize) {

@@ -98,8 +98,13 @@ impl State {
         if let Record::Result { output, .. } = &record {
             remembered.learn(output);
         }
+        let is_compaction = matches!(record, Record::Compacted { .. });
         self.apply(record);
+        if is_compaction {
+            self.conversation.report_cuts(remembered);
+        }
     }
+
     pub(crate) fn apply(&mut self, record: Record) {
         match record {
             Record::Task { text, folder } => {
@@ -149,6 +154,7 @@ impl State {
             result: output.content.clone(),
             is_error: output.is_error,
             images: output.images().map(str::to_owned).collect(),
+            remembered: Remembered::asked_by(output).map(|(key, _)| key.clone()).collect(),
         };
         self.conversation.push(Entry::Step {
             text: std::mem::take(&mut step.text),

@@ -97,11 +97,9 @@ impl Scope {
         Err(self.entry(written, None).close(Output::error(class, cause)))
     }
 
-    /// The result of a call that is not run, because the earlier call to `failed` went wrong.
-    pub(crate) fn skip(&self, call: &Call, failed: &str) -> Output {
-        let message = format!(
-            "Not run, because the call to `{failed}` before it failed. Send it again if you still need it."
-        );
+    /// The result of a call that is not run.
+    pub(crate) fn skip(&self, call: &Call, cause: &str) -> Output {
+        let message = format!("Not run, because {cause}. Send it again if you still need it.");
         self.entry(call, None).close(Output::error("skipped", message).without_effect())
     }
 

@@ -1,6 +1,7 @@
 //! What stays read-only within a write grant: what Git runs or obeys, what the next start trusts, and a
 //! file's other names outside the grants.
 
+mod command_times;
 mod mounts;
 mod survey;
 mod wasi;
@@ -8,6 +9,7 @@ mod wasi;
 use std::ffi::OsStr;
 use std::path::Path;
 
+pub(crate) use self::command_times::CommandTimes;
 pub(crate) use self::mounts::Protection;
 pub(crate) use self::survey::Survey;
 pub(crate) use self::wasi::guard_wasi;

@@ -15,6 +15,9 @@ use crate::{Launch, Mount, seccomp};
 
 /// Where a command finds its [`Scratch`](crate::Scratch).
 pub(crate) const TEMPORARY: &str = "/tmp";
+/// It is another name for the temporary folder, so that nothing put there is lost.
+const SHARED_MEMORY: &str = "/dev/shm";
+
 /// What programs need to start. The rest of `/etc` and `/opt` may hold secrets.
 const SYSTEM: [&str; 22] = [
     "/usr",
@@ -80,15 +83,18 @@ pub(crate) fn around(
     // Root could otherwise change the kernel's settings, which takes no capability.
     program.add(&[&"--proc", &"/proc", &"--remount-ro", &"/proc", &"--dev", &"/dev"]);
     if let Some(scratch) = scratch {
-        let mut tops = mounts.iter().filter_map(|mount| top_in_temporary(mount.path));
+        let tops = |base| mounts.iter().filter_map(move |mount| top_in(base, mount.path));
+        let mut tops = tops(TEMPORARY).chain(tops(SHARED_MEMORY));
         if let Some(top) = tops.find(|top| scratch.has_link(top)) {
             return Err(io::Error::other(format!(
                 "/tmp/{} is a link, in a grant's way",
                 top.display()
             )));
         }
-        let number = program.pass(scratch.handle.try_clone()?.into());
-        program.add(&[&"--bind-fd", &number, &TEMPORARY]);
+        for path in [TEMPORARY, SHARED_MEMORY] {
+            let number = program.pass(scratch.handle.try_clone()?.into());
+            program.add(&[&"--bind-fd", &number, &path]);
+        }
     } else {
         program.add(&[&"--tmpfs", &TEMPORARY]);
     }
@@ -105,7 +111,8 @@ pub(crate) fn around(
     let (filter, mut writer) = io::pipe()?;
     writer.write_all(&seccomp::filter()?)?;
     let filter = program.pass(filter.into());
-    program.add(&[&"--remount-ro", &"/", &"--seccomp", &filter, &"--chdir", &folder, &"--"]);
+    program.add(&[&"--remount-ro", &"/dev", &"--remount-ro", &"/"]);
+    program.add(&[&"--seccomp", &filter, &"--chdir", &folder, &"--"]);
     Ok(program)
 }
 
@@ -113,14 +120,14 @@ pub(crate) fn around(
 fn folders_above_grants(mounts: &[Mount<'_>]) -> BTreeSet<PathBuf> {
     mounts
         .iter()
-        .filter_map(|mount| Some(Path::new(TEMPORARY).join(top_in_temporary(mount.path)?)))
+        .filter_map(|mount| Some(Path::new(TEMPORARY).join(top_in(TEMPORARY, mount.path)?)))
         .filter(|top| mounts.iter().all(|mount| !top.starts_with(mount.path)))
         .collect()
 }
 
-/// The `a` of `/tmp/a/b`.
-fn top_in_temporary(path: &Path) -> Option<&Path> {
-    path.strip_prefix(TEMPORARY).ok()?.iter().next().map(Path::new)
+/// The `a` of `BASE/a/b`.
+fn top_in<'a>(base: &str, path: &'a Path) -> Option<&'a Path> {
+    path.strip_prefix(base).ok()?.iter().next().map(Path::new)
 }
 
 impl Program {

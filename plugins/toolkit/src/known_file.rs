@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hasher};
 use std::path::Path;
 
-use forgeguard_plugin::{Output, state};
+use forgeguard_plugin::{Output, Turn, state};
 use serde::{Deserialize, Serialize};
 
 /// One version of a file, and how much of it the conversation has seen.
@@ -13,6 +13,9 @@ pub struct KnownFile {
     digest: Option<String>,
     /// How many bytes have been shown, from the start and with no gap.
     pub shown: usize,
+    /// Set by the host, once a run has cut the result that showed it.
+    #[serde(default, skip_serializing)]
+    shortened: bool,
 }
 
 impl KnownFile {
@@ -23,12 +26,13 @@ impl KnownFile {
             hasher.write(bytes);
             format!("{:016x}", hasher.finish())
         });
-        Self { digest, shown }
+        Self { digest, shown, shortened: false }
     }
 
     /// What an earlier result has remembered of the file at this real path.
-    pub fn recall(path: &Path) -> Option<Self> {
-        serde_json::from_str(&state::recall(&path.to_string_lossy())?).ok()
+    pub fn recall(path: &Path, turn: &Turn) -> Option<Self> {
+        let known: Self = serde_json::from_str(&state::recall(&key(path, turn))?).ok()?;
+        Some(if known.shortened { Self { shown: 0, ..known } } else { known })
     }
 
     /// Whether the two are of the same content.
@@ -37,7 +41,12 @@ impl KnownFile {
     }
 
     /// Has `output` remember it.
-    pub fn remember(&self, path: &Path, output: Output) -> Output {
-        output.remembering(&path.to_string_lossy(), serde_json::json!(self))
+    pub fn remember(&self, path: &Path, turn: &Turn, output: Output) -> Output {
+        output.remembering(&key(path, turn), serde_json::json!(self))
     }
+}
+
+/// What a script has read, the model has not seen.
+fn key(path: &Path, turn: &Turn) -> String {
+    format!("{}{}", if turn.facts().for_program { "program:" } else { "" }, path.display())
 }

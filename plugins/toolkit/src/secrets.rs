@@ -62,6 +62,11 @@ mod tests {
             ("", "docker run -e DB_PASSWORD=hunter app", "hunter"),
             ("", "URL=postgres://app:p@ss@db:5432/app", "p@ss"),
             ("", "redis://:s3cret@cache", "s3cret"),
+            ("", "postgres://app:ab/cd+ef@db/app", "ab/cd+ef"),
+            (".env", "DB_PASSWORD_PROD=hunter", "hunter"),
+            (".env", "STRIPE_KEY=abcdefghijklmnop", "abcdefghijklmnop"),
+            ("", "JWT_SECRET=correct (horse)\n", "correct (horse)"),
+            ("config.json", r#"  "password": "hunter2","#, "hunter2"),
             ("compose.yml", "  password: postgres", "postgres"),
             ("app.py", r#"apiKey = "k3y-0f-th3-4pp-99""#, "k3y-0f-th3-4pp-99"),
             ("", r#"{"output":"DB_PASSWORD=\"hunter\""}"#, "hunter"),
@@ -75,6 +80,9 @@ mod tests {
         for (path, text) in [
             ("app.py", "password = ask_user()\nif password == other: pass\nTOKEN = \"token\""),
             ("app.py", "connect(\n    PASSWORD=settings.password,\n    token=sha256_digest)"),
+            ("app.py", "CACHE_KEY = \"user_profile_v2\""),
+            ("run.sh", "DB_PASSWORD=\"$1\" PGPASSWORD=\"$db_pass\""),
+            (".env", "TOKEN_TTL=3600\nPASSWORD_FILE=/run/a"),
             ("a.rs", "struct Login { password: String, token: Base64Token }"),
             (
                 ".env",

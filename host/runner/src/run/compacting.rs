@@ -76,7 +76,7 @@ impl Driver<'_> {
     }
 
     async fn conclude_compaction(
-        &self,
+        &mut self,
         bytes_before: usize,
         tokens_before: usize,
     ) -> Result<bool, Error> {
@@ -88,6 +88,7 @@ impl Driver<'_> {
                 .record(tokens_after as f64 / tokens_before.max(1) as f64);
             (self.observer)(&Event::Compacted { tokens_before, tokens_after });
             self.store(&Record::Compacted { conversation: conversation.clone() }).await?;
+            self.state.conversation.report_cuts(&mut self.held.holdings.remembered());
         }
         match context.budget_tokens.filter(|&budget| tokens_after > budget) {
             Some(budget) => Err(Error::new(

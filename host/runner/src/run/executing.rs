@@ -39,12 +39,15 @@ impl Driver<'_> {
         self.plan.shelf.get(&call.name).is_some_and(|tool| tool.spec.is(flag))
     }
 
-    /// The tool of the first call before `index` in the step that has failed.
-    fn failed_before(&self, index: usize) -> Option<&str> {
+    /// What keeps the call at `index` from counting on the earlier ones of its step.
+    fn obstacle(&self, index: usize) -> Option<String> {
         let Stage::Executing(step) = &self.state.stage else { return None };
-        step.calls[..index].iter().find_map(|(call, progress)| match progress {
-            Progress::Done(output) if output.is_error => Some(call.name.as_str()),
-            _ => None,
+        step.calls[..index].iter().find_map(|(call, progress)| {
+            let Progress::Done(output) = progress else { return None };
+            let is_unfinished = output.meta.get("unfinished").is_some_and(|set| *set == true);
+            let state = if is_unfinished { "is still running" } else { "failed" };
+            (output.is_error || is_unfinished)
+                .then(|| format!("the call to `{}` before it {state}", call.name))
         })
     }
 
@@ -97,8 +100,8 @@ impl Driver<'_> {
     async fn execute(&self, Due { index, call, .. }: &Due, scope: &Scope) -> Result<Record, Error> {
         (self.observer)(&Event::ToolStarted { call: ToolCall::of(call) });
         let scope = &scope.for_call();
-        let approved = match self.failed_before(*index).filter(|_| !self.is(call, "read-only")) {
-            Some(failed) => Err(scope.skip(call, failed)),
+        let approved = match self.obstacle(*index).filter(|_| !self.is(call, "read-only")) {
+            Some(cause) => Err(scope.skip(call, &cause)),
             None => scope.approved(call).await,
         };
         let output = match approved {

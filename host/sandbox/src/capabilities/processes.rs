@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use forgeguard_core::Need;
 use forgeguard_shell::{
@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use super::{lock, milliseconds};
 use crate::bindings::process::{self, Command};
-use crate::protection::Protection;
+use crate::protection::{CommandTimes, Protection};
 use crate::state::State;
 
 /// Linux takes no longer argument.
@@ -29,6 +29,7 @@ pub(super) struct Processes {
     pub(super) scratch_path: Option<PathBuf>,
     /// Made for the first command.
     scratch: Option<Arc<Scratch>>,
+    times: CommandTimes,
 }
 
 impl Processes {
@@ -44,6 +45,7 @@ impl Processes {
 struct Started {
     plugin: String,
     process: Process,
+    protection: Weak<Protection>,
     /// For a shell: what has been typed of a command that may not have run yet.
     typed: Option<Mutex<String>>,
 }
@@ -119,7 +121,7 @@ impl State {
         &mut self,
         Command { script, folder, options }: &Command,
         is_batch: bool,
-    ) -> Result<Process, String> {
+    ) -> Result<(Process, Weak<Protection>), String> {
         let shell = self.shell()?;
         if script.trim().is_empty() {
             return Err("The command is empty.".into());
@@ -135,10 +137,12 @@ impl State {
 
         let cannot_start = |error| format!("The command cannot start: {error}.");
         let (mut scratch, mut protection) = (None, Protection::default());
+        let times = lock(&self.holdings()?.processes).times.clone();
         if shell.is_confined() {
             scratch = Some(lock(&self.holdings()?.processes).scratch().map_err(cannot_start)?);
-            let authority = Arc::clone(&self.access.authority);
-            let surveyed = tokio::task::spawn_blocking(move || Protection::of(&authority.grants));
+            let (authority, times) = (Arc::clone(&self.access.authority), times.clone());
+            let surveyed =
+                tokio::task::spawn_blocking(move || Protection::of(&authority.grants, &times));
             let surveyed = self.off_the_clock(surveyed).await?;
             protection =
                 surveyed.unwrap_or_else(|error| Err(error.into())).map_err(cannot_start)?;
@@ -154,6 +158,7 @@ impl State {
             (false, true) => Streams::Terminal,
             (false, false) => Streams::Pipes,
         };
+        let running = times.start();
         let process = shell.spawn(&Launch {
             script,
             folder: folder.as_deref(),
@@ -164,7 +169,9 @@ impl State {
             scratch: scratch.as_deref(),
             network: grants.runs_online,
         });
-        process.inspect(|process| process.keep_until_end(protection)).map_err(cannot_start)
+        let (process, protection) = (process.map_err(cannot_start)?, Arc::new(protection));
+        process.keep_until_end((Arc::clone(&protection), running));
+        Ok((process, Arc::downgrade(&protection)))
     }
 
     fn started(&self, id: u32) -> Result<Arc<Started>, String> {
@@ -179,7 +186,7 @@ impl State {
 
 impl process::Host for State {
     async fn run(&mut self, command: Command, timeout_ms: u32) -> Result<process::Report, String> {
-        Ok(self.launch(&command, true).await?.read(milliseconds(timeout_ms)).await.into())
+        Ok(self.launch(&command, true).await?.0.read(milliseconds(timeout_ms)).await.into())
     }
 
     async fn start(&mut self, command: Command) -> Result<u32, String> {
@@ -200,9 +207,10 @@ impl process::Host for State {
                 by_id.remove(&ended.ok_or_else(full)?);
             }
         }
-        let process = self.launch(&command, false).await?;
+        let (process, protection) = self.launch(&command, false).await?;
         let typed = may_start_shell(&command.script).then(Mutex::default);
-        let started = Started { plugin: self.access.authority.plugin.clone(), process, typed };
+        let started =
+            Started { plugin: self.access.authority.plugin.clone(), process, protection, typed };
         let Processes { last_id, by_id, .. } = &mut *lock(&holdings.processes);
         *last_id += 1;
         by_id.insert(*last_id, Arc::new(started));
@@ -217,6 +225,12 @@ impl process::Host for State {
         // Its last output, which the next read gives, says more than an error would.
         if started.process.has_ended() {
             return Ok(());
+        }
+        if started.protection.upgrade().is_some_and(|protection| !protection.is_intact()) {
+            return Err(format!(
+                "Session {id} takes no more input, because a file that it may not change, such as Git's \
+                 config, has been replaced since it began. Start a new one."
+            ));
         }
         if let Some(typed) = &started.typed {
             let earlier = lock(typed).clone();

@@ -13,10 +13,21 @@ const MAX_ENTRY_BYTES: usize = 8 << 10;
 pub struct Remembered(Meta);
 
 impl Remembered {
+    /// What `output` asks to have remembered.
+    pub fn asked_by(output: &Output) -> impl Iterator<Item = (&String, &Value)> {
+        output.meta.get("remember").and_then(Value::as_object).into_iter().flatten()
+    }
+
+    /// Notes that the model no longer sees all of a result that has set `key`.
+    pub fn mark_shortened(&mut self, key: &str) {
+        if let Some(Value::Object(members)) = self.0.get_mut(key) {
+            members.insert("shortened".into(), true.into());
+        }
+    }
+
     /// Takes in what `output` asks to have remembered.
     pub fn learn(&mut self, output: &Output) {
-        let members = output.meta.get("remember").and_then(Value::as_object).into_iter().flatten();
-        for (key, value) in members {
+        for (key, value) in Self::asked_by(output) {
             self.0.shift_remove(key);
             if key.len() + value.to_string().len() <= MAX_ENTRY_BYTES {
                 self.0.insert(key.clone(), value.clone());

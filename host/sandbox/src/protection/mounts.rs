@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use cap_std::fs::{OpenOptions, OpenOptionsExt};
 use forgeguard_shell::Mount;
-use rustix::fs::OFlags;
+use rustix::fs::{OFlags, fstat, lstat};
 
 use super::survey::Found;
-use super::{GIT_CONTROLS, Survey, is_git};
+use super::{CommandTimes, GIT_CONTROLS, Survey, is_git};
 use crate::Grants;
 use crate::files::{real_path, unshare};
 use crate::grants::Folder;
@@ -44,7 +44,7 @@ struct Watched {
 
 impl Protection {
     /// It walks the write grants, and so blocks.
-    pub(crate) fn of(grants: &Grants) -> io::Result<Self> {
+    pub(crate) fn of(grants: &Grants, commands: &CommandTimes) -> io::Result<Self> {
         let (mut protection, mut survey) = (Self::default(), Survey::of(grants));
         let linked: Vec<_> = survey.linked_from_outside().collect();
         if linked.len() > MAX_READ_ONLY_LINKS {
@@ -62,6 +62,11 @@ impl Protection {
         for (grant, path) in &survey.unreadable {
             protection.mount(grant, path, false)?;
         }
+        // A command could write the config of a repository that it made, so there is nothing to keep.
+        survey.git.retain(|(grant, path)| {
+            let made = grant.dir.symlink_metadata(path).and_then(|git| git.created());
+            !made.is_ok_and(|made| commands.cover(made.into_std()))
+        });
         survey.git.sort_by_key(|(_, path)| path.components().count());
         for (rank, found) in survey.git.iter().enumerate() {
             protection.protect_git(found, rank < MAX_WRITABLE_GIT_DIRECTORIES)?;
@@ -89,11 +94,30 @@ impl Protection {
         })
     }
 
+    /// Whether every mount still holds. One goes when its path is replaced from outside the sandbox, as
+    /// Git does with its config.
+    pub(crate) fn is_intact(&self) -> bool {
+        self.mounts.iter().all(|(path, (handle, _))| match (fstat(handle), lstat(path)) {
+            (Ok(then), Ok(now)) => (then.st_dev, then.st_ino) == (now.st_dev, now.st_ino),
+            _ => false,
+        })
+    }
+
     fn protect_git(&mut self, (grant, path): &Found<'_>, takes_commits: bool) -> io::Result<()> {
         let git = path.ancestors().find(|above| above.file_name().is_some_and(is_git));
         let work_tree = git.and_then(Path::parent).unwrap_or(Path::new(""));
         if !takes_commits || !grant.dir.symlink_metadata(path).is_ok_and(|git| git.is_dir()) {
             return self.protect(grant, work_tree, path);
+        }
+        // Empty ones mean nothing to Git, and unlike absent ones they can be mounted over. Any that
+        // cannot be made is watched.
+        for folder in ["hooks", "info"] {
+            let _ = grant.dir.create_dir(path.join(folder));
+        }
+        for file in ["config.worktree", "info/attributes"] {
+            let _ = grant
+                .dir
+                .open_with(path.join(file), OpenOptions::new().write(true).create_new(true));
         }
         GIT_CONTROLS.iter().try_for_each(|name| self.protect(grant, work_tree, &path.join(name)))
     }

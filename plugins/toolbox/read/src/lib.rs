@@ -70,7 +70,11 @@ fn read(
     let failed = |error| files::explain(&file_path, &error);
     let metadata = match fs::metadata(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            return Err(KnownFile::new(None, 0).remember(&path, failed(error).with("absent", true)));
+            return Err(KnownFile::new(None, 0).remember(
+                &path,
+                turn,
+                failed(error).with("absent", true),
+            ));
         }
         metadata => metadata.map_err(failed)?,
     };
@@ -108,14 +112,14 @@ fn read(
     }
     let mut known = KnownFile::new(Some(&head), bom_bytes);
     if let Some(earlier) =
-        KnownFile::recall(&path).filter(|earlier| earlier.is_same_version(&known))
+        KnownFile::recall(&path, turn).filter(|earlier| earlier.is_same_version(&known))
     {
         known.shown = known.shown.max(earlier.shown);
     }
     if bom_bytes + page.range().start <= known.shown {
         known.shown = known.shown.max(bom_bytes + page.range().end);
     }
-    Ok(known.remember(&path, output))
+    Ok(known.remember(&path, turn, output))
 }
 
 forgeguard_plugin::export!(Read: Tool);

@@ -14,6 +14,9 @@ const MAX_TIMEOUT_MS: usize = 600_000;
 /// So that the command's own timeout, whose result has its output, comes first.
 const CALL_TIMEOUT_MS: usize = MAX_TIMEOUT_MS + 10_000;
 
+/// What programs print where the sandbox keeps a path as it is.
+const REFUSALS: [&str; 2] = ["Read-only file system", "Device or resource busy"];
+
 /// The host cuts no shorter stream, and marks the gap so.
 const MIN_CUT_BYTES: usize = 255 << 10;
 const GAP_MARK: &str = " bytes were left out here.]\n";
@@ -161,6 +164,10 @@ fn run(arguments: Arguments, turn: &Turn) -> Result<Output, Output> {
         content += &format!("The command was killed after {timeout} ms, which is its timeout_ms.");
         return Err(Output::error(content).with("error", "timeout"));
     };
+    if code != 0 && process::is_confined() && REFUSALS.iter().any(|error| content.contains(error)) {
+        content += "[Only the write grants can be changed. Within them, Git's config and hooks, \
+                    forgeguard's own settings and files with hard links elsewhere cannot.]\n";
+    }
     let sandbox = if process::is_confined() { "bubblewrap" } else { "none" };
     Ok(ended_with(exit_code, Output::text(format!("{content}exit={code} [sandbox: {sandbox}]"))))
 }

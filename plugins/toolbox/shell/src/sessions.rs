@@ -74,5 +74,6 @@ fn read(id: u32, reading: &Reading, turn: &Turn) -> Result<Output, Output> {
         0 => stdout.into(),
         cut => format!("[Earlier output was left out.]\n{}", &stdout[cut..]).into(),
     };
-    Ok(ended_with(exit_code, Output::json(&result)))
+    let output = ended_with(exit_code, Output::json(&result));
+    Ok(if exit_code.is_none() { output.with("unfinished", true) } else { output })
 }

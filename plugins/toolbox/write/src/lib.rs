@@ -55,8 +55,8 @@ impl Tool for Write {
     fn run(call: &Call, turn: &Turn) -> Output {
         let result = match call.name.as_str() {
             "Write" => call.decode().and_then(|arguments| write(arguments, turn)),
-            "Edit" => call.decode().and_then(edit),
-            _ => call.decode().and_then(patch::apply),
+            "Edit" => call.decode().and_then(|arguments| edit(arguments, turn)),
+            _ => call.decode().and_then(|arguments| patch::apply(arguments, turn)),
         };
         result.unwrap_or_else(|error| error)
     }
@@ -99,18 +99,16 @@ fn write(
         }
     };
     losses::check_change(&file_path, old.as_deref().unwrap_or_default(), &new).map_err(refuse)?;
-    // With no `Read` on offer, a refusal would leave no way on.
-    if let Some(old) = old.as_ref().filter(|old| **old != new)
-        && let Some(known) = KnownFile::recall(&path).filter(|_| turn.tool("Read").is_some())
-    {
-        losses::check_has_seen(old, &known).map_err(refuse)?;
+    if let Some(old) = old.as_ref().filter(|old| **old != new) {
+        losses::check_has_seen(&path, old, turn).map_err(refuse)?;
     }
     files::replace(&file_path, &new)?;
-    Ok(KnownFile::new(Some(&new), new.len()).remember(&path, Output::text(report)))
+    Ok(KnownFile::new(Some(&new), new.len()).remember(&path, turn, Output::text(report)))
 }
 
 fn edit(
     EditArguments { file_path, old_string, new_string }: EditArguments,
+    turn: &Turn,
 ) -> Result<Output, Output> {
     files::lock(&[&file_path])?;
     let missing = || files::explain(&file_path, &io::ErrorKind::NotFound.into());
@@ -120,8 +118,8 @@ fn edit(
     let (new, report) = edit::apply(&Text::new(&old), &old_string, &new_string).map_err(refuse)?;
     losses::check_change(&file_path, &old, &new).map_err(refuse)?;
     files::replace(&file_path, &new)?;
-    Ok(match known_after_edit(KnownFile::recall(&path), &old, &new) {
-        Some(known) => known.remember(&path, Output::text(report)),
+    Ok(match known_after_edit(KnownFile::recall(&path, turn), &old, &new) {
+        Some(known) => known.remember(&path, turn, Output::text(report)),
         None => Output::text(report),
     })
 }

@@ -1,5 +1,8 @@
 //! Refuses a change that would lose what the model has not seen, or cannot write.
 
+use std::path::Path;
+
+use forgeguard_plugin::Turn;
 use forgeguard_toolkit::known_file::KnownFile;
 use forgeguard_toolkit::secrets::{self, MASK};
 use memchr::memmem;
@@ -77,15 +80,19 @@ fn check_encoding(old: &[u8], new: &[u8]) -> Result<(), String> {
     Ok(())
 }
 
-/// Whether the conversation has seen all of `file` as it is now, given what it `knows` of it.
-pub(crate) fn check_has_seen(file: &[u8], known: &KnownFile) -> Result<(), String> {
+/// Whether the conversation has seen all of `file` as it is now, if it has looked at `path` at all.
+pub(crate) fn check_has_seen(path: &Path, file: &[u8], turn: &Turn) -> Result<(), String> {
+    // With no `Read` on offer, a refusal would leave no way on.
+    let Some(known) = KnownFile::recall(path, turn).filter(|_| turn.tool("Read").is_some()) else {
+        return Ok(());
+    };
     if !known.is_same_version(&KnownFile::new(Some(file), 0)) {
         return Err("It has changed since you last saw it. Read it again first.".into());
     }
     if known.shown < file.len() {
         let line = memchr::memchr_iter(b'\n', &file[..known.shown]).count() + 1;
         return Err(format!(
-            "You have read only part of it, and the rest would be lost. Use Edit, or first read on with \
+            "You see only part of it, and the rest would be lost. Use Edit, or first read on with \
              offset={line}."
         ));
     }

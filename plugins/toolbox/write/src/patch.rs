@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use forgeguard_plugin::files::{self, Change};
-use forgeguard_plugin::{Output, ToolSpec};
+use forgeguard_plugin::{Output, ToolSpec, Turn};
 use forgeguard_toolkit::known_file::KnownFile;
 use forgeguard_toolkit::{text, tool};
 use serde::Deserialize;
@@ -34,12 +34,12 @@ pub(crate) fn spec() -> ToolSpec {
         .with("aliases", json!({"input": "patch"}))
 }
 
-pub(crate) fn apply(Arguments { patch }: Arguments) -> Result<Output, Output> {
+pub(crate) fn apply(Arguments { patch }: Arguments, turn: &Turn) -> Result<Output, Output> {
     let mut draft = Draft::default();
     let sections = syntax::parse(&patch).map_err(Output::error);
     let added = sections.and_then(|sections| {
         files::lock(&sections.iter().flat_map(Section::paths).collect::<Vec<_>>())?;
-        sections.into_iter().try_for_each(|one| draft.add(one))
+        sections.into_iter().try_for_each(|one| draft.add(one, turn))
     });
     added.map_err(|mut error| {
         error.content.insert_str(0, "No file is changed. ");
@@ -49,7 +49,7 @@ pub(crate) fn apply(Arguments { patch }: Arguments) -> Result<Output, Output> {
     files::change(&changes)?;
     summary.sort_by_key(|line| "AMD".find(&line[..1]));
     let output = Output::text(summary.join("\n"));
-    Ok(known.iter().fold(output, |output, (path, known)| known.remember(path, output)))
+    Ok(known.iter().fold(output, |output, (path, known)| known.remember(path, turn, output)))
 }
 
 /// The changes so far. A later section sees them.
@@ -64,11 +64,18 @@ struct Draft {
 }
 
 impl Draft {
-    fn add(&mut self, Section { path, action }: Section<'_>) -> Result<(), Output> {
+    fn add(&mut self, Section { path, action }: Section<'_>, turn: &Turn) -> Result<(), Output> {
         let missing = || files::explain(path, &std::io::ErrorKind::NotFound.into());
         let refuse = |cause| format!("{path} cannot be changed so. {cause}");
         let line = match action {
             Action::Add(content) => {
+                // To delete a file and add it anew is to overwrite it.
+                if !self.exists(path)?
+                    && let Ok(Some(old)) = crate::load(path)
+                {
+                    losses::check_has_seen(&files::for_writing(path)?, &old, turn)
+                        .map_err(refuse)?;
+                }
                 losses::check_change(path, b"", content.as_bytes()).map_err(refuse)?;
                 let known = KnownFile::new(Some(content.as_bytes()), content.len());
                 self.create(path, content.into(), None)?;
@@ -93,7 +100,7 @@ impl Draft {
                     hunks::apply(&old, &hunks).map_err(|cause| format!("In {path}, {cause}"))?;
                 losses::check_change(path, &old, &new).map_err(refuse)?;
                 let from = files::for_writing(path)?;
-                let known = self.known.remove(&from).or_else(|| KnownFile::recall(&from));
+                let known = self.known.remove(&from).or_else(|| KnownFile::recall(&from, turn));
                 if let Some(known) = crate::known_after_edit(known, &old, &new) {
                     self.known.insert(files::for_writing(move_to.unwrap_or(path))?, known);
                 }

@@ -5,6 +5,11 @@
 use std::ops::Range;
 
 const PASSWORD_NAMES: [&str; 6] = ["password", "passwd", "passphrase", "_pass", "_pwd", "_pw"];
+/// In a file of secrets, they make one of a name such as `DB_PASSWORD_PROD`.
+const SECRET_WORDS: [&str; 5] = ["pass", "passwd", "password", "secret", "token"];
+/// Such a name is about the secret, and does not hold it.
+const ASPECT_WORDS: [&str; 9] =
+    ["days", "expiry", "file", "length", "minutes", "path", "seconds", "ttl", "url"];
 const TOKEN_NAMES: [&str; 10] = [
     "secret",
     "token",
@@ -17,8 +22,8 @@ const TOKEN_NAMES: [&str; 10] = [
     "secret_key_base",
     "encryption_key",
 ];
-const CONFIG_ENDINGS: [&str; 8] =
-    ["cfg", "cnf", "conf", "ini", "properties", "toml", "yaml", "yml"];
+const CONFIG_ENDINGS: [&str; 9] =
+    ["cfg", "cnf", "conf", "ini", "json", "properties", "toml", "yaml", "yml"];
 const SECRET_FILES: [&str; 5] = [".envrc", ".npmrc", ".pypirc", ".my.cnf", "credentials"];
 const STAND_INS: [&str; 8] =
     ["false", "none", "null", "pass", "password", "secret", "token", "true"];
@@ -65,10 +70,14 @@ pub(super) fn find<'a>(line: &'a str, file: &'a str) -> impl Iterator<Item = Ran
 
 /// The password of the URL whose authority begins at `start`.
 fn in_url(line: &str, start: usize) -> Option<Range<usize>> {
-    let authority =
-        line[start..].split(|c: char| c.is_whitespace() || "/\"'".contains(c)).next()?;
-    let (login, _) = authority.rsplit_once('@')?;
-    Some(start + login.find(':')? + 1..start + login.len())
+    let url = line[start..].split(|c: char| c.is_whitespace() || "\"'".contains(c)).next()?;
+    let (user, rest) = url.split_once(':').filter(|(user, _)| !user.contains(['/', '[']))?;
+    let head = rest.split('/').next()?;
+    // A password may hold a slash, but what looks like a port before one is a port.
+    let is_port = head.bytes().all(|byte| byte.is_ascii_digit()) || head.contains(['{', '$']);
+    let length = head.rfind('@').or_else(|| rest.find('@').filter(|_| !is_port))?;
+    let start = start + user.len() + 1;
+    Some(start..start + length)
 }
 
 /// The value after the `=` or `:` at `sign`, if its name and its form make it a secret.
@@ -82,14 +91,21 @@ fn assigned(line: &str, sign: usize, file: &str) -> Option<Range<usize>> {
             .any(|ending| end(ending.len()).is_some_and(|end| end.eq_ignore_ascii_case(ending)))
     };
     let (is_password, is_token) = (is_among(&PASSWORD_NAMES), is_among(&TOKEN_NAMES));
-    let is_key = name.ends_with("_KEY");
-    if !is_password && !is_token && !is_key {
+    let has_word = |words: &[&str]| {
+        name.split('_').any(|part| words.iter().any(|word| part.eq_ignore_ascii_case(word)))
+    };
+    let (is_key, has_secret_word) =
+        (name.ends_with("_KEY"), has_word(&SECRET_WORDS) && !has_word(&ASPECT_WORDS));
+    if !is_password && !is_token && !is_key && !has_secret_word {
         return None;
     }
-    let (source, after) = (Source::of(file), &line[sign + 1..]);
+    let after = &line[sign + 1..];
     let is_variable = line[before.len()..].starts_with('=')
         && !after.starts_with(' ')
         && !name.contains(|c: char| c.is_ascii_lowercase());
+    // A command such as `cat` or `env` names no file, and prints such lines.
+    let is_whole_line = is_variable && before.trim_start_matches("export ") == name;
+    let source = if file.is_empty() && is_whole_line { Source::Secrets } else { Source::of(file) };
     let (range, is_quoted) =
         value_at(line, line.len() - after.trim_start().len(), source, is_variable)?;
     let value = &line[range.clone()];
@@ -101,7 +117,14 @@ fn assigned(line: &str, sign: usize, file: &str) -> Option<Range<usize>> {
     let is_expression =
         !is_quoted && (value.contains(['(', '[']) || value.ends_with([',', ';', ')']));
     let is_secret = match source {
-        Source::Secrets => is_password || is_token || is_random,
+        Source::Secrets if is_key && !is_token => is_word && value.len() >= MIN_RANDOM_BYTES,
+        Source::Secrets => true,
+        _ if !is_password && !is_token => {
+            is_random
+                && !is_expression
+                && !value.contains(['_', '.', ':'])
+                && (is_quoted || is_variable)
+        }
         Source::Config => is_password && (is_word || is_variable) || is_random,
         Source::Unknown if is_variable => !is_expression && (is_password || is_random),
         Source::Unknown => is_quoted && is_random,
@@ -136,7 +159,8 @@ fn value_at(
 fn is_literal(value: &str) -> bool {
     let is_variable = value.strip_prefix('$').is_some_and(|name| {
         name.starts_with(['{', '('])
-            || name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+            || name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
+            || name.len() == 1
     });
     let is_template =
         value.starts_with(['{', '<', '[', '%']) && value.ends_with(['}', '>', ']', '%', 's']);

@@ -36,6 +36,9 @@ pub(super) fn apply(file: &[u8], hunks: &[Hunk<'_>]) -> Result<(Vec<u8>, bool), 
                     "a hunk with only `+` lines goes to the end. Add a line of context.".into()
                 );
             }
+            hunk.anchors
+                .iter()
+                .try_for_each(|anchor| anchor_places(&lines, 0, anchor).map(drop))?;
             appended.extend(trimmed(hunk).iter().map(|(_, line)| *line));
             continue;
         }
@@ -108,37 +111,44 @@ fn place<'h, 'a>(
     hunk: &'h Hunk<'a>,
     only_adds: bool,
 ) -> Result<Placed<'h, 'a>, String> {
-    let after = |from: usize, anchor: &str| {
-        let all = FORMS.iter().map(|form| places(lines, from, &[anchor], false, *form));
-        let found = all.into_iter().find(|places| !places.is_empty());
-        found.ok_or_else(|| format!("the line after `@@` was not found: {anchor:.200}"))
-    };
     let Some((outer, inner)) = hunk.anchors.split_first() else {
         return locate(lines, from, hunk);
     };
-    let unclear = || {
+    let unclear = |anchor: &str| {
         format!(
-            "the line after `@@` stands in several places. Add context, or a `@@` line above it: {outer:.200}"
+            "the line after `@@` stands in several places. Add context, or a `@@` line above it: {anchor:.200}"
         )
     };
-    let anchors = after(from, outer)?;
+    let anchors = anchor_places(lines, from, outer)?;
     if anchors.len() > MAX_ANCHOR_PLACES {
-        return Err(unclear());
+        return Err(unclear(outer));
     }
+    let below = |above: usize, anchor: &&str| {
+        // Where indents show no block, the nearest line is meant.
+        let end = Some(block_end(lines, above)).filter(|&end| end > above + 1);
+        match anchor_places(&lines[..end.unwrap_or(lines.len())], above + 1, anchor)?[..] {
+            [_, _, ..] if end.is_some() => Err(unclear(anchor)),
+            ref all => Ok(all[0]),
+        }
+    };
     let place_after = |anchor: usize| {
-        let start = inner
-            .iter()
-            .try_fold(anchor, |above, anchor| after(above + 1, anchor).map(|all| all[0]))?
-            + 1;
+        let start = inner.iter().try_fold(anchor, below)? + 1;
         if only_adds { Ok((start, trimmed(hunk), 0)) } else { locate(lines, start, hunk) }
     };
     let outcomes: Vec<_> = anchors.into_iter().map(place_after).collect();
     let mut found = outcomes.iter().flatten();
     match found.next() {
-        Some(first) if found.any(|other| other.0 != first.0) => Err(unclear()),
+        Some(first) if found.any(|other| other.0 != first.0) => Err(unclear(outer)),
         Some(&first) => Ok(first),
         None => outcomes[0].clone(),
     }
+}
+
+/// At least one, from line `from` on.
+fn anchor_places(lines: &[&[u8]], from: usize, anchor: &str) -> Result<Vec<usize>, String> {
+    let mut all = FORMS.iter().map(|form| places(lines, from, &[anchor], false, *form));
+    let found = all.find(|places| !places.is_empty());
+    found.ok_or_else(|| format!("the line after `@@` was not found: {anchor:.200}"))
 }
 
 /// Where the block ends that line `head` opens, by the indents.
