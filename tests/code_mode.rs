@@ -23,7 +23,8 @@ async fn python_calls_tools_under_the_same_guards_as_the_model() {
     let setup =
         Setup::new().file("w/a", "[1, 2]").file("w/b", "PIN 1234").file("secret", "outside");
     let bench =
-        Bench::attended(setup, config, &Person::saying([true, false, true, true, true])).await;
+        Bench::attended(setup, config, &Person::saying([true, false, true, true, true, true]))
+            .await;
     calls_pass_the_guards(&bench).await;
     results_come_whole(&bench).await;
     a_paused_cell_keeps_its_variables(&bench).await;
@@ -73,6 +74,12 @@ async fn results_come_whole(bench: &Bench) {
     assert_has(exec(bench, source).await["error_text"].as_str().unwrap(), "stands for a secret");
     let unseen = bench.error("Write", json!({"file_path": "pin", "content": ""})).await;
     assert_has(&unseen, "changed since");
+    std::fs::write(bench.setup.path("w/pin"), "gone").unwrap();
+    bench.call("Read", json!({"file_path": "pin"})).await;
+    assert_eq!(
+        printed(&exec(bench, "tools.Write(file_path='pin', content='')").await),
+        "overwritten\n"
+    );
     assert_has(
         exec(bench, "tools.Read(file_path='latin')").await["error_text"].as_str().unwrap(),
         "is not UTF-8",

@@ -31,7 +31,17 @@ impl KnownFile {
 
     /// What an earlier result has remembered of the file at this real path.
     pub fn recall(path: &Path, turn: &Turn) -> Option<Self> {
-        let known: Self = serde_json::from_str(&state::recall(&key(path, turn))?).ok()?;
+        Self::under(&key(path, turn.facts().for_program))
+    }
+
+    /// All that the caller may go by. A script is the model's work, and so has what the model knows too.
+    pub fn recall_all(path: &Path, turn: &Turn) -> Vec<Self> {
+        let own = turn.facts().for_program.then(|| key(path, true));
+        own.into_iter().chain([key(path, false)]).filter_map(|key| Self::under(&key)).collect()
+    }
+
+    fn under(key: &str) -> Option<Self> {
+        let known: Self = serde_json::from_str(&state::recall(key)?).ok()?;
         Some(if known.shortened { Self { shown: 0, ..known } } else { known })
     }
 
@@ -42,11 +52,11 @@ impl KnownFile {
 
     /// Has `output` remember it.
     pub fn remember(&self, path: &Path, turn: &Turn, output: Output) -> Output {
-        output.remembering(&key(path, turn), serde_json::json!(self))
+        output.remembering(&key(path, turn.facts().for_program), serde_json::json!(self))
     }
 }
 
 /// What a script has read, the model has not seen.
-fn key(path: &Path, turn: &Turn) -> String {
-    format!("{}{}", if turn.facts().for_program { "program:" } else { "" }, path.display())
+fn key(path: &Path, for_program: bool) -> String {
+    format!("{}{}", if for_program { "program:" } else { "" }, path.display())
 }

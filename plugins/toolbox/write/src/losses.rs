@@ -82,15 +82,17 @@ fn check_encoding(old: &[u8], new: &[u8]) -> Result<(), String> {
 
 /// Whether the conversation has seen all of `file` as it is now, if it has looked at `path` at all.
 pub(crate) fn check_has_seen(path: &Path, file: &[u8], turn: &Turn) -> Result<(), String> {
+    let known = KnownFile::recall_all(path, turn);
     // With no `Read` on offer, a refusal would leave no way on.
-    let Some(known) = KnownFile::recall(path, turn).filter(|_| turn.tool("Read").is_some()) else {
+    if known.is_empty() || turn.tool("Read").is_none() {
         return Ok(());
-    };
-    if !known.is_same_version(&KnownFile::new(Some(file), 0)) {
-        return Err("It has changed since you last saw it. Read it again first.".into());
     }
-    if known.shown < file.len() {
-        let line = memchr::memchr_iter(b'\n', &file[..known.shown]).count() + 1;
+    let now = KnownFile::new(Some(file), 0);
+    let current = known.iter().filter(|known| known.is_same_version(&now));
+    let shown = current.map(|known| known.shown).max();
+    let shown = shown.ok_or("It has changed since you last saw it. Read it again first.")?;
+    if shown < file.len() {
+        let line = memchr::memchr_iter(b'\n', &file[..shown]).count() + 1;
         return Err(format!(
             "You see only part of it, and the rest would be lost. Use Edit, or first read on with \
              offset={line}."
