@@ -6,15 +6,15 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use crate::delivery::Heard;
+use crate::fallbacks::Fallbacks;
 use crate::gate::Gate;
 use crate::judge::Judged;
 use crate::nudge::{Refusal, render};
 use crate::reading::Reading;
 use crate::validate::{Validation, ValidatorFault};
 use crate::{
-    Action, Ask, Call, Chain, Delivery, Listener, Model, OnExhausted, Outcome, Problem, Progress,
-    Prompt, Reply, Report, RetryFailure, Rules, Text, TextReplies, ToolChoice, Turn, Unworded,
-    meter,
+    Action, Ask, Call, Chain, Delivery, Listener, Model, OnExhausted, Problem, Progress, Prompt,
+    Reply, Report, RetryFailure, Rules, Text, TextReplies, ToolChoice, Turn, Unworded, meter,
 };
 
 /// A nudge comes first: a model that is forced into a schema fills it with whatever fits.
@@ -35,53 +35,6 @@ pub enum GuardError<E> {
     /// The retries are spent, and the last reply had these problems.
     #[error("the model gave no valid reply")]
     Exhausted(Vec<Problem>),
-}
-
-/// What the refused replies of a turn leave to fall back on.
-#[derive(Default)]
-struct Fallbacks {
-    /// What the model said before it was pressed to call something.
-    prose: Option<Delivery>,
-    /// The last reply, if it had only advisory problems.
-    doubted: Option<Delivery>,
-    /// What the client gets if the last reply was the last that can be had.
-    exhausted: Option<Result<Delivery, Vec<Problem>>>,
-    has_queried_repeat: bool,
-}
-
-impl Fallbacks {
-    /// A model that is pressed to call something may repeat its last step. If it does no more than that,
-    /// this returns what it first said. A batch is never taken apart, so the model is asked about it, once.
-    fn undo_pressure(
-        &mut self,
-        judged: &mut Judged,
-        turn: &Turn,
-        report: &mut Report,
-    ) -> Option<Delivery> {
-        self.prose.as_ref().filter(|_| !self.has_queried_repeat)?;
-        let repeat = judged.repeat_of_last_step(turn)?;
-        let problem = repeat.query();
-        if repeat.is_pointless {
-            report.record("guard", Action::DroppedRepeat);
-            return self.doubted.take().or(self.prose.take());
-        }
-        if judged.is_deliverable() {
-            self.has_queried_repeat = true;
-            report.record("guard", Action::Rejected(problem.clone()));
-            judged.problems.push(problem);
-        }
-        None
-    }
-    /// Ends the turn with no further reply.
-    fn settle<E>(&mut self, report: &mut Report) -> Option<Result<Delivery, GuardError<E>>> {
-        if let Some(doubted) = self.doubted.take() {
-            report.record("guard", Action::Overruled);
-            return Some(Ok(doubted));
-        }
-        let exhausted = self.exhausted.take()?;
-        report.outcome = Outcome::Exhausted;
-        Some(exhausted.map_err(GuardError::Exhausted))
-    }
 }
 
 /// Makes a model's calls reliable. It keeps nothing between requests.
@@ -180,10 +133,7 @@ impl Guard {
             let has_doubted = fallbacks.doubted.is_some();
             let is_trying = !judged.is_prose
                 && fallbacks.doubted.as_ref().is_some_and(|doubted| doubted.calls.is_empty());
-            if is_trying && judged.is_deliverable() {
-                fallbacks.doubted = Some(judged.deliver(&heard, &turn));
-            }
-            if !has_doubted {
+            if !has_doubted || is_trying && judged.is_deliverable() {
                 self.note_refusal(&judged, &mut fallbacks, &heard, &turn);
             }
             tool_errors += u32::from(judged.problems.iter().any(Problem::is_tool_error));

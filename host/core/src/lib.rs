@@ -11,6 +11,7 @@ mod call;
 mod chain;
 mod check;
 mod delivery;
+mod fallbacks;
 mod gate;
 mod guard;
 mod history;

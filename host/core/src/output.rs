@@ -44,6 +44,12 @@ impl Output {
         self
     }
 
+    /// Whether this key of `meta` is true.
+    #[doc(hidden)]
+    pub fn is(&self, flag: &str) -> bool {
+        self.meta.get(flag).is_some_and(|set| *set == true)
+    }
+
     /// The data URLs of the images that a model is to see.
     pub fn images(&self) -> impl Iterator<Item = &str> {
         let items = self.structured.iter().filter_map(|all| all["content_items"].as_array());

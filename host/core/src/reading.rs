@@ -154,14 +154,14 @@ impl Reader<'_> {
     /// scraps of their markup.
     fn collect_beside(&mut self, reply: &Reply, layout: &Layout) -> (Vec<Call>, Vec<Problem>) {
         let tools = &self.turn.tools;
-        let named = |claim: &Claim| {
+        let names_tool = |claim: &Claim| {
             let text = &reply.content[claim.span.range.clone()];
-            tools.specs().map(|tool| &tool.name).filter(move |name| text.contains(*name))
+            tools.specs().any(|tool| text.contains(&tool.name))
         };
         let is_echo = |call: &Call| reply.calls.iter().any(|native| native.echoes(call));
         let adds = |claim: &&Claim| match &claim.span.kind {
             SpanKind::Call(calls) => !calls.iter().all(is_echo),
-            SpanKind::Attempt(_) => named(claim).next().is_some(),
+            SpanKind::Attempt(_) => names_tool(claim),
             _ => false,
         };
         let claims: Vec<_> = layout.winners.iter().filter(adds).collect();

@@ -27,8 +27,7 @@ impl Ledger {
         let Books { recent, successes, tools } = &mut *self.books();
         for (call, output) in calls {
             // To have looked for a file in vain is to have looked before creating it.
-            let found_nothing = output.meta.get("absent").is_some_and(|set| *set == true);
-            if output.is_error && !found_nothing {
+            if output.is_error && !output.is("absent") {
                 continue;
             }
             let all: Value = serde_json::from_str(&call.arguments).unwrap_or_default();

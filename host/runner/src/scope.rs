@@ -54,6 +54,7 @@ impl Scope {
     pub(crate) fn for_call(&self) -> Self {
         Self { trail: Arc::default(), ..self.clone() }
     }
+
     /// The whole way, for a call that did not just come from a model. Returns it as it was repaired.
     pub(crate) async fn call(&self, name: &str, arguments: &str) -> (Call, Output) {
         let written = Call { name: name.into(), arguments: arguments.into(), ..Call::default() };

@@ -44,7 +44,7 @@ impl Driver<'_> {
         let Stage::Executing(step) = &self.state.stage else { return None };
         step.calls[..index].iter().find_map(|(call, progress)| {
             let Progress::Done(output) = progress else { return None };
-            let is_unfinished = output.meta.get("unfinished").is_some_and(|set| *set == true);
+            let is_unfinished = output.is("unfinished");
             let state = if is_unfinished { "is still running" } else { "failed" };
             (output.is_error || is_unfinished)
                 .then(|| format!("the call to `{}` before it {state}", call.name))
@@ -122,8 +122,7 @@ impl Driver<'_> {
         let mut delays = delays(recovery.backoff_ms, recovery.tool_retries);
         loop {
             let output = scope.execute(call, tool).await;
-            let is_safe = self.is(call, "idempotent")
-                || output.meta.get("no-effect").is_some_and(|set| *set == true);
+            let is_safe = self.is(call, "idempotent") || output.is("no-effect");
             let class = output.error_class().filter(|class| {
                 is_safe && recovery.retryable_errors.iter().any(|listed| listed == class)
             });

@@ -137,9 +137,10 @@ impl State {
 
         let cannot_start = |error| format!("The command cannot start: {error}.");
         let (mut scratch, mut protection) = (None, Protection::default());
-        let times = lock(&self.holdings()?.processes).times.clone();
+        let holdings = self.holdings()?;
+        let times = lock(&holdings.processes).times.clone();
         if shell.is_confined() {
-            scratch = Some(lock(&self.holdings()?.processes).scratch().map_err(cannot_start)?);
+            scratch = Some(lock(&holdings.processes).scratch().map_err(cannot_start)?);
             let (authority, times) = (Arc::clone(&self.access.authority), times.clone());
             let surveyed =
                 tokio::task::spawn_blocking(move || Protection::of(&authority.grants, &times));
