@@ -82,7 +82,7 @@ $(TOOLS)/llama/bin/llama-server:
 
 $(GGUF): | python-tools
 	"$(TOOLS)/python/bin/pip" install --quiet gguf huggingface_hub ml_dtypes safetensors
-	"$(TOOLS)/python/bin/python" tests/real/make_gguf.py "$@"
+	"$(TOOLS)/python/bin/python" tests/proxy/real/make_gguf.py "$@"
 
 bench: wasm-target python-tools js-tools debian-tools
 	$(WITH_TOOLS) cargo bench --locked --workspace --bench replies --bench runs --bench plugins --bench protocols --bench tools --bench load

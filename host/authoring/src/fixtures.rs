@@ -9,7 +9,7 @@ use std::path::Path;
 use forgeguard_core::{Call, Output, Reply, Turn};
 use forgeguard_llm::Protocol;
 use forgeguard_llm::chat::{Adaptations, Request, ToolCache, check};
-use forgeguard_runner::Error;
+use forgeguard_tools::Error;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};

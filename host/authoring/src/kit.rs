@@ -1,6 +1,38 @@
 //! The files that go into a project, embedded so that it needs nothing from anywhere else.
 
-use crate::{Kind, Language};
+use clap::ValueEnum;
+use serde::Deserialize;
+
+/// The languages that have an SDK.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Language {
+    /// Built with cargo
+    Rust,
+    /// Built with componentize-py
+    Python,
+    /// Built with jco
+    #[value(alias = "javascript")]
+    Js,
+    /// Built with clang
+    C,
+}
+
+/// A role.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// Finds calls in text
+    Parser,
+    /// Repairs or judges calls
+    Validator,
+    /// Writes what the model reads
+    Nudge,
+    /// Offers tools and runs them
+    Tool,
+    /// Changes a tool's result
+    Filter,
+}
 
 /// A path in the project, and what is written there.
 pub(crate) type File = (&'static str, &'static str);
@@ -37,7 +69,7 @@ pub(crate) const WIT: &[File] =
 pub(crate) fn sdk(language: Language) -> &'static [File] {
     match language {
         Language::Rust => folder!("plugins/sdk" => "vendor/forgeguard-plugin":
-            "Cargo.toml", "src/about.rs", "src/bindings.rs", "src/call.rs", "src/capabilities.rs", "src/files.rs",
+            "Cargo.toml", "src/about.rs", "src/bindings.rs", "src/call.rs", "src/capabilities.rs", "src/exports.rs", "src/files.rs",
             "src/host.rs", "src/lib.rs", "src/parser.rs", "src/roles.rs"),
         Language::Python => {
             folder!("plugins/kits/python/forgeguard_plugin" => "vendor/forgeguard_plugin":

@@ -7,5 +7,6 @@ mod project;
 mod remote;
 
 pub use fixtures::{Captured, Case, Fixtures};
-pub use project::{Kind, Language, Project};
+pub use kit::{Kind, Language};
+pub use project::Project;
 pub use remote::{Location, push};

@@ -5,44 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::ValueEnum;
-use forgeguard_runner::{Error, Source};
+use forgeguard_tools::{Error, Source};
 use serde::Deserialize;
 
-use crate::kit::{self, File};
+use crate::kit::{self, File, Kind, Language};
 
 const MANIFEST: &str = "plugin.toml";
 const MAX_NAME_BYTES: usize = 64;
-
-/// The languages that have an SDK.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Language {
-    /// Built with cargo
-    Rust,
-    /// Built with componentize-py
-    Python,
-    /// Built with jco
-    #[value(alias = "javascript")]
-    Js,
-    /// Built with clang
-    C,
-}
-
-/// A role.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    /// Finds calls in text
-    Parser,
-    /// Repairs or judges calls
-    Validator,
-    /// Writes what the model reads
-    Nudge,
-    /// Offers tools and runs them
-    Tool,
-    /// Changes a tool's result
-    Filter,
-}
 
 pub(crate) fn word(value: &impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()

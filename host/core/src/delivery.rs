@@ -23,22 +23,22 @@ impl Delivery {
     }
 
     /// Tells the client that no call was made, whatever the model has said.
-    pub(crate) fn with_notice(mut self, heard: &Heard) -> Self {
-        let gap = if self.has_words() || !heard.prose.is_empty() { "\n\n" } else { "" };
+    pub(crate) fn with_notice(mut self, streamed: &Streamed) -> Self {
+        let gap = if self.has_words() || !streamed.prose.is_empty() { "\n\n" } else { "" };
         self.text.prose = format!("{}{gap}{NOTICE}", self.text.prose.trim_end());
         self
     }
 
     /// So that the client is never left with nothing.
-    pub(crate) fn or_notice(self, heard: &Heard) -> Self {
-        let is_empty = heard.prose.is_empty() && !self.has_words() && self.calls.is_empty();
-        if is_empty { self.with_notice(heard) } else { self }
+    pub(crate) fn or_notice(self, streamed: &Streamed) -> Self {
+        let is_empty = streamed.prose.is_empty() && !self.has_words() && self.calls.is_empty();
+        if is_empty { self.with_notice(streamed) } else { self }
     }
 }
 
 /// What the listener has heard, which is always of the first reply.
 #[derive(Default)]
-pub(crate) struct Heard {
+pub(crate) struct Streamed {
     /// Of the reply at hand, and so 0 on a retry.
     pub(crate) content_bytes: usize,
     pub(crate) reasoning_bytes: usize,
@@ -46,7 +46,7 @@ pub(crate) struct Heard {
 }
 
 impl Judged {
-    pub(crate) fn deliver(&self, heard: &Heard, turn: &Turn) -> Delivery {
+    pub(crate) fn deliver(&self, streamed: &Streamed, turn: &Turn) -> Delivery {
         let mut answer = None;
         let mut calls = self.reading.calls.clone();
         calls.retain(|call| {
@@ -55,23 +55,23 @@ impl Judged {
             answer = answer.take().or(said);
             is_call
         });
-        self.with(answer.filter(|_| calls.is_empty()), calls, heard)
+        self.with(answer.filter(|_| calls.is_empty()), calls, streamed)
     }
 
     /// The model's words without its calls.
-    pub(crate) fn words(&self, heard: &Heard) -> Delivery {
-        self.with(None, Vec::new(), heard)
+    pub(crate) fn words(&self, streamed: &Streamed) -> Delivery {
+        self.with(None, Vec::new(), streamed)
     }
 
-    fn with(&self, answer: Option<String>, calls: Vec<Call>, heard: &Heard) -> Delivery {
-        let mut text = self.reading.text(&self.reply.content, heard.content_bytes);
-        text.reasoning.insert_str(0, &self.reply.reasoning[heard.reasoning_bytes..]);
+    fn with(&self, answer: Option<String>, calls: Vec<Call>, streamed: &Streamed) -> Delivery {
+        let mut text = self.reading.text(&self.reply.content, streamed.content_bytes);
+        text.reasoning.insert_str(0, &self.reply.reasoning[streamed.reasoning_bytes..]);
         text.prose = answer.unwrap_or(text.prose);
         // The client has heard an earlier reply's words. A second lead-in would only repeat them,
         // and an answer stands apart from them.
-        if heard.content_bytes == 0 && !heard.prose.is_empty() {
+        if streamed.content_bytes == 0 && !streamed.prose.is_empty() {
             let prose = text.prose.trim();
-            let is_news = calls.is_empty() && !prose.is_empty() && prose != heard.prose.trim();
+            let is_news = calls.is_empty() && !prose.is_empty() && prose != streamed.prose.trim();
             text.prose = if is_news { format!("\n\n{prose}") } else { String::new() };
         }
         let finish_reason = match self.reply.finish_reason.as_deref() {

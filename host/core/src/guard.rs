@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::delivery::Heard;
+use crate::delivery::Streamed;
 use crate::fallbacks::Fallbacks;
 use crate::gate::Gate;
 use crate::judge::Judged;
@@ -72,7 +72,7 @@ impl Guard {
             true => Some(Prompt::write(&model.tool_messages(), &self.chain, &turn, report).await?),
             false => None,
         };
-        let mut heard = Heard::default();
+        let mut streamed = Streamed::default();
         let (mut appended, mut constraint) = (Vec::new(), None);
         let mut fallbacks = Fallbacks::default();
         let mut tool_errors = 0;
@@ -95,7 +95,7 @@ impl Guard {
             let reply = match (started, &mut listener) {
                 (Err(error), _) => Err(error),
                 (_, Some(listener)) => {
-                    self.stream(model, *listener, &mut heard, &turn, report).await
+                    self.stream(model, *listener, &mut streamed, &turn, report).await
                 }
                 (_, None) => collect(model).await,
             };
@@ -121,20 +121,20 @@ impl Guard {
             report.outcome = judged.outcome(report.attempts);
 
             if let Some(unpressed) = fallbacks.undo_pressure(&mut judged, &turn, report) {
-                return Ok(unpressed.or_notice(&heard));
+                return Ok(unpressed.or_notice(&streamed));
             }
             if judged.problems.is_empty() {
-                return Ok(judged.deliver(&heard, &turn));
+                return Ok(judged.deliver(&streamed, &turn));
             }
             if let Some(listener) = listener {
-                finish_prose(&judged, listener, &mut heard).await;
+                finish_prose(&judged, listener, &mut streamed).await;
             }
             // A doubt is worth one retry, unless that gets a model which only announced a call to try it.
             let has_doubted = fallbacks.doubted.is_some();
             let is_trying = !judged.is_prose
                 && fallbacks.doubted.as_ref().is_some_and(|doubted| doubted.calls.is_empty());
             if !has_doubted || is_trying && judged.is_deliverable() {
-                self.note_refusal(&judged, &mut fallbacks, &heard, &turn);
+                self.note_refusal(&judged, &mut fallbacks, &streamed, &turn);
             }
             tool_errors += u32::from(judged.problems.iter().any(Problem::is_tool_error));
             let is_spent = report.attempts > self.rules.max_retries
@@ -148,7 +148,7 @@ impl Guard {
             meter::retry(problems, &turn);
             let refusal = Refusal { reply, calls: &reading.calls, problems };
             appended.extend(refusal.messages(&self.chain, &turn, report).await);
-            (heard.content_bytes, heard.reasoning_bytes) = (0, 0);
+            (streamed.content_bytes, streamed.reasoning_bytes) = (0, 0);
 
             // Prose in spite of a constraint means that the backend ignores it.
             let may_constrain = model.takes_constraint() && !(is_constrained && judged.is_prose);
@@ -210,12 +210,18 @@ impl Guard {
         }
     }
 
-    fn note_refusal(&self, judged: &Judged, fallbacks: &mut Fallbacks, heard: &Heard, turn: &Turn) {
+    fn note_refusal(
+        &self,
+        judged: &Judged,
+        fallbacks: &mut Fallbacks,
+        streamed: &Streamed,
+        turn: &Turn,
+    ) {
         if judged.is_prose && !fallbacks.prose.as_ref().is_some_and(Delivery::has_words) {
-            fallbacks.prose = Some(self.words(judged, heard));
+            fallbacks.prose = Some(self.words(judged, streamed));
         }
         if judged.is_deliverable() {
-            fallbacks.doubted = Some(judged.deliver(heard, turn));
+            fallbacks.doubted = Some(judged.deliver(streamed, turn));
             return;
         }
         fallbacks.exhausted = Some(match self.rules.on_exhausted {
@@ -223,23 +229,23 @@ impl Guard {
             OnExhausted::Pass
                 if !judged.reading.calls.is_empty() && judged.all_faults("waivable") =>
             {
-                Ok(judged.deliver(heard, turn).or_notice(heard))
+                Ok(judged.deliver(streamed, turn).or_notice(streamed))
             }
             _ => {
                 let prose = fallbacks.prose.clone().filter(Delivery::has_words);
-                let mut words = prose.unwrap_or_else(|| self.words(judged, heard));
+                let mut words = prose.unwrap_or_else(|| self.words(judged, streamed));
                 // The client has one reply's words already, and those of another would repeat them.
-                if !heard.prose.is_empty() {
+                if !streamed.prose.is_empty() {
                     words.text.prose.clear();
                 }
-                Ok(words.with_notice(heard))
+                Ok(words.with_notice(streamed))
             }
         });
     }
 
     /// A refused reply's words, unless a validator may have refused those very words.
-    fn words(&self, judged: &Judged, heard: &Heard) -> Delivery {
-        let mut delivery = judged.words(heard);
+    fn words(&self, judged: &Judged, streamed: &Streamed) -> Delivery {
+        let mut delivery = judged.words(streamed);
         if self.holds_replies() {
             delivery.text = Text::default();
         }
@@ -255,7 +261,7 @@ impl Guard {
         &self,
         model: &mut M,
         listener: &mut impl Listener,
-        heard: &mut Heard,
+        streamed: &mut Streamed,
         turn: &Arc<Turn>,
         report: &mut Report,
     ) -> Result<Reply, M::Error> {
@@ -264,14 +270,15 @@ impl Guard {
         while model.read(&mut reply).await? == Progress::Streaming {
             let mut text = match &mut gate {
                 Some(gate) => gate.advance(&reply.content, turn, report).await,
-                None => {
-                    Text { prose: reply.content[heard.content_bytes..].into(), ..Text::default() }
-                }
+                None => Text {
+                    prose: reply.content[streamed.content_bytes..].into(),
+                    ..Text::default()
+                },
             };
-            text.reasoning.insert_str(0, &reply.reasoning[heard.reasoning_bytes..]);
-            heard.content_bytes = gate.as_ref().map_or(reply.content.len(), Gate::released);
-            heard.reasoning_bytes = reply.reasoning.len();
-            heard.prose.push_str(&text.prose);
+            text.reasoning.insert_str(0, &reply.reasoning[streamed.reasoning_bytes..]);
+            streamed.content_bytes = gate.as_ref().map_or(reply.content.len(), Gate::released);
+            streamed.reasoning_bytes = reply.reasoning.len();
+            streamed.prose.push_str(&text.prose);
             if !text.is_empty() {
                 listener.hear(text).await;
             }
@@ -296,14 +303,14 @@ impl Guard {
 }
 
 /// Sends the rest of a refused reply's words if their start has gone out, so that they do not break off.
-async fn finish_prose(judged: &Judged, listener: &mut impl Listener, heard: &mut Heard) {
-    if heard.prose.is_empty() {
+async fn finish_prose(judged: &Judged, listener: &mut impl Listener, streamed: &mut Streamed) {
+    if streamed.prose.is_empty() {
         return;
     }
-    let rest = judged.words(heard).text;
-    heard.prose.push_str(&rest.prose);
-    heard.content_bytes = judged.reply.content.len();
-    heard.reasoning_bytes = judged.reply.reasoning.len();
+    let rest = judged.words(streamed).text;
+    streamed.prose.push_str(&rest.prose);
+    streamed.content_bytes = judged.reply.content.len();
+    streamed.reasoning_bytes = judged.reply.reasoning.len();
     if !rest.is_empty() {
         listener.hear(rest).await;
     }

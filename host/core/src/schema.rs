@@ -9,7 +9,7 @@ use jsonschema::{PatternOptions, ValidationError, Validator};
 use serde_json::Value;
 
 use self::contradictions::{find_unsatisfiable, is_about_default};
-use crate::{Problem, ToolSpec};
+use crate::Problem;
 
 /// The key of a problem's `meta` which says that the value is the schema's own default.
 pub(crate) const SCHEMA_AT_FAULT: &str = "schema-at-fault";
@@ -31,8 +31,8 @@ pub(crate) struct Schema {
 }
 
 impl Schema {
-    pub(crate) fn compile(tool: &ToolSpec) -> Self {
-        let mut source = serde_json::from_str(&tool.parameters).unwrap_or(Value::Bool(true));
+    pub(crate) fn compile(tool: &str, parameters: &str) -> Self {
+        let mut source = serde_json::from_str(parameters).unwrap_or(Value::Bool(true));
         admit_nulls(&mut source);
         let mut ignored = Vec::new();
         find_dangling_refs(&source, &source, "", &mut ignored);
@@ -49,7 +49,7 @@ impl Schema {
         }
         ignored.extend(left_out);
         if !ignored.is_empty() {
-            tracing::warn!(tool = ?tool.name, ?ignored, "part of a tool's schema cannot be checked");
+            tracing::warn!(?tool, ?ignored, "part of a tool's schema cannot be checked");
         }
         schema
     }
@@ -219,8 +219,8 @@ mod tests {
     use super::*;
 
     fn faults(schema: &Value, arguments: &str) -> Vec<String> {
-        let spec = ToolSpec { parameters: schema.to_string(), ..ToolSpec::default() };
-        let problems = Schema::compile(&spec).check(&serde_json::from_str(arguments).unwrap());
+        let problems = Schema::compile("tool", &schema.to_string())
+            .check(&serde_json::from_str(arguments).unwrap());
         let place = |problem: &Problem| {
             let [path, keyword] =
                 ["path", "keyword"].map(|key| problem.meta[key].as_str().unwrap());
@@ -262,8 +262,8 @@ mod tests {
     fn a_problem_carries_the_part_of_the_schema_behind_a_reference() {
         let day = json!({"type": "integer", "maximum": 7});
         let schema = json!({"properties": {"day": {"$ref": "#/$defs/day"}}, "$defs": {"day": day}});
-        let spec = ToolSpec { parameters: schema.to_string(), ..ToolSpec::default() };
-        let problems = Schema::compile(&spec).check(&json!({"day": 9}));
+
+        let problems = Schema::compile("tool", &schema.to_string()).check(&json!({"day": 9}));
         assert_eq!(problems[0].meta["schema"], day);
         assert_eq!(problems[0].meta["value"], 9);
     }
@@ -306,7 +306,7 @@ mod tests {
             "properties": {"unit": unit, "nested": nested, "all": {"items": {"enum": ["a"]}, "default": ["*"]}},
             "$defs": {"unit": {"enum": ["celsius"]}},
         });
-        let spec = ToolSpec { parameters: schema.to_string(), ..ToolSpec::default() };
+
         for (arguments, is_excused) in [
             (json!({"unit": "auto"}), true),
             (json!({"nested": {"unit": "auto"}}), true),
@@ -315,7 +315,7 @@ mod tests {
             (json!({"nested": {"unit": "furlong"}}), false),
             (json!({"all": ["*", "a"]}), false),
         ] {
-            let problems = Schema::compile(&spec).check(&arguments);
+            let problems = Schema::compile("tool", &schema.to_string()).check(&arguments);
             assert_eq!(problems[0].is(SCHEMA_AT_FAULT), is_excused, "{arguments}");
         }
     }

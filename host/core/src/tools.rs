@@ -104,7 +104,9 @@ impl ToolSet {
         };
         let (spec, schema) = &self.tools[index];
         match json::parse_object(&call.arguments) {
-            Ok(arguments) => schema.get_or_init(|| Schema::compile(spec)).check(&arguments),
+            Ok(arguments) => schema
+                .get_or_init(|| Schema::compile(&spec.name, &spec.parameters))
+                .check(&arguments),
             Err(cause) => vec![Problem::new("malformed-arguments", cause)],
         }
     }

@@ -59,9 +59,9 @@ impl Arm {
         PRESETS.into_iter().map(|(name, _)| name).chain([ORDINARY])
     }
 
-    /// Forge's `reforged` is `guarded`.
+    /// Letter case does not matter, and a hyphen counts as an underscore.
     pub fn named(name: &str) -> Option<Self> {
-        let name = name.trim().to_lowercase().replace('-', "_").replace("reforged", GUARDED);
+        let name = name.trim().to_lowercase().replace('-', "_");
         let preset = PRESETS
             .into_iter()
             .find(|(own, _)| *own == name)

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use forgeguard_runner::{Error, Source};
 use forgeguard_sandbox::digest;
 use forgeguard_scenario::Scenario;
+use forgeguard_tools::{Error, Source};
 
 const DIGEST_DIGITS: usize = 12;
 
@@ -99,4 +99,13 @@ fn add(cases: &mut Vec<Case>, path: &Path, source: &Source) -> Result<(), Error>
         cases.push(Case { name, skill: skill.to_string(), digest, scenario });
     }
     Ok(())
+}
+
+/// The terminal tool comes last, since a small model is drawn to the first.
+pub(crate) fn offered(scenario: &Scenario) -> impl Iterator<Item = &String> {
+    scenario
+        .tools
+        .keys()
+        .filter(|name| **name != scenario.terminal_tool)
+        .chain([&scenario.terminal_tool])
 }

@@ -3,17 +3,17 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use forgeguard_core::{Chain, Guard, Meta, OnExhausted, Output, Phase, Plugin, Rules};
+use forgeguard_core::{Chain, Guard, Meta, OnExhausted, Phase, Plugin, Rules};
 use forgeguard_llm::{Backend, BackendConfig, BackendKind};
-use forgeguard_runner::{
-    Backends, BreakerSettings, Compaction, Error, ErrorKind, Event, Fittings, Runner, Toolbox,
-    Unattended, Workflow,
-};
+use forgeguard_runner::{Backends, BreakerSettings, Compaction, Event, Run, Runner, Workflow};
 use forgeguard_sandbox::{Origin, PluginConfig, Registry, Setup, WasmPlugin, digest};
-use forgeguard_scenario::{Answer, Members, Scenario};
+use forgeguard_scenario::Scenario;
+use forgeguard_tools::{Error, ErrorKind, Toolbox, ToolboxConfig, Unattended};
 use serde_json::json;
 
 use crate::arm::{Guardrails, Way};
+use crate::cases::offered;
+use crate::trace::Trace;
 use crate::{Arm, Case, Key, Row, Verdict, ordinary};
 
 const PLUGIN: &str = "scenario";
@@ -37,42 +37,6 @@ pub struct Harness<'a> {
     pub prompted: bool,
     /// For each request, besides the seed.
     pub sampling: Meta,
-}
-
-/// What has happened in a run.
-#[derive(Default)]
-pub(crate) struct Trace {
-    pub(crate) inferences: u32,
-    tool_errors: u32,
-    compactions: u32,
-    /// All but those to the terminal tool.
-    calls: Vec<String>,
-    state: Option<Members>,
-    pub(crate) answer: Option<Answer>,
-}
-
-impl Trace {
-    pub(crate) fn add_call(
-        &mut self,
-        scenario: &Scenario,
-        tool: &str,
-        arguments: Option<&Members>,
-        output: &Output,
-    ) {
-        self.tool_errors += u32::from(output.is_error);
-        self.state = output
-            .structured
-            .as_ref()
-            .and_then(|state| state.as_object().cloned())
-            .or(self.state.take());
-        match arguments.filter(|_| !output.is_error) {
-            _ if tool != scenario.terminal_tool => {
-                self.calls.extend(scenario.tools.contains_key(tool).then(|| tool.to_owned()))
-            }
-            Some(arguments) => self.answer = Some(Answer::Call(arguments.clone())),
-            None => {}
-        }
-    }
 }
 
 impl Harness<'_> {
@@ -129,11 +93,17 @@ impl Harness<'_> {
                 self.through_runner(scenario, &registry, *guardrails, sampling, &mut trace).await
             }
             Way::Ordinary(proxy) => {
-                let runner =
-                    self.runner(Guard::new(Chain::new([]), Rules::default()), &registry, None);
+                let guard = Guard::new(Chain::new([]), Rules::default());
+                let toolbox = Arc::new(Toolbox::new(guard, &registry, ToolboxConfig::default()));
                 let backend = connect(proxy.as_deref().unwrap_or(&self.backend))?;
-                ordinary::run(scenario, &runner, (&backend, proxy.is_some()), &sampling, &mut trace)
-                    .await
+                ordinary::run(
+                    scenario,
+                    &toolbox,
+                    (&backend, proxy.is_some()),
+                    &sampling,
+                    &mut trace,
+                )
+                .await
             }
         };
         let Trace { inferences, tool_errors, compactions, calls, state, answer } = trace;
@@ -237,7 +207,7 @@ impl Harness<'_> {
                     if has.compaction { Compaction::Tiered } else { Compaction::None };
             });
 
-        let (runner, trace) = (self.runner(guard, tools, Some(backends)), Mutex::new(trace));
+        let (runner, trace) = (self.runner(guard, tools, backends), Mutex::new(trace));
         let observe = |event: &Event| {
             let mut trace = trace.lock().unwrap_or_else(PoisonError::into_inner);
             match event {
@@ -250,35 +220,25 @@ impl Harness<'_> {
             }
             tracing::debug!("{}", json!(event));
         };
-        runner
-            .run(&workflow, Some(scenario.task.clone()))
+        Run::new(&runner, &workflow, Some(scenario.task.clone()))
             .var("system", &scenario.system)
             .on_event(observe)
             .await
             .map(drop)
     }
 
-    fn runner(&self, guard: Guard, tools: &Registry, backends: Option<Backends>) -> Runner {
+    fn runner(&self, guard: Guard, tools: &Registry, backends: Backends) -> Runner {
         let has_policy = self.registry.named("policy").any(|entry| entry.enabled);
-        let toolbox = Toolbox::new(guard, tools, Fittings::default());
+        let toolbox = Arc::new(Toolbox::new(guard, tools, ToolboxConfig::default()));
         Runner::new(
             has_policy,
             toolbox,
             Arc::new(Unattended),
-            backends,
+            Some(backends),
             BreakerSettings::default(),
             None,
         )
     }
-}
-
-/// The terminal tool comes last, since a small model is drawn to the first.
-pub(crate) fn offered(scenario: &Scenario) -> impl Iterator<Item = &String> {
-    scenario
-        .tools
-        .keys()
-        .filter(|name| **name != scenario.terminal_tool)
-        .chain([&scenario.terminal_tool])
 }
 
 fn connect(config: &BackendConfig) -> Result<Arc<Backend>, Error> {

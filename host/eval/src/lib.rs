@@ -10,6 +10,7 @@ mod ordinary;
 mod report;
 mod results;
 mod statistics;
+mod trace;
 
 pub use arm::Arm;
 pub use cases::Case;

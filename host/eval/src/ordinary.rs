@@ -6,22 +6,23 @@ use std::sync::Arc;
 use forgeguard_core::{Ask, Call, MALFORMED_CALL, Message, Meta, Model, Output, Progress, Reply};
 use forgeguard_llm::chat::{Composition, Request};
 use forgeguard_llm::{Backend, BackendError, Credentials, Exchange};
-use forgeguard_runner::{Error, ErrorKind, Runner};
 use forgeguard_scenario::{Answer, Members, Scenario};
+use forgeguard_tools::{Error, ErrorKind, Toolbox, Unattended};
 
-use crate::harness::{Trace, offered};
+use crate::cases::offered;
+use crate::trace::Trace;
 
 /// How a guarding proxy says that the model gave no valid reply.
 const GAVE_UP: u16 = 422;
 
 pub(crate) async fn run(
     scenario: &Scenario,
-    runner: &Runner,
+    toolbox: &Arc<Toolbox>,
     (backend, is_proxy): (&Arc<Backend>, bool),
     sampling: &Meta,
     trace: &mut Trace,
 ) -> Result<(), Error> {
-    let (environment, all) = (runner.environment(), runner.toolbox.offered());
+    let (environment, all) = (toolbox.environment(Arc::new(Unattended)), toolbox.offered());
     let tools: Vec<_> = offered(scenario)
         .filter_map(|name| all.iter().find(|tool| tool.name == *name).cloned())
         .collect();

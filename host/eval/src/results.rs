@@ -4,7 +4,7 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use forgeguard_runner::Error;
+use forgeguard_tools::Error;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

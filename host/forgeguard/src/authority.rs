@@ -7,17 +7,18 @@ use std::sync::Arc;
 
 use forgeguard_llm::is_placeholder_key;
 use forgeguard_mcp::ServerSettings;
-use forgeguard_runner::Error;
 use forgeguard_sandbox::{Attachment, Grants, Secrets, ShellSetup};
 use forgeguard_shell::Shell;
+use forgeguard_tools::Error;
 use http::HeaderName;
 use http::header::AUTHORIZATION;
 use serde_json::{Value, json};
 
-use crate::config::{Config, PluginTable, SecretTable};
-use crate::equipment::{NATS_PASSWORD, NATS_TOKEN, variable};
+use crate::config::Config;
 use crate::options::Origin;
+use crate::options::tables::{PluginTable, SecretTable};
 use crate::options::values::BackendUrl;
+use crate::toolbox::{NATS_PASSWORD, NATS_TOKEN, variable};
 
 /// The environment variable with the token of `mcp --http`.
 pub(crate) const MCP_TOKEN: &str = "FORGE_MCP_TOKEN";

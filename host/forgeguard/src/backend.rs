@@ -7,7 +7,7 @@ use etcetera::BaseStrategy;
 use forgeguard_core::Meta;
 use forgeguard_llm::{BackendConfig, BackendKind, Sampling};
 use forgeguard_managed::{Budget, Launch, Server};
-use forgeguard_runner::Error;
+use forgeguard_tools::Error;
 use url::Url;
 
 use crate::config::Config;

@@ -23,19 +23,21 @@ mod backend;
 #[doc(hidden)]
 pub mod cli;
 mod config;
-mod equipment;
 mod files;
 mod options;
 mod plugins;
 mod profiles;
 mod runtime;
+mod toolbox;
 
 /// For implementing [`ToolSession`].
 pub use async_trait::async_trait;
 pub use forgeguard_core::Output as ToolOutput;
 pub use forgeguard_runner::{
-    Check, Choice, Compaction, Consent, Context, Environment, Error, ErrorKind, Event, Guardrails,
-    Plan, PlanStep, Proposal, Question, Recovery, Run, StepStatus, Tool, ToolCall, ToolSession,
-    Workflow,
+    Check, Compaction, Context, Event, Guardrails, Recovery, Run, Workflow,
+};
+pub use forgeguard_tools::{
+    Choice, Consent, Environment, Error, ErrorKind, Plan, PlanStep, Proposal, Question, StepStatus,
+    Tool, ToolCall, ToolSession,
 };
 pub use runtime::{Builder, Runtime};

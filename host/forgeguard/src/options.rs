@@ -1,6 +1,7 @@
 //! The settings. Each is both a flag and a key of the config file, unless marked otherwise.
 
 mod merging;
+pub(crate) mod tables;
 pub(crate) mod values;
 
 use std::collections::BTreeMap;
@@ -13,16 +14,17 @@ use forgeguard_core::{Meta, Rules};
 use forgeguard_llm::chat::Adaptations;
 use forgeguard_llm::{BackendConfig, BackendKind};
 use forgeguard_mcp::ServerSettings;
-use forgeguard_runner::{Approval, BreakerSettings, Installable, ToolRules};
+use forgeguard_runner::BreakerSettings;
+use forgeguard_tools::{Approval, Installable, ToolRules};
 use serde::Deserialize;
 use tracing::Level;
 
+use self::tables::{CallerTable, PluginTable, SecretTable};
 pub(crate) use self::values::Origin;
 use self::values::{
     ApprovalName, BackendName, BackendUrl, BudgetMode, Capability, LogFormat, OnExhaustedName,
     PageOrigin, ReplayName, Seconds, TextRepliesName,
 };
-use crate::config::{CallerTable, PluginTable, SecretTable};
 use crate::profiles;
 
 #[derive(Default, Args, Deserialize)]

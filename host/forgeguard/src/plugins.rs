@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use etcetera::BaseStrategy;
 use forgeguard_core::Plugin;
-use forgeguard_runner::{Audit, Error, ErrorKind, suggest};
 use forgeguard_sandbox::{
     Bundled, Entry, Grants, Listing, Origin, PluginConfig, Registry, Sandbox, Setup, Trust,
 };
+use forgeguard_tools::{Audit, Error, ErrorKind, suggest};
 
 use crate::config::Config;
 use crate::profiles;

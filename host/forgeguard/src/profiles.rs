@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use etcetera::BaseStrategy;
-use forgeguard_runner::Error;
+use forgeguard_tools::Error;
 
 pub(crate) const DEFAULT: &str = "default";
 
@@ -11,7 +11,7 @@ pub(crate) fn folder() -> Result<PathBuf, Error> {
     let folders = etcetera::base_strategy::choose_native_strategy().map_err(Error::config)?;
     let within = match std::env::consts::OS {
         "macos" => folders.data_dir().join("Forge"),
-        "windows" => folders.config_dir().join("Forge"),
+
         _ => folders.config_dir().join("forge"),
     };
     Ok(within.join("profiles"))

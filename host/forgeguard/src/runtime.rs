@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use forgeguard_core::{Guard, OnExhausted, Rules};
 use forgeguard_llm::{Backend, BackendConfig};
-use forgeguard_runner::{Backends, Runner, Toolbox, Unattended};
+use forgeguard_runner::{Backends, Runner};
+use forgeguard_tools::Unattended;
 use serde_json::Value;
 
 use crate::backend::Plan;
@@ -25,12 +25,12 @@ impl Runtime {
 
     /// A run of `task`, which starts when it is awaited.
     pub fn run<'a>(&'a self, workflow: &'a Workflow, task: impl Into<String>) -> Run<'a> {
-        self.0.run(workflow, Some(task.into()))
+        Run::new(&self.0, workflow, Some(task.into()))
     }
 
     /// The rest of the task that `session` was left with. If it has ended, this gives its result.
     pub fn resume<'a>(&'a self, workflow: &'a Workflow, session: impl Into<String>) -> Run<'a> {
-        self.0.run(workflow, None).session(session)
+        Run::new(&self.0, workflow, None).session(session)
     }
 
     /// The tools for one conversation of your own loop.
@@ -45,7 +45,7 @@ impl Runtime {
 
     /// The guardrails for one task of your own loop. `tools` is the list that you send to the model.
     pub fn guardrails(&self, tools: &Value) -> Result<Guardrails<'_>, Error> {
-        self.0.guardrails(tools)
+        Guardrails::new(&self.0, tools)
     }
 
     pub(crate) async fn assemble(
@@ -66,12 +66,7 @@ impl Runtime {
                 prompted: options.adaptations().prompted,
             })
         });
-        // A run must never take a refused reply for the model's answer.
-        let guard = Guard::new(
-            registry.chain(),
-            Rules { on_exhausted: OnExhausted::Error, ..options.rules() },
-        );
-        let toolbox = Toolbox::new(guard, registry, config.fittings(loaded).await?);
+        let toolbox = config.toolbox(loaded).await?;
         let has_policy = registry.named("policy").any(|entry| entry.enabled);
         let sessions = options.sessions().filter(|path| !loaded.loader.grants.lets_change(path));
         Ok(Self(Runner::new(

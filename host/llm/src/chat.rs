@@ -8,11 +8,11 @@ pub(crate) mod decode;
 pub(crate) mod draft;
 mod history;
 pub(crate) mod message;
-mod mould;
 mod prompt;
 mod reasoning;
 pub(crate) mod request;
 mod split;
+mod template;
 mod tools;
 pub(crate) mod usage;
 

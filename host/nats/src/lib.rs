@@ -1,9 +1,9 @@
 //! Connections between callers and workers, over NATS.
 //!
-//! A caller asks a [`Pool`] for a [`Line`], and one worker of the queue group takes it. Since opening
-//! a line has no effect, it is tried again if that worker is silent. Nothing is ever sent twice on one.
+//! A caller asks a [`Pool`] for a [`Channel`], and one worker of the queue group takes it. Since opening
+//! a channel has no effect, it is tried again if that worker is silent. Nothing is ever sent twice on one.
 
-mod line;
+mod channel;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use async_nats::{Client, ConnectOptions, Event, ServerAddr, StatusCode, Subscrib
 use futures_util::StreamExt;
 use tokio::time::timeout;
 
-pub use self::line::{Line, Lost};
+pub use self::channel::{Channel, ChannelError};
 
 const QUEUE_GROUP: &str = "workers";
 const OPENING_ATTEMPTS: usize = 8;
@@ -44,7 +44,7 @@ pub struct Pool {
     subject: String,
 }
 
-/// Takes the lines that callers open.
+/// Takes the channels that callers open.
 pub struct Listener {
     client: Client,
     openings: Subscriber,
@@ -89,17 +89,17 @@ impl Pool {
         Ok(Self { client, subject: format!("forgeguard.v1.{pool}") })
     }
 
-    /// A line to any one worker.
-    pub async fn open(&self) -> Result<Line, Lost> {
+    /// A channel to any one worker.
+    pub async fn open(&self) -> Result<Channel, ChannelError> {
         for _ in 0..OPENING_ATTEMPTS {
             if let Ok(opened) = timeout(OPENING_TIMEOUT, self.try_opening()).await {
-                return opened.ok_or(Lost::NoWorker);
+                return opened.ok_or(ChannelError::NoWorker);
             }
         }
-        Err(Lost::NoWorker)
+        Err(ChannelError::NoWorker)
     }
 
-    async fn try_opening(&self) -> Option<Line> {
+    async fn try_opening(&self) -> Option<Channel> {
         let inbox = self.client.new_inbox();
         let mut frames = self.client.subscribe(inbox.clone()).await.ok()?;
         self.client.publish_with_reply(self.subject.clone(), inbox, "".into()).await.ok()?;
@@ -107,7 +107,7 @@ impl Pool {
             .next()
             .await
             .filter(|answer| answer.status != Some(StatusCode::NO_RESPONDERS))?;
-        Some(Line::start(self.client.clone(), frames, answer.reply?))
+        Some(Channel::start(self.client.clone(), frames, answer.reply?))
     }
 
     /// Joins the queue group, and returns when the server knows of it.
@@ -131,14 +131,14 @@ impl Pool {
 }
 
 impl Listener {
-    /// The next line. `None` if the connection has ended for good.
-    pub async fn accept(&mut self) -> Option<Line> {
+    /// The next channel. `None` if the connection has ended for good.
+    pub async fn accept(&mut self) -> Option<Channel> {
         loop {
             let Some(caller) = self.openings.next().await?.reply else { continue };
             let inbox = self.client.new_inbox();
             let frames = self.client.subscribe(inbox.clone()).await.ok()?;
             if self.client.publish_with_reply(caller.clone(), inbox, "".into()).await.is_ok() {
-                return Some(Line::start(self.client.clone(), frames, caller));
+                return Some(Channel::start(self.client.clone(), frames, caller));
             }
         }
     }

@@ -168,7 +168,7 @@ impl Job {
             ticket.as_ref().map(|ticket| ticket.id),
         );
         if let Some(ticket) = ticket {
-            let added = report.first_heard.map(|heard| self.reading + heard.elapsed());
+            let added = report.first_heard.map(|streamed| self.reading + streamed.elapsed());
             ticket.finish(&report, ended, self.start.elapsed(), added);
         }
         if let Some(arrival) = &self.arrival {

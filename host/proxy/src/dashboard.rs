@@ -20,11 +20,11 @@ const MAX_NAME_CHARS: usize = 80;
 /// The latest guarded requests, and totals since the start.
 pub struct Dashboard {
     is_capturing: bool,
-    books: Mutex<Books>,
+    records: Mutex<Records>,
 }
 
 #[derive(Default)]
-struct Books {
+struct Records {
     last_id: u64,
     /// By id.
     requests: VecDeque<Request>,
@@ -88,12 +88,12 @@ pub(crate) struct Ticket {
 impl Dashboard {
     /// With `is_capturing`, requests are to be given their bodies.
     pub fn new(is_capturing: bool) -> Self {
-        Self { is_capturing, books: Mutex::default() }
+        Self { is_capturing, records: Mutex::default() }
     }
 
     /// Gives a request its redacted bodies, if it is still kept.
     pub fn attach(&self, id: u64, bodies: Value) {
-        if let Some(request) = self.books().find(id) {
+        if let Some(request) = self.records().find(id) {
             request.bodies = Some(bodies.into());
         }
     }
@@ -104,14 +104,14 @@ impl Dashboard {
             clipped(&turn.facts.model),
             SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
         );
-        let mut books = self.books();
-        books.last_id += 1;
-        let id = books.last_id;
-        books.totals.entry(caller.clone()).or_default().running += 1;
-        if books.requests.len() == MAX_REQUESTS {
-            books.requests.pop_front();
+        let mut records = self.records();
+        records.last_id += 1;
+        let id = records.last_id;
+        records.totals.entry(caller.clone()).or_default().running += 1;
+        if records.requests.len() == MAX_REQUESTS {
+            records.requests.pop_front();
         }
-        books.requests.push_back(Request {
+        records.requests.push_back(Request {
             id,
             caller: caller.clone(),
             unix_ms,
@@ -131,34 +131,34 @@ impl Dashboard {
     }
 
     pub(crate) fn state(&self, caller: Option<&str>, plugins: &Value) -> Value {
-        let books = self.books();
-        let requests: Vec<_> = books
+        let records = self.records();
+        let requests: Vec<_> = records
             .requests
             .iter()
             .rev()
             .filter(|request| request.caller.as_deref() == caller)
             .collect();
         let none = Totals::default();
-        let totals = books.totals.get(&caller.map(str::to_owned)).unwrap_or(&none);
+        let totals = records.totals.get(&caller.map(str::to_owned)).unwrap_or(&none);
         json!({"capturing": self.is_capturing, "caller": caller, "totals": totals, "requests": requests, "plugins": plugins})
     }
 
     pub(crate) fn detail(&self, caller: Option<&str>, id: u64) -> Option<Value> {
-        let mut books = self.books();
-        let request = books.find(id).filter(|request| request.caller.as_deref() == caller)?;
+        let mut records = self.records();
+        let request = records.find(id).filter(|request| request.caller.as_deref() == caller)?;
         let (mut detail, bodies) = (json!(request), request.bodies.clone());
         detail["steps"] = json!(request.end.as_ref().map_or(&[][..], |end| &end.steps));
-        drop(books);
+        drop(records);
         detail["bodies"] = json!(bodies.as_deref());
         Some(detail)
     }
 
-    fn books(&self) -> MutexGuard<'_, Books> {
-        self.books.lock().unwrap_or_else(PoisonError::into_inner)
+    fn records(&self) -> MutexGuard<'_, Records> {
+        self.records.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Books {
+impl Records {
     fn find(&mut self, id: u64) -> Option<&mut Request> {
         let at = id.checked_sub(self.requests.front()?.id)?;
         self.requests.get_mut(at.try_into().ok()?)
@@ -210,13 +210,13 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let mut books = self.dashboard.books();
-        let totals = books.totals.entry(self.caller.take()).or_default();
+        let mut records = self.dashboard.records();
+        let totals = records.totals.entry(self.caller.take()).or_default();
         totals.running -= 1;
         *totals.outcomes.entry(self.outcome).or_default() += 1;
         totals.retries += self.end.as_ref().map_or(0, |end| end.attempts.saturating_sub(1).into());
         self.faults.drain(..).for_each(|plugin| *totals.faults.entry(plugin).or_default() += 1);
-        if let Some(request) = books.find(self.id) {
+        if let Some(request) = records.find(self.id) {
             (request.outcome, request.end) = (self.outcome, self.end.take());
         }
     }

@@ -5,10 +5,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use forgeguard_tools::{Error, ErrorKind};
 use serde::Deserialize;
 use tokio::time::Instant;
-
-use crate::{Error, ErrorKind};
 
 pub(crate) const MAX_DELAY: Duration = Duration::from_secs(60);
 

@@ -196,10 +196,10 @@ impl Conversation {
 
     /// The shortest start of `part` that holds `bytes`, or all of it.
     pub(crate) fn start_holding(&self, part: Range<usize>, bytes: usize) -> Range<usize> {
-        let mut held = 0;
+        let mut total = 0;
         let is_enough = |at: &usize| {
-            held += self.0[*at].bytes();
-            held >= bytes
+            total += self.0[*at].bytes();
+            total >= bytes
         };
         part.start..part.clone().find(is_enough).map_or(part.end, |at| at + 1)
     }

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use forgeguard_core::Output;
+use forgeguard_tools::{ErrorKind, ToolCall};
 use serde::Serialize;
-
-use crate::{ErrorKind, ToolCall};
 
 /// Something that has happened in a run. As JSON, `event` holds its name in snake case.
 #[derive(Debug, Clone, Serialize)]

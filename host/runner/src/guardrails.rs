@@ -5,12 +5,11 @@ use std::time::Instant;
 
 use forgeguard_core::{Call, Checked, Facts, Output, Reply, Report, ToolSet, Turn, WorkflowRules};
 use forgeguard_llm::chat::check;
+use forgeguard_tools::{Error, Ids, Ledger, Source, ToolCall, random_id};
 use serde_json::{Value, json};
 
-use crate::audit::random_id;
-use crate::ledger::Ledger;
+use crate::Runner;
 use crate::workflow::check_rules;
-use crate::{Error, Ids, Runner, Source, ToolCall};
 
 /// What to do about a reply. Messages are in the form of the Chat Completions API.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -47,7 +46,8 @@ pub struct Guardrails<'a> {
 }
 
 impl<'a> Guardrails<'a> {
-    pub(crate) fn new(runner: &'a Runner, tools: &Value) -> Result<Self, Error> {
+    #[doc(hidden)]
+    pub fn new(runner: &'a Runner, tools: &Value) -> Result<Self, Error> {
         let tools =
             Arc::new(check::read_tools(tools).map_err(|error| Error::config(error.message()))?);
         runner.toolbox.warn_of_idle_rules(tools.specs());
@@ -145,7 +145,11 @@ impl<'a> Guardrails<'a> {
     }
 
     /// Takes note of a call's result, and says whether that has ended the task.
-    pub fn record(&mut self, ToolCall { id, name, arguments }: &ToolCall, output: &Output) -> bool {
+    pub fn record(
+        &mut self,
+        ToolCall { id, name, arguments, .. }: &ToolCall,
+        output: &Output,
+    ) -> bool {
         let call = Call {
             id: id.clone(),
             name: name.clone(),

@@ -2,12 +2,13 @@
 
 use forgeguard_core::{Ask, Message, Model, Progress, Reply, RetryFailure};
 use forgeguard_llm::{BackendError, Exchange};
+use forgeguard_tools::{Error, ErrorKind};
 
 use crate::backoff::{Breaker, MAX_DELAY, delays};
 use crate::conversation::{IMAGE_BYTES, MARKUP_BYTES, clip};
 use crate::event::Observer;
 use crate::slot::Ticket;
-use crate::{Error, ErrorKind, Event, Recovery};
+use crate::{Event, Recovery};
 
 /// What is left of a refused reply that would not fit whole. The nudge quotes what matters.
 const REFUSED_BYTES: usize = 200;
@@ -32,7 +33,7 @@ impl From<BackendError> for Failure {
 
 /// What all inferences of a run go through.
 #[derive(Clone, Copy)]
-pub(crate) struct Line<'a> {
+pub(crate) struct InferenceContext<'a> {
     pub(crate) breaker: &'a Breaker,
     pub(crate) ticket: Option<&'a Ticket<'a>>,
     pub(crate) recovery: &'a Recovery,
@@ -41,7 +42,7 @@ pub(crate) struct Line<'a> {
     pub(crate) can_shrink: bool,
 }
 
-impl Line<'_> {
+impl InferenceContext<'_> {
     /// One whole reply, however many tries it takes.
     pub(crate) async fn infer(
         self,
@@ -95,7 +96,7 @@ async fn fetch(exchange: &mut Exchange, ask: Ask<'_>) -> Result<Reply, BackendEr
 
 /// The model for one step. A reply is handed on only when it is whole, since it may be asked for again.
 pub(crate) struct StepModel<'a> {
-    pub(crate) line: Line<'a>,
+    pub(crate) inference_context: InferenceContext<'a>,
     pub(crate) exchange: Exchange,
     /// Of the run, retries included.
     pub(crate) iterations: u32,
@@ -127,15 +128,20 @@ impl Model for StepModel<'_> {
 
     async fn ask(&mut self, ask: Ask<'_>) -> Result<(), Failure> {
         let unseen = &ask.events[std::mem::replace(&mut self.shown, ask.events.len())..];
-        unseen.iter().for_each(|event| (self.line.observer)(&Event::guarded(event)));
+        unseen.iter().for_each(|event| (self.inference_context.observer)(&Event::guarded(event)));
         if self.iterations >= self.max_iterations {
             return Err(Failure::OutOfIterations);
         }
         let appended = fitted(ask.appended, self.spare_bytes).ok_or(Failure::NoRoom)?;
         self.iterations += 1;
-        (self.line.observer)(&Event::Asking { iteration: self.iterations, tokens: self.tokens });
-        self.reply =
-            self.line.infer(&mut self.exchange, Ask { appended: &appended, ..ask }).await?;
+        (self.inference_context.observer)(&Event::Asking {
+            iteration: self.iterations,
+            tokens: self.tokens,
+        });
+        self.reply = self
+            .inference_context
+            .infer(&mut self.exchange, Ask { appended: &appended, ..ask })
+            .await?;
         Ok(())
     }
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use forgeguard_core::{Call, Output};
 use forgeguard_sandbox::Remembered;
+use forgeguard_tools::Ledger;
 use serde::{Deserialize, Serialize};
 
 use crate::conversation::{Conversation, Entry, Exchange};
-use crate::ledger::Ledger;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -10,12 +10,13 @@ mod gauge;
 use std::collections::BTreeMap;
 
 use forgeguard_core::Output;
+use forgeguard_tools::{Error, ErrorKind};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use self::driver::Driver;
 use crate::event::Observer;
-use crate::{Error, ErrorKind, Event, Runner, Workflow};
+use crate::{Event, Runner, Workflow};
 
 /// A run that starts when it is awaited. Its result is the terminal tool's, or the model's answer.
 ///
@@ -34,7 +35,8 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub(crate) fn new(runner: &'a Runner, workflow: &'a Workflow, task: Option<String>) -> Self {
+    #[doc(hidden)]
+    pub fn new(runner: &'a Runner, workflow: &'a Workflow, task: Option<String>) -> Self {
         let (observer, cancelled) = (Box::new(|_: &Event| {}), std::future::pending().boxed());
         Self {
             runner,

@@ -4,12 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use forgeguard_llm::Backend;
-use serde_json::Value;
+use forgeguard_tools::{Environment, Error, ToolSession, Toolbox};
 
+use crate::BreakerSettings;
 use crate::backoff::Breaker;
-
 use crate::slot::Slot;
-use crate::{BreakerSettings, Environment, Error, Guardrails, Run, ToolSession, Toolbox, Workflow};
 
 /// The models that runs ask.
 pub struct Backends {
@@ -47,14 +46,14 @@ impl Runner {
     /// Without `backends` it only calls tools and checks replies. `sessions` is the database's path.
     pub fn new(
         has_policy: bool,
-        toolbox: Toolbox,
+        toolbox: Arc<Toolbox>,
         session: Arc<dyn ToolSession>,
         backends: Option<Backends>,
         breaker: BreakerSettings,
         sessions: Option<PathBuf>,
     ) -> Self {
         Self {
-            toolbox: Arc::new(toolbox),
+            toolbox,
             session,
             backends,
             sessions,
@@ -64,19 +63,8 @@ impl Runner {
         }
     }
 
-    /// A run that starts when it is awaited.
-    pub fn run<'a>(&'a self, workflow: &'a Workflow, task: Option<String>) -> Run<'a> {
-        Run::new(self, workflow, task)
-    }
-
-    /// Guardrails for one task of a caller's own loop.
-    pub fn guardrails(&self, tools: &Value) -> Result<Guardrails<'_>, Error> {
-        Guardrails::new(self, tools)
-    }
-
     /// The tools for one conversation of a caller's own loop.
     pub fn environment(&self) -> Environment {
-        self.toolbox.warn_of_idle_rules(std::iter::empty());
-        Environment::new(Arc::clone(&self.toolbox), Arc::clone(&self.session))
+        self.toolbox.environment(Arc::clone(&self.session))
     }
 }

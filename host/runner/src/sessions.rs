@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use forgeguard_sandbox::Holdings;
+use forgeguard_sandbox::PluginState;
+use forgeguard_tools::{Error, ErrorKind};
 use rusqlite::{Connection, TransactionBehavior};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::journal::{Record, State};
-use crate::{Error, ErrorKind};
 
 /// "FGRD", which tells this database from any other.
 const APPLICATION_ID: i32 = 0x4647_5244;
@@ -173,7 +173,7 @@ impl Sessions {
 
     fn unknown(&self, name: &str) -> Error {
         let known = self.list().unwrap_or_default();
-        crate::suggest(
+        forgeguard_tools::suggest(
             Error::config(format_args!("there is no session named {name:?}")),
             name,
             known.iter().map(|session| session.name.as_str()),
@@ -259,39 +259,42 @@ fn migrate(connection: &mut Connection) -> Result<(), Box<dyn std::error::Error>
 }
 
 /// One session, which no other run can open meanwhile.
-pub(crate) struct Session(Arc<Held>);
+pub(crate) struct Session(Arc<OpenSession>);
 
-struct Held {
+struct OpenSession {
     name: String,
     sessions: Mutex<Sessions>,
     _lock: File,
 }
 
 impl Session {
-    /// `holdings` get what the session's tools have left for later calls.
+    /// `plugin_state` get what the session's tools have left for later calls.
     pub(crate) async fn open(
         path: PathBuf,
         name: String,
-        holdings: Arc<Holdings>,
+        plugin_state: Arc<PluginState>,
     ) -> Result<(Self, State), Error> {
         off_thread(move || {
             let (sessions, mut state) = (Sessions::open(&path)?, State::default());
             let lock = sessions.lock(&name)?;
             sessions.visit(Some(&name), |_, _, record| {
-                state.replay(record, &mut holdings.remembered())
+                state.replay(record, &mut plugin_state.remembered())
             })?;
-            holdings
+            plugin_state
                 .keep_scratch_in(path.with_added_extension("scratch").join(format!("{name}.d")));
-            Ok((Self(Arc::new(Held { name, sessions: sessions.into(), _lock: lock })), state))
+            Ok((
+                Self(Arc::new(OpenSession { name, sessions: sessions.into(), _lock: lock })),
+                state,
+            ))
         })
         .await
     }
 
     pub(crate) async fn append(&self, record: Record) -> Result<(), Error> {
-        let held = Arc::clone(&self.0);
+        let session = Arc::clone(&self.0);
         off_thread(move || {
-            let mut sessions = held.sessions.lock().unwrap_or_else(PoisonError::into_inner);
-            sessions.append(&held.name, &record).map_err(|cause| failed(&sessions.path, cause))
+            let mut sessions = session.sessions.lock().unwrap_or_else(PoisonError::into_inner);
+            sessions.append(&session.name, &record).map_err(|cause| failed(&sessions.path, cause))
         })
         .await
     }

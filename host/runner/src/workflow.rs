@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use forgeguard_core::{Meta, Prerequisite, WorkflowRules};
+use forgeguard_tools::{Error, Source, Tool};
 use serde::Deserialize;
 use serde_json::Value;
 
 pub(crate) use self::check::{Plan, check_rules};
 pub use self::settings::{Compaction, Context, Recovery};
-use crate::{Error, Source, Tool};
 
 /// A kind of task. `docs/workflows.md` explains each setting, under the same name.
 #[derive(Debug, Clone)]
@@ -111,7 +111,7 @@ impl Workflow {
 
     /// Offers a tool of your own, in place of any other with its name.
     pub fn native_tool(mut self, tool: Tool) -> Self {
-        self = self.tool(&tool.spec.name);
+        self = self.tool(&tool.spec().name);
         self.native_tools.insert(0, tool);
         self
     }

@@ -4,14 +4,18 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use forgeguard_core::Need;
+use forgeguard_shell::Shell;
 
 use crate::guest_log::one_line;
-use crate::{Grants, Secrets, ShellSetup};
+use crate::{Grants, Secrets};
 
 const MAX_DENIALS: usize = 8;
 const MAX_RESOURCE_BYTES: usize = 512;
 
-/// Fixed when the plugin loads.
+/// `None` if no plugin may run commands. The error says why none can be confined.
+pub type ShellSetup = Option<Result<Arc<Shell>, String>>;
+
+/// A plugin's grants and secrets, which are fixed when it loads.
 #[derive(Clone, Default)]
 pub(crate) struct Authority {
     pub(crate) plugin: String,

@@ -8,7 +8,7 @@ mod reading;
 mod writing;
 
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use forgeguard_core::Need;
@@ -19,11 +19,10 @@ use self::writing::{Change, Place};
 use crate::access::Access;
 use crate::bindings::files;
 use crate::grants::Folder;
+use crate::paths::{normalised, real_path};
 use crate::protection;
 use crate::state::State;
 
-/// As in Linux.
-const MAX_LINKS: usize = 40;
 const MAX_PATH_BYTES: usize = 4096;
 
 impl files::Host for State {
@@ -153,34 +152,4 @@ impl Access {
             false => self.deny(need, &written.to_string_lossy(), &folder.to_string_lossy()),
         })
     }
-}
-
-fn normalised(path: &Path) -> PathBuf {
-    let mut normal = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => drop(normal.pop()),
-            part => normal.push(part),
-        }
-    }
-    normal
-}
-
-/// An absolute `path` with no links in it. Unlike `canonicalize`, it takes one that does not exist
-/// yet, even behind a link.
-pub(crate) fn real_path(path: &Path) -> io::Result<PathBuf> {
-    let mut path = path.to_owned();
-    for _ in 0..MAX_LINKS {
-        let exists = |ancestor: &&Path| ancestor.symlink_metadata().is_ok();
-        let existing = path.ancestors().find(exists).ok_or(io::ErrorKind::NotFound)?;
-        let rest = path.strip_prefix(existing).map_err(io::Error::other)?;
-        path = match (existing.canonicalize(), existing.read_link()) {
-            (Ok(real), _) => return Ok(normalised(&real.join(rest))),
-            (Err(_), Ok(target)) => {
-                existing.with_file_name(target).components().chain(rest.components()).collect()
-            }
-            (Err(error), _) => return Err(error),
-        };
-    }
-    Err(io::Error::other("its links go round in a circle"))
 }

@@ -9,7 +9,7 @@ use forgeguard_core::Need;
 use wasmtime_wasi::{FsPerms, WasiCtxBuilder};
 
 use crate::WebOrigin;
-use crate::files::real_path;
+use crate::paths::real_path;
 
 /// A granted folder. It is opened once, so nothing that later takes its place inherits the grant.
 #[derive(Debug, Clone)]

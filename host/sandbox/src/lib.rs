@@ -7,7 +7,7 @@
 mod access;
 mod bindings;
 mod cache;
-mod capabilities;
+
 mod clock;
 mod engine;
 mod exports;
@@ -17,26 +17,30 @@ mod grants;
 mod guest_log;
 mod http;
 mod limits;
+mod load_error;
 mod origin;
+mod paths;
 mod plugin;
 mod protection;
 mod registry;
 mod runner;
 mod secrets;
+mod setup;
 mod state;
 mod tool_source;
 mod trust;
 
-pub use capabilities::{Environment, Holdings, McpQuery, Remembered, Services};
+pub use access::ShellSetup;
 pub use engine::{EngineError, Sandbox};
 pub use folder::{Listing, MAX_FILE_BYTES, digest, read};
 pub use grants::Grants;
 pub use limits::Limits;
+pub use load_error::LoadError;
 pub use origin::WebOrigin;
-pub use plugin::{Execution, LoadError, WasmPlugin};
-pub use registry::{
-    Bundled, Entry, Origin, PluginConfig, Refused, Registry, RegistryError, Setup, ShellSetup,
-};
+pub use plugin::{Execution, WasmPlugin};
+pub use registry::{Bundled, Entry, Refused, Registry, RegistryError};
 pub use secrets::{Attachment, Secrets};
+pub use setup::{Origin, PluginConfig, Setup};
+pub use state::capabilities::{Environment, McpQuery, PluginState, Remembered, Services};
 pub use tool_source::ToolSource;
 pub use trust::Trust;

@@ -10,61 +10,17 @@ use forgeguard_core::{
 
 use crate::access::{Access, Authority};
 use crate::bindings::convert_all;
-use crate::capabilities::Lent;
 use crate::exports::{self, Exports};
 use crate::guest_log::one_line;
 use crate::limits::Allowance;
 use crate::runner::Runner;
 use crate::state::State;
-use crate::{Environment, Origin, PluginConfig, Sandbox, Setup};
+use crate::state::capabilities::ToolCallContext;
+use crate::{Environment, LoadError, Origin, PluginConfig, Sandbox, Setup};
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 /// A file this large takes long enough to compile that the operator should be told why.
 const SLOW_FILE_BYTES: usize = 2 << 20;
-
-/// Why a file is not loaded as a plugin.
-#[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "each message says it")]
-pub enum LoadError {
-    #[error("cannot be read: {0}")]
-    Unreadable(#[from] std::io::Error),
-    #[error("is larger than {} MiB", .0 >> 20)]
-    TooLarge(u64),
-    #[error("is not WebAssembly")]
-    NotWasm,
-    #[error("is a core module, not a component; build it for wasm32-wasip2")]
-    CoreModule,
-    #[error("is not a valid component: {0}")]
-    Invalid(String),
-    #[error("was built for forge:plugin@{0}, and this forgeguard runs forge:plugin@0.1.0")]
-    OtherVersion(String),
-    #[error("does not export forge:plugin/about and at least one role")]
-    NotAPlugin,
-    #[error("does not fit the plugin interface: {0}")]
-    Mismatch(String),
-    #[error("imports {0}, which this forgeguard does not offer")]
-    UnknownImport(String),
-    #[error("failed to describe itself: it {0}")]
-    Failed(#[from] Fault),
-    #[error("describes itself wrongly: {0}")]
-    Description(String),
-    #[error("refuses to start: {0}")]
-    Declined(String),
-    #[error("has the name `{name}`, which {owner} already has")]
-    NameTaken { name: String, owner: String },
-    #[error("offers the tool `{tool}`, which plugin `{owner}` already offers")]
-    ToolTaken { tool: String, owner: String },
-    #[error("offers `{0}` for answers, which no rule withholds, and so may have no need or grant")]
-    AnswersWithAuthority(String),
-    #[error("no longer holds `{0}`, which must not go missing")]
-    Renamed(String),
-    #[error("has the SHA-256 {0}, and the config pins another")]
-    OtherDigest(String),
-    #[error(
-        "{cause}; to load it, name its folder with --plugins, or pin it with `sha256 = \"{digest}\"` under its [plugins.NAME]"
-    )]
-    Unpinned { cause: &'static str, digest: String },
-}
 
 /// What came of running a tool.
 pub struct Execution {
@@ -130,11 +86,12 @@ impl WasmPlugin {
     ) -> Execution {
         let mut authority = Authority::clone(&self.tool_authority);
         authority.grants =
-            authority.grants.and(&environment.holdings.granted().for_needs(&authority.needs));
-        let (access, lent) = (Access::recorded(&Arc::new(authority)), Lent::new(environment));
+            authority.grants.and(&environment.plugin_state.granted().for_needs(&authority.needs));
+        let (access, tool_call) =
+            (Access::recorded(&Arc::new(authority)), ToolCallContext::new(environment));
         let answer = self.runner.run_with(
             access.clone(),
-            Some(lent),
+            Some(tool_call),
             // A tool that took all the shares would wait for ever for a call that it makes itself.
             Allowance { timeout, ..self.runner.limits.for_input(0) },
             Some(turn),

@@ -2,17 +2,14 @@
 
 mod reload;
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use forgeguard_core::{Chain, Need, Plugin, ToolSpec};
-use forgeguard_shell::Shell;
+use forgeguard_core::{Chain, Plugin, ToolSpec};
 
-use crate::access::Authority;
 use crate::folder::{self, Stamp, digest};
-use crate::{Grants, Limits, Listing, LoadError, Sandbox, Secrets, ToolSource, Trust, WasmPlugin};
+use crate::{Listing, LoadError, Origin, Setup, ToolSource, WasmPlugin};
 
 /// A plugin that is embedded in the binary.
 #[derive(Debug, Clone, Copy)]
@@ -23,47 +20,6 @@ pub struct Bundled {
     pub bytes: &'static [u8],
     /// Its needs and its tools, as JSON, if it is to be compiled only when one of them is called.
     pub described: Option<&'static str>,
-}
-
-/// What the operator says about one plugin.
-#[derive(Debug, Clone, Default)]
-pub struct PluginConfig {
-    /// Leaves it out. For a bundled plugin, this frees the name for a drop-in.
-    pub disabled: bool,
-    /// Overrides the order that it declares.
-    pub order: Option<i32>,
-    /// For each of its calls.
-    pub limits: Limits,
-    /// A JSON object for the plugin itself.
-    pub settings: Option<String>,
-    /// The only file that may have this name, in hex.
-    pub sha256: Option<String>,
-    /// For all of its calls.
-    pub grants: Grants,
-}
-
-impl PluginConfig {
-    fn pins(&self, digest: &str) -> bool {
-        self.sha256.as_ref().is_some_and(|pin| pin.eq_ignore_ascii_case(digest))
-    }
-}
-
-/// Where a plugin came from.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Origin {
-    /// The binary.
-    Bundled,
-    /// The plugin folder.
-    File(PathBuf),
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Bundled => f.pad("bundled"),
-            Self::File(path) => f.pad(&path.to_string_lossy().replace(char::is_control, "?")),
-        }
-    }
 }
 
 /// A plugin that loaded.
@@ -80,6 +36,12 @@ pub struct Entry {
     /// The tools that it offers.
     pub tools: Vec<ToolSpec>,
     stamp: Stamp,
+}
+
+impl From<&Entry> for ToolSource {
+    fn from(Entry { plugin, digest, tools, .. }: &Entry) -> Self {
+        Self::compiled(plugin, digest, tools)
+    }
 }
 
 /// A file that did not load.
@@ -119,53 +81,6 @@ pub struct Registry {
     pub refused: Vec<Refused>,
     /// The bundled plugins that are not compiled yet.
     pub(crate) dormant: Vec<Arc<ToolSource>>,
-}
-
-/// `None` if no plugin may run commands. The error says why none can be confined.
-pub type ShellSetup = Option<Result<Arc<Shell>, String>>;
-
-/// How plugins are loaded, and with which authority.
-#[derive(Clone)]
-pub struct Setup {
-    /// Compiles and runs them.
-    pub sandbox: Sandbox,
-    /// Which drop-ins load with no pin.
-    pub trust: Trust,
-    /// By plugin name.
-    pub configs: BTreeMap<String, PluginConfig>,
-    /// For the tools that declare the need.
-    pub tool_grants: Grants,
-    /// Never handed to a plugin.
-    pub secrets: Arc<Secrets>,
-    /// Runs the commands of the tools that may.
-    pub shell: ShellSetup,
-}
-
-impl Setup {
-    pub(crate) fn authority(&self, plugin: &str, needs: &[Need]) -> Authority {
-        let general = self.tool_grants.for_needs(needs);
-        Authority {
-            plugin: plugin.to_owned(),
-            needs: needs.to_vec(),
-            grants: self.configs.get(plugin).iter().fold(general, |all, own| all.and(&own.grants)),
-            secrets: Arc::clone(&self.secrets),
-            shell: self.shell.clone(),
-        }
-    }
-
-    async fn compile(&self, path: &Path) -> Result<(WasmPlugin, String), LoadError> {
-        let (file, trust) = (path.to_owned(), self.trust);
-        let read = tokio::task::spawn_blocking(move || {
-            folder::read(&file).map(|bytes| (digest(&bytes), bytes, trust.objection(&file)))
-        });
-        let (digest, bytes, objection) = read.await.map_err(std::io::Error::from)??;
-        if let Some(cause) = objection
-            && !self.configs.values().any(|config| config.pins(&digest))
-        {
-            return Err(LoadError::Unpinned { cause, digest });
-        }
-        Ok((WasmPlugin::load(&self.sandbox, bytes, &Origin::File(path.to_owned())).await?, digest))
-    }
 }
 
 impl Registry {
@@ -318,5 +233,21 @@ impl Registry {
     fn sort(&mut self) {
         self.entries
             .sort_by_key(|entry| (entry.plugin.about().order, entry.plugin.about().name.clone()));
+    }
+}
+
+impl Setup {
+    async fn compile(&self, path: &Path) -> Result<(WasmPlugin, String), LoadError> {
+        let (file, trust) = (path.to_owned(), self.trust);
+        let read = tokio::task::spawn_blocking(move || {
+            folder::read(&file).map(|bytes| (digest(&bytes), bytes, trust.objection(&file)))
+        });
+        let (digest, bytes, objection) = read.await.map_err(std::io::Error::from)??;
+        if let Some(cause) = objection
+            && !self.configs.values().any(|config| config.pins(&digest))
+        {
+            return Err(LoadError::Unpinned { cause, digest });
+        }
+        Ok((WasmPlugin::load(&self.sandbox, bytes, &Origin::File(path.to_owned())).await?, digest))
     }
 }

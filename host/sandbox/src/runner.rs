@@ -8,12 +8,12 @@ use wasmtime::component::{Instance, InstancePre};
 use wasmtime::{Store, UpdateDeadline, WasmBacktrace};
 
 use crate::access::{Access, Authority};
-use crate::capabilities::Lent;
 use crate::clock::Clock;
 use crate::engine::Console;
 use crate::guest_log::{MAX_LOG_BYTES, one_line};
 use crate::limits::{Allowance, MAX_SHARES};
 use crate::state::State;
+use crate::state::capabilities::ToolCallContext;
 use crate::{Limits, Sandbox};
 
 const MAX_CAUSE_BYTES: usize = 512;
@@ -58,7 +58,7 @@ impl Runner {
     pub(crate) async fn run_with<T>(
         &self,
         access: Access,
-        lent: Option<Box<Lent>>,
+        tool_call: Option<Box<ToolCallContext>>,
         allowance: Allowance,
         turn: Option<&Arc<Turn>>,
         call: impl AsyncFnOnce(&mut Store<State>, Instance) -> wasmtime::Result<T>,
@@ -66,9 +66,14 @@ impl Runner {
         // Neither semaphore is ever closed. The permits outlive the store, which frees the slots.
         let _permits =
             (self.own_shares.acquire_many(allowance.shares).await, self.pool_slots.acquire().await);
-        let clock = lent.as_ref().map(|lent| lent.clock.clone()).unwrap_or_default();
-        let state =
-            State::new(allowance.memory, Arc::clone(&self.settings), turn.cloned(), access, lent);
+        let clock = tool_call.as_ref().map(|tool_call| tool_call.clock.clone()).unwrap_or_default();
+        let state = State::new(
+            allowance.memory,
+            Arc::clone(&self.settings),
+            turn.cloned(),
+            access,
+            tool_call,
+        );
         let (start, mut store) =
             (std::time::Instant::now(), self.store(state, allowance, clock.clone()));
         let work = async {

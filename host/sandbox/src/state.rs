@@ -1,5 +1,7 @@
 //! All that one instance can reach: WASI under its grants, and the `host` interface.
 
+pub(crate) mod capabilities;
+
 use std::sync::Arc;
 
 use forgeguard_core::{Arguments, Note, Turn};
@@ -7,10 +9,10 @@ use wasmtime::component::{Resource, ResourceTable};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
+use self::capabilities::ToolCallContext;
 use crate::Grants;
 use crate::access::Access;
 use crate::bindings::{host, types};
-use crate::capabilities::Lent;
 use crate::files::FileLock;
 use crate::guest_log::{GuestLog, one_line};
 use crate::limits::{MAX_RANDOM_BYTES, MAX_RESOURCES, MemoryBudget};
@@ -23,7 +25,7 @@ pub(crate) struct State {
     pub(crate) notes: Vec<Note>,
     pub(crate) access: Access,
     /// Only in a tool's `run`.
-    pub(crate) lent: Option<Box<Lent>>,
+    pub(crate) tool_call: Option<Box<ToolCallContext>>,
     pub(crate) file_lock: Option<Arc<FileLock>>,
     /// Absent in calls that are lent no turn, and so cannot ask for it.
     turn: Option<Arc<Turn>>,
@@ -63,13 +65,13 @@ impl State {
         settings: Arc<str>,
         turn: Option<Arc<Turn>>,
         access: Access,
-        lent: Option<Box<Lent>>,
+        tool_call: Option<Box<ToolCallContext>>,
     ) -> Self {
         Self {
             memory: MemoryBudget::new(memory),
             notes: Vec::new(),
             access,
-            lent,
+            tool_call,
             file_lock: None,
             turn,
             settings,

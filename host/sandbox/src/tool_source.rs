@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::{Entry, LoadError, Origin, PluginConfig, Setup, WasmPlugin, digest};
+use crate::{LoadError, Origin, PluginConfig, Setup, WasmPlugin, digest};
 
 const NOTICEABLE: Duration = Duration::from_secs(1);
 
@@ -53,19 +53,17 @@ struct DescribedTool {
     meta: Value,
 }
 
-impl From<&Entry> for ToolSource {
-    fn from(Entry { plugin, digest, tools, .. }: &Entry) -> Self {
+impl ToolSource {
+    pub(crate) fn compiled(plugin: &Arc<WasmPlugin>, digest: &str, tools: &[ToolSpec]) -> Self {
         Self {
             name: plugin.about().name.clone(),
             needs: plugin.about().needs.clone(),
-            tools: tools.clone(),
+            tools: tools.to_vec(),
             lack: plugin.lack(),
-            code: Code::Compiled { plugin: Arc::clone(plugin), digest: digest.clone() },
+            code: Code::Compiled { plugin: Arc::clone(plugin), digest: digest.to_owned() },
         }
     }
-}
 
-impl ToolSource {
     pub(crate) fn dormant(
         name: &str,
         bytes: &'static [u8],

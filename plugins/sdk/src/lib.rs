@@ -34,6 +34,7 @@ mod about;
 pub mod bindings;
 mod call;
 mod capabilities;
+mod exports;
 pub mod files;
 mod host;
 mod parser;
@@ -42,6 +43,8 @@ mod roles;
 pub use about::{About, Marker, Need, Phase, RunsOn};
 pub use call::{Call, Output, Problem, ToolSpec};
 pub use capabilities::{catalog, mcp, process, session, state, tools};
+#[doc(hidden)]
+pub use exports::Export;
 pub use host::{
     Caller, Facts, PastCall, Step, TextReplies, ToolChoice, Turn, find_secrets, note, settings,
 };
@@ -56,7 +59,7 @@ pub use roles::{Filter, Nudge, Plugin, Tool, Validator, Verdict};
 macro_rules! export {
     ($plugin:ty: $($role:ident),+) => {
         const _: () = {
-            type Exported = $crate::bindings::Export<$plugin>;
+            type Exported = $crate::Export<$plugin>;
             $crate::export!(@role about, About);
             $($crate::export!(@$role);)+
         };

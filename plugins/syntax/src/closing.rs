@@ -5,10 +5,10 @@
 
 use forgeguard_plugin::{Input, Span};
 
-use crate::dialect::{Found, malformed};
+use crate::dialect::{Found, malformed, span};
 use crate::lead_in::{answer_start, ends_on_stray_call, introduces_call};
 use crate::markup::Fence;
-use crate::{Cursor, Tools, scan};
+use crate::{Cursor, Tools};
 
 /// Moves past what may stand between and after closing calls. Also says if a fence was among it.
 pub(crate) fn skip_filler(text: &str, from: usize, tools: &Tools<'_>) -> (usize, bool) {
@@ -83,13 +83,7 @@ pub(crate) fn take_ending(
         false => run.into_iter().map(|found| found.calls).collect::<Result<Vec<_>, _>>(),
     };
     let (range, calls) = (start..text.len(), calls.map(|calls| calls.concat()));
-    Some(scan::span(Found {
-        range,
-        calls,
-        is_marked: false,
-        names_a_tool: true,
-        repairs: Vec::new(),
-    }))
+    Some(span(Found { range, calls, is_marked: false, names_a_tool: true, repairs: Vec::new() }))
 }
 
 fn ends_like_a_call(rest: &str) -> bool {

@@ -1,6 +1,7 @@
 //! A position in a reply, with the small moves that all grammars are made of.
 
 use crate::Tools;
+use crate::tools::is_name_char;
 
 const MAX_NAME_BYTES: usize = 128;
 
@@ -50,10 +51,6 @@ pub fn starts_with(text: &str, literal: &str) -> bool {
 pub(crate) fn ends_with(text: &str, literal: &str) -> bool {
     let start = text.len().checked_sub(literal.len());
     start.is_some_and(|start| text.as_bytes()[start..].eq_ignore_ascii_case(literal.as_bytes()))
-}
-
-pub(crate) fn is_name_char(character: char) -> bool {
-    character.is_alphanumeric() || matches!(character, '_' | '-' | '.' | ':' | '/' | '$')
 }
 
 impl<'a> Cursor<'a> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use forgeguard_plugin::{About, Call, Marker, Problem};
+use forgeguard_plugin::{About, Call, Marker, Problem, Span};
 
 use crate::cursor::starts_with;
 use crate::lead_in::introduces_call;
@@ -312,5 +312,14 @@ impl Dialect {
             }
         }
         None
+    }
+}
+
+pub(crate) fn span(found: Found) -> Span {
+    match found.calls {
+        // An empty list is a model's way of making no call.
+        Ok(calls) if calls.is_empty() => Span::dropped(found.range),
+        Ok(calls) => Span::calls(found.range, calls),
+        Err(problem) => Span::attempt(found.range, problem),
     }
 }

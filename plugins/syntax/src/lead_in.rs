@@ -3,8 +3,9 @@
 //! A false alarm costs a call, and a miss runs an example, so doubt counts against the call.
 
 use crate::Tools;
-use crate::cursor::{ends_with, is_name_char};
+use crate::cursor::ends_with;
 use crate::markup::{END_TOKENS, THINK_TAGS, ends_reasoning};
+use crate::tools::is_name_char;
 
 /// How much of the lead-in is searched.
 const LEAD_IN_BYTES: usize = 400;

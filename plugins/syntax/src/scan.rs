@@ -1,12 +1,12 @@
 //! Finds every occurrence of some dialects in a text.
 
-use forgeguard_plugin::{Input, Parsed, Span, Turn};
+use forgeguard_plugin::{Input, Parsed, Turn};
 
-use crate::closing;
-use crate::cursor::{is_name_char, starts_with};
-use crate::dialect::{Form, Found, Reading};
+use crate::cursor::starts_with;
+use crate::dialect::{Form, Found, Reading, span};
 use crate::markup::{Fence, starts_line};
-use crate::{Dialect, Tools};
+use crate::tools::is_name_char;
+use crate::{Dialect, Tools, closing};
 
 /// In a stream, a reading stands once this much text follows it: more than any closing marker.
 const LOOKAHEAD_BYTES: usize = 32;
@@ -47,15 +47,6 @@ pub fn scan(dialects: &[Dialect], input: &Input, tools: &Tools<'_>) -> (Parsed, 
     }
     let marked = found.into_iter().filter(|found| found.is_marked).map(span);
     (Parsed::new(marked.chain(ending).collect(), hold_from), repairs)
-}
-
-pub(crate) fn span(found: Found) -> Span {
-    match found.calls {
-        // An empty list is a model's way of making no call.
-        Ok(calls) if calls.is_empty() => Span::dropped(found.range),
-        Ok(calls) => Span::calls(found.range, calls),
-        Err(problem) => Span::attempt(found.range, problem),
-    }
 }
 
 /// What all dialects together make of one place.

@@ -1,7 +1,15 @@
 //! String literals as JSON, Python and Gemma write them.
 
-use crate::value::Syntax;
 use crate::{Cursor, Miss};
+
+/// Decides what a backslash means between double quotes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Syntax {
+    /// JSON's escapes.
+    Json,
+    /// Python's escapes.
+    Python,
+}
 
 /// Gemma's special tokens, between which nothing is escaped.
 const VERBATIM_QUOTES: [&str; 2] = ["<|\"|>", "<escape>"];

@@ -7,8 +7,6 @@ use std::rc::Rc;
 use forgeguard_plugin::{Facts, Turn};
 use serde_json::Value;
 
-use crate::cursor::is_name_char;
-
 type FetchSchema<'a> = dyn Fn(&str) -> Option<Value> + 'a;
 /// Whether a written name can mean the tool whose name has these parts.
 type Fits<'a> = &'a dyn Fn(&[String]) -> bool;
@@ -146,6 +144,10 @@ fn without_tokens<'a>(written: &'a str, offered: &[String]) -> Option<&'a str> {
     let holds_call = leak.split(|c| !is_name_char(c)).any(is_other_tool);
     let is_markup = !holds_values && !holds_call && (!leak.starts_with('(') || leak == "()");
     is_markup.then(|| name.trim().trim_matches(['"', '\'', '`']))
+}
+
+pub(crate) fn is_name_char(character: char) -> bool {
+    character.is_alphanumeric() || matches!(character, '_' | '-' | '.' | ':' | '/' | '$')
 }
 
 #[cfg(test)]

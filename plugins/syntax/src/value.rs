@@ -6,19 +6,11 @@
 
 use serde_json::{Map, Number, Value};
 
+pub use crate::string::Syntax;
 use crate::{Cursor, Miss, Tools, string};
 
 /// Below what the host parses, and within a plugin's stack.
 const MAX_DEPTH: usize = 100;
-
-/// Decides what a backslash means between double quotes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Syntax {
-    /// JSON's escapes.
-    Json,
-    /// Python's escapes.
-    Python,
-}
 
 /// Reads one value.
 pub fn read(cursor: &mut Cursor<'_>, syntax: Syntax) -> Result<Value, Miss> {

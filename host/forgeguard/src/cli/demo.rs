@@ -13,7 +13,7 @@ use forgeguard_core::{Action, Guard, Report, Rules};
 use forgeguard_llm::chat::Adaptations;
 use forgeguard_llm::{Backend, BackendConfig};
 use forgeguard_proxy::{Guarding, Proxy};
-use forgeguard_runner::Unattended;
+use forgeguard_tools::Unattended;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::watch;

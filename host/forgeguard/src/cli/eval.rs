@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use forgeguard_eval::{Arm, Case, Report, Results};
-use forgeguard_runner::suggest;
+use forgeguard_tools::suggest;
 
 use super::logging;
 use super::terminal::{excerpt, inert};

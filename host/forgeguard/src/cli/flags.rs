@@ -98,8 +98,6 @@ pub(super) fn hide_idle(command: clap::Command, idle: &[&str]) -> clap::Command 
             || flag.get_help_heading().is_some_and(|heading| idle.contains(&heading))
     };
     command
-        // Scripts written for Forge look for `usage:`.
-        .help_template("{about-with-newline}\nusage: {usage}\n\n{all-args}")
         .mut_args(|flag| if is_idle(&flag) { flag.hide(true) } else { flag })
         .mut_subcommands(|inner| hide_idle(inner, idle))
 }

@@ -8,8 +8,8 @@ use forgeguard_proxy::Limits;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 
-use crate::config::mib_to_bytes;
 use crate::options::Options;
+use crate::options::tables::mib_to_bytes;
 
 const DEFAULT_HOST: &str = "127.0.0.1";
 const DEFAULT_PORT: u16 = 8081;

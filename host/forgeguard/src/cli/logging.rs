@@ -4,8 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::sync::LazyLock;
 
-use forgeguard_runner::LogWriter;
-
+use forgeguard_tools::LogWriter;
 use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;

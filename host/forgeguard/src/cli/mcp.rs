@@ -8,19 +8,18 @@ use async_trait::async_trait;
 use clap::Args;
 use forgeguard_core::ToolSpec;
 use forgeguard_mcp::{Person, Tools, serve_http, serve_stdio};
-use forgeguard_runner::{Toolbox, Unattended};
+use forgeguard_tools::{Toolbox, Unattended};
 use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::signals::Stop;
 use super::terminal::inert;
 use super::tool;
-use crate::Error;
 use crate::authority::MCP_TOKEN;
 use crate::config::Config;
-use crate::equipment::variable;
 use crate::options::Options;
-use crate::{Consent, Environment, Proposal, Question, ToolOutput, ToolSession};
+use crate::toolbox::variable;
+use crate::{Consent, Environment, Error, Proposal, Question, ToolOutput, ToolSession};
 
 const MIN_TOKEN_BYTES: usize = 8;
 
@@ -47,8 +46,8 @@ impl Arguments {
                 .help(format_args!("export {MCP_TOKEN}=$(openssl rand -hex 32)"))
                 .into());
         }
-        let runtime = tool::runtime(Config::load(self.options)?, Arc::new(Unattended)).await?;
-        let (toolbox, environment) = (Arc::clone(&runtime.0.toolbox), runtime.environment());
+        let toolbox = tool::toolbox(Config::load(self.options)?).await?;
+        let environment = toolbox.environment(Arc::new(Unattended));
         let (tools, mut stop) =
             (Arc::new(Served { toolbox, environment, says_yes: self.yes }), Stop::new()?);
         let serving = async {

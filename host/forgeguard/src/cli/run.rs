@@ -58,7 +58,7 @@ impl Arguments {
         let (loaded, session) = (tool::load(&config).await?, person::session(self.yes));
         let result = backend::with(config.plan()?.ok_or_else(no_backend)?, async |backend| {
             let runtime = Runtime::assemble(&config, &loaded, Some(backend), session).await?;
-            tool::check_rules(&config, &runtime)?;
+            tool::check_rules(&config, &runtime.0.toolbox)?;
             self.carry_out(&runtime, &workflow).await
         })
         .await;
@@ -70,7 +70,7 @@ impl Arguments {
 
     async fn carry_out(self, runtime: &Runtime, workflow: &Workflow) -> anyhow::Result<()> {
         let mut stop = Stop::new()?;
-        let run = runtime.0.run(workflow, self.task).cancel_on(stop.asked());
+        let run = crate::Run::new(&runtime.0, workflow, self.task).cancel_on(stop.asked());
         let run = self.vars.into_iter().fold(run, |run, (name, value)| run.var(name, value));
         let run = self.session.into_iter().fold(run, crate::Run::session);
         // Output that fails is no reason to stop between two steps of the work.

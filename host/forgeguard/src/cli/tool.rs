@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Subcommand;
-use forgeguard_runner::{IdleRule, Stocked, Unattended, suggest};
+use forgeguard_tools::{IdleRule, ToolEntry, Toolbox, suggest};
 use serde_json::{Value, json};
 
 use super::signals::Stop;
@@ -13,7 +13,7 @@ use super::{logging, person, terminal};
 use crate::config::Config;
 use crate::options::Options;
 use crate::plugins::{self, Loaded, Tools};
-use crate::{Error, ErrorKind, Runtime, ToolSession};
+use crate::{Error, ErrorKind};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -44,13 +44,12 @@ impl Command {
     pub(super) async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::List { json, options } => {
-                let runtime = runtime(Config::load(*options)?, Arc::new(Unattended)).await?;
-                list(&runtime.0.toolbox.tools(), json)?;
+                list(&toolbox(Config::load(*options)?).await?.tools(), json)?;
                 Ok(ExitCode::SUCCESS)
             }
             Self::Call { name, arguments, yes, options } => {
                 let environment =
-                    runtime(Config::load(*options)?, person::session(yes)).await?.environment();
+                    toolbox(Config::load(*options)?).await?.environment(person::session(yes));
                 let mut stop = Stop::new()?;
                 let mut output = tokio::select! {
                     output = environment.call_as_written(&name, &arguments) => output,
@@ -64,36 +63,33 @@ impl Command {
     }
 }
 
-/// For a command that runs tools.
+/// Starts the log, and loads every plugin.
 pub(super) async fn load(config: &Config) -> Result<Loaded, Error> {
     logging::start_as_told(&config.options);
     plugins::load(config, Tools::All).await.inspect(Loaded::announce)
 }
 
-/// For one that runs them with no model.
-pub(super) async fn runtime(
-    config: Config,
-    session: Arc<dyn ToolSession>,
-) -> Result<Runtime, Error> {
-    let runtime = Runtime::assemble(&config, &load(&config).await?, None, session).await?;
-    check_rules(&config, &runtime).map(|()| runtime)
+/// The tools for a command that has no model.
+pub(super) async fn toolbox(config: Config) -> Result<Arc<Toolbox>, Error> {
+    let toolbox = config.toolbox(&load(&config).await?).await?;
+    check_rules(&config, &toolbox).map(|()| toolbox)
 }
 
 /// Rules for a tool that does not exist would guard nothing.
-pub(super) fn check_rules(config: &Config, Runtime(runner): &Runtime) -> Result<(), Error> {
-    if let Some(IdleRule { plugin, error, .. }) = runner.toolbox.idle_plugin_rules().first() {
+pub(super) fn check_rules(config: &Config, toolbox: &Toolbox) -> Result<(), Error> {
+    if let Some(IdleRule { plugin, error, .. }) = toolbox.idle_plugin_rules().first() {
         return Err(config.error_at_plugin(plugin, error));
     }
-    let Some(name) = runner.toolbox.idle_rules().first().copied() else { return Ok(()) };
+    let Some(name) = toolbox.idle_rules().first().copied() else { return Ok(()) };
     let error = config
         .source
         .error_at(&["tools", name], format_args!("no plugin offers a tool named {name:?}"));
-    Err(suggest(error, name, runner.toolbox.tools().iter().map(|tool| tool.spec.name.as_str())))
+    Err(suggest(error, name, toolbox.tools().iter().map(|tool| tool.spec.name.as_str())))
 }
 
-fn list(tools: &[Stocked], as_json: bool) -> io::Result<()> {
+fn list(tools: &[ToolEntry], as_json: bool) -> io::Result<()> {
     if !as_json {
-        let row = |tool @ Stocked { spec, lack, .. }: &Stocked| {
+        let row = |tool @ ToolEntry { spec, lack, .. }: &ToolEntry| {
             [
                 spec.name.clone(),
                 tool.place(),
@@ -106,7 +102,7 @@ fn list(tools: &[Stocked], as_json: bool) -> io::Result<()> {
             tools.iter().map(row),
         );
     }
-    let describe = |tool @ Stocked { spec, lack, .. }: &Stocked| {
+    let describe = |tool @ ToolEntry { spec, lack, .. }: &ToolEntry| {
         json!({
             "name": spec.name,
             "description": spec.description,

@@ -1,9 +1,6 @@
 //! `forgeguard worker`.
 
 use std::io::{self, Write};
-use std::sync::Arc;
-
-use forgeguard_runner::Unattended;
 
 use super::signals::Stop;
 use super::{logging, tool};
@@ -18,7 +15,7 @@ pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
     // One config may serve both sides, and these are the caller's.
     config.options.forget_workers();
     config.options.mcp_servers.clear();
-    let runtime = tool::runtime(config, Arc::new(Unattended)).await?;
+    let toolbox = tool::toolbox(config).await?;
     let (mut stop, mut second_stop) = (Stop::new()?, Stop::new()?);
     let listener = pool.listen().await.map_err(anyhow::Error::msg)?;
     writeln!(io::stdout(), "ready")?;
@@ -28,7 +25,7 @@ pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
         second_stop.asked().await;
     };
     tokio::select! {
-        () = runtime.0.serve(listener, stop.asked()) => {}
+        () = toolbox.serve(listener, stop.asked()) => {}
         () = insisted => {}
     }
     Ok(())

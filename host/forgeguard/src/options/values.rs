@@ -6,8 +6,8 @@ use std::time::Duration;
 use clap::ValueEnum;
 use forgeguard_core::{OnExhausted, TextReplies};
 use forgeguard_llm::chat::ReasoningReplay;
-use forgeguard_runner::Approval;
 use forgeguard_sandbox::WebOrigin;
+use forgeguard_tools::Approval;
 use serde::Deserialize;
 use url::Url;
 

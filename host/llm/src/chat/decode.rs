@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::message::{Function, text_of};
-use super::mould::{Mould, Target};
+use super::template::{ChunkTemplate, Target};
 use crate::object::{Members, Open, known};
 use crate::{fresh_id, unix_time};
 
@@ -87,7 +87,7 @@ pub(crate) struct Envelope {
     /// The place in the reply of the latest call with each wire index.
     call_places: HashMap<Option<u64>, usize>,
     /// Of the latest chunk.
-    mould: Option<Mould>,
+    template: Option<ChunkTemplate>,
 }
 
 impl Envelope {
@@ -98,18 +98,18 @@ impl Envelope {
         model: &str,
         reply: &mut Reply,
     ) -> Result<(), DecodeError<'a>> {
-        if let Some(mould) = &self.mould
-            && let Some(piece) = mould.fill(json)
+        if let Some(template) = &self.template
+            && let Some(piece) = template.fill(json)
         {
             self.bytes += piece.len();
-            match mould.target {
+            match template.target {
                 Target::Content => reply.content.push_str(&piece),
                 Target::Reasoning => reply.reasoning.push_str(&piece),
                 Target::Arguments(place) => reply.calls[place].arguments.push_str(&piece),
             }
             return Ok(());
         }
-        self.mould = None;
+        self.template = None;
         let mut completion: Open<'_, Completion<'_>> =
             serde_json::from_str(json).map_err(DecodeError::Malformed)?;
         if let Some(error) = completion.known.error {
@@ -125,8 +125,9 @@ impl Envelope {
             self.has_choice = true;
             self.identity.get_or_insert_with(|| identity(&completion.known, model));
             let lone = self.absorb_choice(choice, reply).map_err(DecodeError::Malformed)?;
-            self.mould =
-                lone.filter(|_| !is_last).and_then(|(piece, to)| Mould::new(json, piece, to));
+            self.template = lone
+                .filter(|_| !is_last)
+                .and_then(|(piece, to)| ChunkTemplate::new(json, piece, to));
         }
         Ok(())
     }
@@ -293,7 +294,7 @@ mod tests {
         let read = |chunks: [&String; 3], forgets: bool| {
             let (mut envelope, mut reply) = (Envelope::default(), Reply::default());
             let results = chunks.map(|chunk| {
-                envelope.mould.take_if(|_| forgets);
+                envelope.template.take_if(|_| forgets);
                 envelope.absorb(chunk, "m", &mut reply).is_ok()
             });
             format!("{results:?} {reply:?} {} {}", envelope.bytes, envelope.asides.len())

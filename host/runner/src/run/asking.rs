@@ -8,14 +8,14 @@ use std::time::Instant;
 use forgeguard_core::{Call, Delivery, GuardError, Output, Reply, Report};
 use forgeguard_llm::chat::{Composition, Request};
 use forgeguard_llm::{Credentials, Exchange};
+use forgeguard_tools::{Error, ErrorKind, Ids, ToolIndex};
 use serde_json::json;
 
 use super::compacting::Pressure;
 use super::driver::Driver;
+use crate::Event;
 use crate::inference::{Failure, StepModel};
 use crate::journal::Record;
-use crate::toolbox::Shelf;
-use crate::{Error, ErrorKind, Event, Ids};
 
 /// Each halves the conversation.
 const MAX_OVERFLOWS: u32 = 3;
@@ -56,12 +56,12 @@ impl Driver<'_> {
 
     /// Does what the last step's tools have asked for.
     async fn follow_requests(&mut self) -> Result<(), Error> {
-        let installed = std::mem::take(&mut *self.held.installed());
+        let installed = std::mem::take(&mut *self.environment.installed());
         if !installed.is_empty() {
             self.offer.add(
                 installed.iter().filter(|tool| tool.is_offered()).map(|tool| tool.spec.clone()),
             );
-            self.plan.shelf = Shelf::new([&self.plan.shelf.tools[..], &installed].concat());
+            self.plan.index = ToolIndex::new([&self.plan.index.tools[..], &installed].concat());
         }
         if self.wants_new_context.swap(false, Ordering::Relaxed) {
             self.renew_context().await?;
@@ -99,7 +99,7 @@ impl Driver<'_> {
         let exchange =
             Exchange::new(Arc::clone(&self.backends.main), request, Credentials::default()).await;
         let mut model = StepModel {
-            line: self.line(),
+            inference_context: self.inference_context(),
             exchange: exchange.map_err(|error| GuardError::Model(error.into()))?,
             iterations: self.iterations,
             max_iterations: self.workflow.max_iterations,
@@ -212,7 +212,7 @@ impl Driver<'_> {
     async fn as_answer(&self, text: &str) -> Result<Option<Vec<Call>>, Error> {
         let answering = self
             .plan
-            .shelf
+            .index
             .set
             .specs()
             .find_map(|spec| Some((&spec.name, spec.answer_argument()?)));

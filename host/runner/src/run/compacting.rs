@@ -7,12 +7,13 @@ use std::time::Instant;
 use forgeguard_core::{Ask, Message, Meta, Report, meter};
 use forgeguard_llm::chat::{Composition, Request};
 use forgeguard_llm::{Credentials, Exchange};
+use forgeguard_tools::{Error, ErrorKind};
 use serde_json::json;
 
 use super::driver::Driver;
 use crate::conversation::{Conversation, clip};
 use crate::journal::Record;
-use crate::{Compaction, Error, ErrorKind, Event};
+use crate::{Compaction, Event};
 
 /// Compaction goes this far below its trigger, so that the prompt cache then lasts for some steps.
 const TARGET_SHARE: f64 = 0.7;
@@ -88,7 +89,7 @@ impl Driver<'_> {
                 .record(tokens_after as f64 / tokens_before.max(1) as f64);
             (self.observer)(&Event::Compacted { tokens_before, tokens_after });
             self.store(&Record::Compacted { conversation: conversation.clone() }).await?;
-            self.state.conversation.report_cuts(&mut self.held.holdings.remembered());
+            self.state.conversation.report_cuts(&mut self.environment.plugin_state.remembered());
         }
         match context.budget_tokens.filter(|&budget| tokens_after > budget) {
             Some(budget) => Err(Error::new(
@@ -179,7 +180,7 @@ impl Driver<'_> {
                 .await
                 .ok()?;
         let start = Instant::now();
-        let reply = self.line().try_once(&mut exchange, Ask::default()).await.ok()?;
+        let reply = self.inference_context().try_once(&mut exchange, Ask::default()).await.ok()?;
         if let Some(audit) = &self.runner.toolbox.audit {
             let report = Report { attempts: 1, ..Report::default() };
             audit.reply(

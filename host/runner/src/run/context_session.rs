@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
-
-use crate::{Consent, Plan, Proposal, Question, ToolSession};
+use forgeguard_tools::{Consent, Plan, Proposal, Question, ToolSession};
 
 pub(super) struct ContextSession {
     pub(super) user: Arc<dyn ToolSession>,

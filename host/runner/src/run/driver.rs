@@ -4,21 +4,20 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use forgeguard_core::{Call, Facts, Output, Turn};
+use forgeguard_tools::{CallScope, EnvironmentState, Error, ErrorKind, Ids, random_id};
 use serde_json::{Value, json};
 
 use super::context_session::ContextSession;
 use super::gauge::Gauge;
-use crate::audit::random_id;
 use crate::conversation::clip;
 use crate::event::Observer;
-use crate::inference::Line;
+use crate::inference::InferenceContext;
 use crate::journal::{Record, Stage, State};
 use crate::offer::Offer;
-use crate::scope::{Held, Scope};
 use crate::sessions::Session;
 use crate::slot::Ticket;
 use crate::workflow::Plan;
-use crate::{Backends, Error, ErrorKind, Event, Ids, Runner, Workflow, no_backend};
+use crate::{Backends, Event, Runner, Workflow, no_backend};
 
 /// These say that the call was sound, so only `max_iterations` bounds them.
 const BLAMELESS_ERRORS: [&str; 4] = ["not-found", "denied", "exit", "skipped"];
@@ -36,7 +35,7 @@ pub(super) struct Driver<'a> {
     /// Of the step at hand.
     pub(super) ids: Ids,
     pub(super) iterations: u32,
-    pub(super) held: Arc<Held>,
+    pub(super) environment: Arc<EnvironmentState>,
     pub(super) wants_new_context: Arc<AtomicBool>,
     session: Option<Session>,
     ticket: Option<Ticket<'a>>,
@@ -56,12 +55,12 @@ impl<'a> Driver<'a> {
         let backends = runner.backends.as_ref().ok_or_else(no_backend)?;
         let ticket = priority.map(|priority| runner.slot.join(priority));
         let ids = Ids::fresh(Some(&session.clone().unwrap_or_else(random_id)));
-        let held = Arc::<Held>::default();
+        let environment = Arc::<EnvironmentState>::default();
         let (session, state) = match (session, runner.sessions.clone()) {
             (None, _) => (None, State::default()),
             (Some(name), Some(path)) => {
                 let (session, state) =
-                    Session::open(path, name, Arc::clone(&held.holdings)).await?;
+                    Session::open(path, name, Arc::clone(&environment.plugin_state)).await?;
                 (Some(session), state)
             }
             (Some(_), None) => {
@@ -76,7 +75,7 @@ impl<'a> Driver<'a> {
                 .any(|list| list.iter().any(|name| name == tool))
         };
         let gauge = Gauge::new(context.budget_tokens.or(backends.budget_tokens));
-        let specs = plan.shelf.set.specs().cloned().collect();
+        let specs = plan.index.set.specs().cloned().collect();
         let offer = Offer::new(
             specs,
             context.tool_budget_tokens.map(|tokens| gauge.bytes(tokens)),
@@ -93,7 +92,7 @@ impl<'a> Driver<'a> {
             gauge,
             ids,
             iterations: 0,
-            held,
+            environment,
             wants_new_context: Arc::default(),
             session,
             ticket,
@@ -230,26 +229,19 @@ impl<'a> Driver<'a> {
         }
     }
 
-    pub(super) fn scope(&self) -> Scope {
+    pub(super) fn scope(&self) -> CallScope {
         let session = ContextSession {
             user: Arc::clone(&self.runner.session),
             tokens_remaining: self.gauge.spare_tokens(&self.state.conversation),
             wants_new_context: Arc::clone(&self.wants_new_context),
         };
-        Scope {
-            toolbox: Arc::clone(&self.runner.toolbox),
-            shelf: Arc::clone(&self.plan.shelf),
-            held: Arc::clone(&self.held),
-            session: Arc::new(session),
-            turn: Arc::new(self.turn()),
-            ids: self.ids.clone(),
-            timeout: None,
-            trail: Arc::default(),
-        }
+        let (toolbox, index) = (Arc::clone(&self.runner.toolbox), Arc::clone(&self.plan.index));
+        let state = Arc::clone(&self.environment);
+        CallScope::new(toolbox, index, state, Arc::new(session), self.turn(), self.ids.clone())
     }
 
-    pub(super) fn line(&self) -> Line<'_> {
-        Line {
+    pub(super) fn inference_context(&self) -> InferenceContext<'_> {
+        InferenceContext {
             breaker: &self.runner.breaker,
             ticket: self.ticket.as_ref(),
             recovery: &self.workflow.recovery,

@@ -1,14 +1,13 @@
 //! Runs the calls of a step.
 
 use forgeguard_core::{Call, Output};
+use forgeguard_tools::{CallScope, Error, ToolCall, ToolEntry};
 use futures_util::future::join_all;
 
 use super::driver::Driver;
+use crate::Event;
 use crate::backoff::delays;
 use crate::journal::{Progress, Record, Stage};
-use crate::scope::Scope;
-use crate::toolbox::Stocked;
-use crate::{Error, Event, ToolCall};
 
 const MAX_PARALLEL_CALLS: usize = 8;
 
@@ -36,7 +35,7 @@ impl Driver<'_> {
     }
 
     fn is(&self, call: &Call, flag: &str) -> bool {
-        self.plan.shelf.get(&call.name).is_some_and(|tool| tool.spec.is(flag))
+        self.plan.index.get(&call.name).is_some_and(|tool| tool.spec.is(flag))
     }
 
     /// What keeps the call at `index` from counting on the earlier ones of its step.
@@ -97,7 +96,11 @@ impl Driver<'_> {
         Ok(())
     }
 
-    async fn execute(&self, Due { index, call, .. }: &Due, scope: &Scope) -> Result<Record, Error> {
+    async fn execute(
+        &self,
+        Due { index, call, .. }: &Due,
+        scope: &CallScope,
+    ) -> Result<Record, Error> {
         (self.observer)(&Event::ToolStarted { call: ToolCall::of(call) });
         let scope = &scope.for_call();
         let approved = match self.obstacle(*index).filter(|_| !self.is(call, "read-only")) {
@@ -117,7 +120,7 @@ impl Driver<'_> {
         Ok(record)
     }
 
-    async fn with_retries(&self, call: &Call, tool: &Stocked, scope: &Scope) -> Output {
+    async fn with_retries(&self, call: &Call, tool: &ToolEntry, scope: &CallScope) -> Output {
         let recovery = &self.workflow.recovery;
         let mut delays = delays(recovery.backoff_ms, recovery.tool_retries);
         loop {

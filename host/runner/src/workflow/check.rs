@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use forgeguard_core::{Prerequisite, WorkflowRules};
+use forgeguard_tools::{Error, Source, ToolEntry, ToolIndex, name_matches, suggest};
 
 use super::{Workflow, template};
-use crate::toolbox::{Callee, Shelf, Stocked, means};
-use crate::{Error, Runner, Source, suggest};
+use crate::Runner;
 
 /// The members of a request that are the runner's or the operator's to set.
 const OWN_MEMBERS: [&str; 7] =
@@ -16,7 +16,7 @@ const OWN_MEMBERS: [&str; 7] =
 /// A workflow that is fit to run.
 pub(crate) struct Plan {
     pub(crate) system: String,
-    pub(crate) shelf: Arc<Shelf>,
+    pub(crate) index: Arc<ToolIndex>,
     /// A tool for answering is among the terminal ones.
     pub(crate) rules: WorkflowRules,
 }
@@ -29,14 +29,14 @@ impl Workflow {
     ) -> Result<Plan, Error> {
         let (tools, mut rules) = (self.find_tools(runner)?, self.rules.clone());
         let names: Vec<_> = tools.iter().map(|tool| tool.spec.name.as_str()).collect();
-        runner.toolbox.warn_of_idle_rules(self.native_tools.iter().map(|tool| &tool.spec));
+        runner.toolbox.warn_of_idle_rules(self.native_tools.iter().map(|tool| tool.spec()));
         // It may be a native tool of another workflow, so this is no error.
         for written in runner.toolbox.idle_rules() {
-            if !names.iter().any(|name| means(written, name)) {
+            if !names.iter().any(|name| name_matches(written, name)) {
                 tracing::warn!("[tools.{written:?}] names no tool of a plugin or of this workflow");
             }
         }
-        for Stocked { spec, .. } in &tools {
+        for ToolEntry { spec, .. } in &tools {
             if spec.answer_argument().is_some() && !rules.terminal_tools.contains(&spec.name) {
                 rules.terminal_tools.push(spec.name.clone());
             }
@@ -44,15 +44,12 @@ impl Workflow {
         check_rules(&rules, &names, runner.has_policy, &self.source)?;
         self.check_match_args(&tools)?;
         self.check_settings(&names)?;
-        Ok(Plan { system: self.system_prompt(vars)?, shelf: Shelf::new(tools), rules })
+        Ok(Plan { system: self.system_prompt(vars)?, index: ToolIndex::new(tools), rules })
     }
 
-    fn find_tools(&self, runner: &Runner) -> Result<Vec<Stocked>, Error> {
-        let native = self
-            .native_tools
-            .iter()
-            .map(|tool| Stocked::new(tool.spec.clone(), Callee::Native(tool.clone())));
-        let (all, mut found): (Vec<_>, Vec<Stocked>) =
+    fn find_tools(&self, runner: &Runner) -> Result<Vec<ToolEntry>, Error> {
+        let native = self.native_tools.iter().map(ToolEntry::native);
+        let (all, mut found): (Vec<_>, Vec<ToolEntry>) =
             (native.chain(runner.toolbox.tools()).collect(), Vec::new());
         for (at, written) in self.tools.iter().enumerate() {
             let wrong = |message: String| self.source.error_at(&["tools", written], message);
@@ -61,7 +58,7 @@ impl Workflow {
             }
             let meant: Vec<_> = match all.iter().find(|tool| tool.spec.name == *written) {
                 Some(tool) => vec![tool],
-                None => all.iter().filter(|tool| means(written, &tool.spec.name)).collect(),
+                None => all.iter().filter(|tool| name_matches(written, &tool.spec.name)).collect(),
             };
             if meant.is_empty() {
                 let error = wrong(format!("no plugin offers a tool named {written:?}"));
@@ -71,7 +68,7 @@ impl Workflow {
                     all.iter().map(|tool| tool.spec.name.as_str()),
                 ));
             }
-            for tool @ Stocked { spec, lack, .. } in meant {
+            for tool @ ToolEntry { spec, lack, .. } in meant {
                 if let Some(lack) = lack.as_ref().filter(|_| !written.ends_with('*')) {
                     let fate = if tool.is_offered() { "cannot work" } else { "is left out" };
                     tracing::warn!("`{}` {fate}: it {lack}", spec.name);
@@ -85,7 +82,7 @@ impl Workflow {
     }
 
     /// A misspelt argument would hold its tool back for ever.
-    fn check_match_args(&self, tools: &[Stocked]) -> Result<(), Error> {
+    fn check_match_args(&self, tools: &[ToolEntry]) -> Result<(), Error> {
         for (waiting, need) in self
             .rules
             .prerequisites

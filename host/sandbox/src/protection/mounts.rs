@@ -12,8 +12,9 @@ use rustix::fs::{OFlags, fstat, lstat};
 use super::survey::Found;
 use super::{CommandTimes, GIT_CONTROLS, Survey, is_git};
 use crate::Grants;
-use crate::files::{real_path, unshare};
+use crate::files::unshare;
 use crate::grants::Folder;
+use crate::paths::real_path;
 
 /// Each mount slows a command's start. Past this many, the files that are linked from outside are a
 /// package store's or a local clone's, and the grant gets copies of them.

@@ -12,7 +12,8 @@ use wasmtime_wasi::p2::bindings::filesystem::types::{
 };
 
 use super::{GIT_OBEYS, Survey, TRUSTED, is_git, objection};
-use crate::files::{real_path, unshare};
+use crate::files::unshare;
+use crate::paths::real_path;
 use crate::state::State;
 
 /// It must be the version that wasmtime links, which the test of these protections proves.

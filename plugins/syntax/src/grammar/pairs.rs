@@ -3,8 +3,8 @@
 use forgeguard_plugin::Call;
 use serde_json::{Map, Value};
 
-use crate::cursor::is_name_char;
 use crate::schema::Schema;
+use crate::tools::is_name_char;
 use crate::{Cursor, Miss, starts_with, value};
 
 const VALUE_END: &str = "</arg_value>";

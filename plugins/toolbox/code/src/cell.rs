@@ -1,24 +1,23 @@
 //! One script, from its start to its end.
 
-use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use forgeguard_plugin::tools;
 use monty::{FunctionCall, MontyRun, RunProgress};
 use monty_types::{
     CompileOptions, ExcType, MontyException, MontyObject, NameLookupResult, PrintWriter,
-    PrintWriterCallback, ResourceLimits, ResourceTracker,
+    ResourceLimits, ResourceTracker,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::functions::{self, Effect, Stored};
+use crate::printed::Printed;
 
 /// Of the script's own computing, over all of its stretches.
 const MAX_COMPUTING: Duration = Duration::from_secs(10);
 const MAX_RECURSION: usize = 200;
 /// The largest single value that it may ask for, within a plugin's 128 MiB.
 const MAX_VALUE_BYTES: usize = 32 << 20;
-const MAX_PRINTED_BYTES: usize = 256 << 10;
 const MAX_ERROR_CHARS: usize = 4000;
 
 #[derive(Serialize, Deserialize)]
@@ -127,46 +126,5 @@ impl Cell {
                 }
             };
         }
-    }
-}
-
-/// The start of what a script prints, and the size of the rest.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Printed {
-    text: String,
-    dropped: usize,
-}
-
-impl Printed {
-    fn push(&mut self, text: &str) {
-        let room = if self.dropped > 0 { 0 } else { MAX_PRINTED_BYTES - self.text.len() };
-        let (kept, dropped) = text.split_at(text.floor_char_boundary(room));
-        self.text += kept;
-        self.dropped = self.dropped.saturating_add(dropped.len());
-    }
-
-    pub(crate) fn line(&mut self, text: &str) {
-        self.push(text);
-        self.push("\n");
-    }
-
-    pub(crate) fn shown(&self, bytes: usize) -> String {
-        let (shown, rest) = self.text.split_at(self.text.floor_char_boundary(bytes));
-        match self.dropped.saturating_add(rest.len()) {
-            0 => shown.to_owned(),
-            more => format!("{shown}\n[{more} more bytes were left out.]"),
-        }
-    }
-}
-
-impl PrintWriterCallback for Printed {
-    fn stdout_write(&mut self, output: Cow<'_, str>) -> Result<(), MontyException> {
-        self.push(&output);
-        Ok(())
-    }
-
-    fn stdout_push(&mut self, end: char) -> Result<(), MontyException> {
-        self.push(end.encode_utf8(&mut [0; 4]));
-        Ok(())
     }
 }

@@ -10,7 +10,7 @@ use monty_types::{
 };
 use serde_json::{Map, Value};
 
-use crate::cell::Printed;
+use crate::printed::Printed;
 use crate::values::{from_json, to_json};
 
 const FUNCTIONS: [&str; 6] = ["text", "notify", "store", "load", "yield_control", "exit"];

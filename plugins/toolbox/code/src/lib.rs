@@ -2,6 +2,7 @@
 
 mod cell;
 mod functions;
+mod printed;
 mod values;
 
 use std::time::Duration;

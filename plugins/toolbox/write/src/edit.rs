@@ -2,7 +2,7 @@
 
 use memchr::memmem;
 
-use crate::loose;
+use crate::loose::{self, ambiguous};
 use crate::text::Text;
 
 /// The new file and a report on the match, or why there is none.
@@ -30,10 +30,6 @@ pub(crate) fn apply(text: &Text<'_>, old: &str, new: &str) -> Result<(Vec<u8>, S
         }
     };
     Ok((text.spliced(range, &new), report))
-}
-
-pub(crate) fn ambiguous(count: usize) -> String {
-    format!("`old_string` occurs {count} times. Add the lines around it until it occurs once.")
 }
 
 #[cfg(test)]

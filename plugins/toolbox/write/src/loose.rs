@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use crate::edit::ambiguous;
-
 /// Of each line that is compared or shown after a miss.
 const EXCERPT_BYTES: usize = 200;
 const MAX_SHOWN_LINES: usize = 12;
@@ -108,4 +106,8 @@ pub(crate) fn nearest(lines: &[&[u8]], old: &[&str]) -> String {
         .map(|line| excerpt(line))
         .collect();
     format!("The nearest text is from line {}:\n{}", first + 1, shown.join("\n"))
+}
+
+pub(crate) fn ambiguous(count: usize) -> String {
+    format!("`old_string` occurs {count} times. Add the lines around it until it occurs once.")
 }

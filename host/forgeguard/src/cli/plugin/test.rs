@@ -9,10 +9,8 @@ use forgeguard_authoring::{Fixtures, Project};
 use forgeguard_core::{Guard, Plugin, Rules};
 
 use crate::Error;
-use crate::Runtime;
-use crate::cli::logging;
-use crate::cli::person;
 use crate::cli::terminal::{excerpt, inert};
+use crate::cli::{logging, person};
 use crate::config::Config;
 use crate::options::Options;
 
@@ -55,11 +53,12 @@ pub(super) async fn run(folder: &Path, flags: Options) -> anyhow::Result<ExitCod
     // With no retry there would be no nudge to look at.
     let rules = Rules { max_retries: 1, max_tool_errors: 1, ..config.options.rules() };
     let guard = Guard::new(loaded.registry.chain(), rules);
-    let Runtime(runner) = Runtime::assemble(&config, &loaded, None, person::session(false)).await?;
+    let (toolbox, session) = (config.toolbox(&loaded).await?, person::session(false));
 
     let (mut out, mut failures) = (anstream::stdout(), 0);
     for case in &cases {
-        match case.run(&guard, &runner, &loaded.registry, &entry.plugin).await {
+        let environment = toolbox.environment(session.clone());
+        match case.run(&guard, &environment, &loaded.registry, &entry.plugin).await {
             Ok(()) => writeln!(out, "{GOOD}ok{GOOD:#}    {}", excerpt(&case.id))?,
             Err(difference) => {
                 failures += 1;

@@ -1,0 +1,75 @@
+//! Tools for a loop that is not ours.
+
+use std::sync::Arc;
+
+use forgeguard_core::{Facts, Output, ToolSpec, Turn};
+use serde_json::{Value, json};
+
+use crate::audit::random_id;
+use crate::ledger::Ledger;
+use crate::scope::{CallScope, EnvironmentState};
+use crate::{Ids, ToolSession, Toolbox};
+
+/// The tools for one conversation. It keeps their processes, paused cells and added permissions, and
+/// knows which calls have succeeded. Dropping it, with its clones, ends the processes.
+#[derive(Clone)]
+pub struct Environment {
+    toolbox: Arc<Toolbox>,
+    session: Arc<dyn ToolSession>,
+    state: Arc<EnvironmentState>,
+    ledger: Arc<Ledger>,
+    /// Ties its lines in the audit log together.
+    id: String,
+}
+
+impl Toolbox {
+    /// The tools for one conversation of a caller's own loop.
+    pub fn environment(self: &Arc<Self>, session: Arc<dyn ToolSession>) -> Environment {
+        self.warn_of_idle_rules(std::iter::empty());
+        let (state, ledger) = Default::default();
+        Environment { toolbox: Arc::clone(self), session, state, ledger, id: random_id() }
+    }
+}
+
+impl Environment {
+    /// The same environment, with calls that speak to `session`.
+    #[must_use]
+    pub fn with_tool_session(self, session: impl ToolSession + 'static) -> Self {
+        Self { session: Arc::new(session), ..self }
+    }
+
+    /// The offered tools, as the `tools` of a Chat Completions request. Their names have no dots.
+    pub fn tools(&self) -> Value {
+        let all = self.toolbox.offered();
+        let describe = |tool @ ToolSpec { description, parameters, .. }: &ToolSpec| {
+            let (name, parameters) =
+                (tool.portable_name(&all), serde_json::from_str::<Value>(parameters).ok());
+            json!({"type": "function", "function": {"name": name, "description": description, "parameters": parameters}})
+        };
+        all.iter().map(describe).collect()
+    }
+
+    /// Runs one call, through the validators, the approval and the filters. Dropping the future stops it.
+    pub async fn call_tool(&self, name: &str, arguments: &Value) -> Output {
+        self.call_as_written(name, &arguments.to_string()).await
+    }
+
+    /// The same for arguments as a model wrote them, which may need repair.
+    pub async fn call_as_written(&self, name: &str, arguments: &str) -> Output {
+        let Self { toolbox, session, state, ledger, id } = self.clone();
+        let (index, facts) =
+            (toolbox.index(), Facts { attempt: 1, after_user: true, ..Facts::default() });
+        let turn = Turn { tools: Arc::clone(&index.set), history: ledger, facts };
+        let scope = CallScope::new(toolbox, index, state, session, turn, Ids::fresh(Some(&id)));
+        let done = [scope.call(name, arguments).await];
+        self.ledger.add(true, &done);
+        let [(_, output)] = done;
+        output
+    }
+}
+
+impl std::fmt::Debug for Environment {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Environment").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,10 @@
+//! The plugin contract and its sandbox, and the tools for plugin authors.
+
+mod authoring;
+mod confinement;
+mod contract;
+mod faults;
+mod languages;
+mod loading;
+mod network;
+mod reload;

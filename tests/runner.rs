@@ -1,0 +1,9 @@
+//! Workflows, sessions, and the guard in a program's own loop.
+
+mod context;
+mod eval;
+mod failed_steps;
+mod middleware;
+mod recovery;
+mod runs;
+mod sessions;
