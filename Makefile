@@ -14,11 +14,13 @@ DENY = "$(TOOLS)/deny/bin/cargo-deny" --locked --workspace --manifest-path $(1) 
 	check --config deny.toml --allow unmatched-skip --allow unnecessary-skip $(DENY_CHECKS)
 MYPY = MYPYPATH=plugins/kits/python mypy --strict --cache-dir target/mypy
 
+# The demo calls none of the large tools, which take a quarter of a first build.
 demo: wasm-target
-	cargo run --locked -- demo
+	cargo run --locked --no-default-features --features cli -- demo
 
+# One unit takes far longer to build, for a slightly smaller and faster binary.
 dist: wasm-target
-	cargo build --release --locked
+	CARGO_PROFILE_RELEASE_CODEGEN_UNITS=1 cargo build --release --locked
 	packaging/archive target/release/forgeguard target/dist
 
 test: wasm-target

@@ -3,8 +3,10 @@
 mod authoring;
 mod confinement;
 mod contract;
+mod conversation;
 mod faults;
 mod languages;
 mod loading;
 mod network;
+mod preparers;
 mod reload;

@@ -6,6 +6,9 @@ use std::{env, fs};
 
 const TARGET: &str = "wasm32-wasip2";
 
+/// The plugins that the feature `large-tools` adds.
+const LARGE: [&str; 4] = ["code", "memories", "search", "view-image"];
+
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> ExitCode {
@@ -78,6 +81,7 @@ fn packages(folder: &Path) -> Result<Vec<String>> {
             names.push(entry.file_name().to_string_lossy().into_owned());
         }
     }
+    names.retain(|name| cfg!(feature = "large-tools") || !LARGE.contains(&name.as_str()));
     names.sort();
     Ok(names)
 }

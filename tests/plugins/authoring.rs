@@ -16,7 +16,7 @@ fn project(name: &str, fixtures: &str) -> Setup {
 /// Never rebuild these: they stand for the plugins and projects that users have.
 #[tokio::test]
 async fn the_frozen_plugins_still_pass_their_fixtures() {
-    for role in ["parser", "validator", "nudge", "tool", "filter", "imports"] {
+    for role in ["parser", "validator", "nudge", "tool", "filter", "imports", "preparer"] {
         let folder = format!("{}/../../tests/fixtures/frozen/{role}", env!("CARGO_MANIFEST_DIR"));
         let (code, printed, log) = Setup::new().run_with("plugin test", &[&folder]).await;
         assert_eq!(code, 0, "{printed}{log}");

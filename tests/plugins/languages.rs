@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Backend, Setup, Step, assert_has, weather};
 
-const KINDS: [&str; 5] = ["parser", "validator", "nudge", "tool", "filter"];
+const KINDS: [&str; 6] = ["preparer", "parser", "validator", "nudge", "tool", "filter"];
 
 fn checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
@@ -62,7 +62,9 @@ async fn every_template_works(language: &str) {
     let proxy = setup.start().await;
     let replies = ["TODO", "Åre"]
         .map(|city| Step::text(&format!("På\n@run get_weather {}", json!({"city": city}))));
-    let answer = proxy.play_both(json!({}), &replies).await;
+    let messages = json!([{"role": "user", "content": "PRIVATE: no\nGo."}]);
+    let answer = proxy.play_both(json!({"messages": messages}), &replies).await;
+    assert_eq!(proxy.backend.seen()[0].messages()[0]["content"], "Go.");
     assert_eq!(answer.calls, [weather("Åre")]);
     assert_eq!(
         proxy.backend.last_heard(),
@@ -88,6 +90,12 @@ async fn the_sdk_carries_the_whole_contract(language: &str, traceback: &str) {
     assert_eq!(failed, ["FAIL  a crash"], "{printed}{log}");
     assert_has(&log, traceback);
     assert_eq!(setup.read("p/saved.txt"), "å \"⛵\"\n");
+
+    let probe = std::fs::read(setup.path("p/probe.wasm")).unwrap();
+    let proxy = Setup::new().file("plugins/probe.wasm", probe).start().await;
+    let answer = proxy.play(json!({}), &["Doubt me."; 2].map(Step::text)).await;
+    assert_eq!((&*answer.text, answer.header("x-forge-attempts")), ("Doubt me.", "2"));
+    assert_has(&proxy.backend.last_heard(), "0 user Go ahead.");
 }
 
 macro_rules! language {
@@ -167,6 +175,33 @@ async fn the_tag_calls_and_chinese_examples_act_on_requests() {
     let proxy = example("nudges-zh").await.start().await;
     proxy.play(json!({}), &[Step::call("tides", json!({})), Step::weather("Oslo")]).await;
     assert_has(&proxy.backend.last_heard(), "没有名为 `tides` 的工具");
+}
+
+#[tokio::test]
+#[ignore = "needs the toolchains"]
+async fn the_known_addresses_example_refuses_an_address_that_the_user_never_gave() {
+    let proxy = example("known-addresses").await.start().await;
+    let messages = json!([{"role": "user", "content": "Write to ann@example.org."}]);
+    let steps = ["ann@example.com", "ann@example.org"].map(Step::weather);
+    assert_eq!(
+        proxy.play_both(json!({"messages": messages}), &steps).await.calls,
+        [weather("ann@example.org")]
+    );
+    assert_has(&proxy.backend.last_heard(), "The user has not given the address ann@example.com");
+}
+
+#[tokio::test]
+#[ignore = "needs the toolchains"]
+async fn the_current_date_example_ends_the_system_message_with_todays_date() {
+    let proxy = example("current-date").await.start().await;
+    let today =
+        || format!("Rules.\n\nToday is {} (UTC).", jiff::Timestamp::now().strftime("%A, %F"));
+    let messages =
+        json!([{"role": "system", "content": "Rules."}, {"role": "user", "content": "Hello."}]);
+    let before = today();
+    proxy.play(json!({"messages": messages}), &[Step::text("Hello.")]).await;
+    let sent = proxy.backend.seen()[0].messages()[0]["content"].clone();
+    assert!(sent == before || sent == today(), "{sent}");
 }
 
 #[tokio::test]

@@ -138,3 +138,29 @@ async fn the_configs_plugin_folder_is_relative_to_the_file() {
         .file("etc/c.toml", "plugins_dir = 'mine'");
     assert_eq!(list(&setup.flags("--config etc/c.toml")).await[0]["name"], "arrows");
 }
+
+#[tokio::test]
+async fn listing_compiles_no_bundled_plugin_and_says_what_each_would_say_itself() {
+    let json = async |setup: &Setup, command| {
+        serde_json::from_str::<Vec<Value>>(&setup.run(command).await.1).unwrap()
+    };
+    let cold = Setup::new().config("cache_dir = 'cache'");
+    let listed = json(&cold, "plugin list --json").await;
+    assert!(!cold.path("cache").exists());
+
+    // A plugin that the config names is compiled.
+    let named: String =
+        listed.iter().map(|plugin| format!("[plugins.{}]\n", plugin["name"])).collect();
+    assert_eq!(listed, json(&Setup::new().config(&named), "plugin list --json").await);
+    let folders = ["bundled", "toolbox"]
+        .map(|group| format!("{}/../../plugins/{group}", env!("CARGO_MANIFEST_DIR")));
+    assert_eq!(listed.len(), folders.iter().flat_map(std::fs::read_dir).flatten().count());
+
+    let tools = json(&Setup::new(), "tool list --json").await;
+    for plugin in
+        serde_json::from_str::<Vec<Value>>(include_str!("../../plugins/index.json")).unwrap()
+    {
+        let own = tools.iter().filter(|tool| tool["plugin"] == plugin["name"]);
+        assert_eq!(plugin["tools"], own.map(|tool| tool["name"].clone()).collect::<Value>());
+    }
+}

@@ -281,3 +281,27 @@ async fn the_least_recently_used_tools_leave_the_prompt_and_stay_callable() {
     );
     assert_has(&bench.backend.seen()[0].text, "which are not described here: c.");
 }
+
+#[tokio::test]
+async fn signed_thinking_goes_back_with_the_latest_steps_and_stays_within_the_budget() {
+    let bench = Bench::with(Setup::new(), "backend = 'anthropic'\nmodel = 'm'").await;
+    let workflow = Workflow::new("Rules.")
+        .native_tool(counting("look", |run| ToolOutput::text(run.to_string())).0);
+    let workflow = workflow.context(|context| context.budget_tokens = Some(3000));
+    let thinking =
+        json!({"type": "thinking", "thinking": "Hm. ".repeat(400), "signature": "signed"});
+    let reply = |last: Value| {
+        Step::raw(200, &json!({"type": "message", "content": [thinking, last], "usage": {"input_tokens": 9000}}).to_string())
+    };
+    let step = |n: usize| {
+        reply(json!({"type": "tool_use", "id": format!("t{n}"), "name": "look", "input": {"n": n}}))
+    };
+    let steps: Vec<_> =
+        (0..25).map(step).chain([reply(json!({"type": "text", "text": "Done."}))]).collect();
+    bench.backend.script(steps);
+    assert_eq!(bench.run(&workflow, "Go ahead.").await.unwrap().content, "Done.");
+    for seen in bench.backend.seen().into_iter().skip(1) {
+        assert_eq!(seen.messages()[seen.messages().len() - 2]["content"][0], thinking);
+        assert!(seen.text.len() < 15_000, "{}", seen.text.len());
+    }
+}

@@ -5,8 +5,8 @@ use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};
 
 use forgeguard_core::{
-    Action, Ask, Facts, Guard, History, Listener, Message, Model, Outcome, Progress, Reply, Report,
-    Rules, Step, Text, ToolSet, ToolSpec, Turn,
+    Action, Attempt, BackendInfo, Facts, Guard, Listener, Model, Outcome, Progress, Reply, Report,
+    Request, Rules, Text, ToolSet, ToolSpec,
 };
 use forgeguard_sandbox::{Bundled, Grants, Listing, Registry, Sandbox, Setup, Trust};
 use serde_json::{Value, json};
@@ -53,23 +53,24 @@ pub(crate) fn judge(reply: &Reply, tools: &Value, pieces: &[usize]) -> Verdict {
         ..ToolSpec::default()
     };
     let tools = Arc::new(ToolSet::new(tools.as_array().unwrap().iter().map(spec)));
-    let turn = Turn {
+    let request = Request {
         tools,
-        history: Arc::new(Fresh),
         facts: Facts { parallel_calls: true, ..Facts::default() },
+        ..Request::default()
     };
     let mut model = Recording::new(reply, pieces);
-    let (guard, mut heard, mut report) = (&*GUARD, Heard::default(), Report::default());
-    let listener = (!pieces.is_empty()).then_some(&mut heard);
-    let delivery = RUNTIME.block_on(guard.run(turn, &mut model, listener, &mut report)).unwrap();
+    let (guard, mut streamed, mut report) = (&*GUARD, Streamed::default(), Report::default());
+    let listener = (!pieces.is_empty()).then_some(&mut streamed);
+    let delivery = RUNTIME.block_on(guard.run(request, &mut model, listener, &mut report)).unwrap();
 
     let fault = report.events.iter().find(|event| matches!(event.action, Action::Faulted(_)));
     assert_eq!(fault, None, "{reply:?}");
-    let text = heard.0 + &delivery.text.prose;
+    let text = streamed.0 + &delivery.text.prose;
     let calls = delivery.calls.iter().map(|call| {
         json!({"name": call.name, "arguments": serde_json::from_str::<Value>(&call.arguments).unwrap()})
     });
-    let is_doubted = report.events.iter().any(|event| event.action == Action::Overruled);
+    let is_doubted =
+        report.events.iter().any(|event| event.action == Action::DeliveredDespiteDoubt);
     match report.outcome {
         _ if is_doubted && delivery.calls.is_empty() => Verdict::Retry,
         Outcome::Exhausted => Verdict::Retry,
@@ -78,19 +79,11 @@ pub(crate) fn judge(reply: &Reply, tools: &Value, pieces: &[usize]) -> Verdict {
     }
 }
 
-struct Fresh;
-
-impl History for Fresh {
-    fn steps(&self, _: Option<usize>) -> Vec<Step> {
-        Vec::new()
-    }
-}
-
 #[derive(Default)]
-struct Heard(String);
+struct Streamed(String);
 
-impl Listener for Heard {
-    async fn hear(&mut self, text: Text) {
+impl Listener for Streamed {
+    async fn send_text(&mut self, text: Text) {
         self.0 += &text.prose;
     }
 }
@@ -117,15 +110,15 @@ impl Recording {
 impl Model for Recording {
     type Error = Infallible;
 
-    fn tool_messages(&self) -> Vec<Message> {
-        Vec::new()
+    fn backend(&self) -> BackendInfo {
+        BackendInfo::default()
     }
 
-    fn takes_constraint(&self) -> bool {
+    fn takes_constraint(&self, _: &Request) -> bool {
         false
     }
 
-    async fn ask(&mut self, _: Ask<'_>) -> Result<(), Infallible> {
+    async fn ask(&mut self, _: Attempt<'_>) -> Result<(), Infallible> {
         Ok(())
     }
 

@@ -6,9 +6,9 @@ mod running;
 use std::fs;
 use std::path::Path;
 
-use forgeguard_core::{Call, Output, Reply, Turn};
-use forgeguard_llm::Protocol;
-use forgeguard_llm::chat::{Adaptations, Request, ToolCache, check};
+use forgeguard_core::{Call, Output, Reply, Request};
+use forgeguard_llm::ClientRequest;
+use forgeguard_llm::chat::check;
 use forgeguard_tools::Error;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -31,7 +31,9 @@ pub struct Case {
 }
 
 enum Input {
-    Reply(Reply, Turn),
+    /// For the preparers.
+    Request(Box<ClientRequest>),
+    Reply(Reply, Request),
     Call(Call),
     Result(Call, Output),
 }
@@ -80,6 +82,8 @@ struct Outcome {
     is_error: bool,
     structured: Option<Value>,
     says: Option<String>,
+    /// Members of the request that the backend is sent. A null stands for one that is left out.
+    sent: Option<Map<String, Value>>,
 }
 
 impl Fixtures {
@@ -139,6 +143,16 @@ impl Case {
         let verdicts = [!calls.is_empty(), *retry, *text].map(u8::from).iter().sum::<u8>();
         let has_result = expects(&["content", "is_error", "structured"]);
         let input = match (&written.message, &written.call) {
+            (None, None)
+                if expects(&["sent"])
+                    && verdicts == 0
+                    && !has_result
+                    && written.output.is_none() =>
+            {
+                read_request(tools, written.request.clone().unwrap_or_default())
+                    .map(|client| Input::Request(client.into()))
+            }
+            _ if expects(&["sent"]) => Err("`sent` goes with a `request` alone".to_owned()),
             (Some(_), None) if verdicts != 1 || has_result => {
                 Err("for a `message`, expect one of `calls`, `retry` and `text`".to_owned())
             }
@@ -147,7 +161,8 @@ impl Case {
             }
             (Some(message), None) => written.reply(message, tools),
             (None, Some(call)) => written.call(call),
-            _ => Err("a case has either a `message` or a `call`".to_owned()),
+            _ => Err("a case has either a `message` or a `call`, or it expects what is `sent`"
+                .to_owned()),
         }?;
         Ok(Self { id: written.id, input, expect: written.expect })
     }
@@ -161,7 +176,10 @@ impl Written {
         let finish_reason = self.finish_reason.as_deref().unwrap_or("stop");
         let reply = check::read_reply(&json!({"message": message, "finish_reason": finish_reason}));
         let reply = reply.map_err(|error| error.message().to_owned())?;
-        Ok(Input::Reply(reply, turn(tools, self.request.clone().unwrap_or_default())?))
+        Ok(Input::Reply(
+            reply,
+            read_request(tools, self.request.clone().unwrap_or_default())?.request,
+        ))
     }
 
     fn call(&self, NamedCall { name, arguments }: &NamedCall) -> Result<Input, String> {
@@ -179,17 +197,11 @@ impl Written {
     }
 }
 
-fn turn(tools: &Value, members: Map<String, Value>) -> Result<Turn, String> {
+fn read_request(tools: &Value, members: Map<String, Value>) -> Result<ClientRequest, String> {
     let mut request =
         json!({"tools": tools, "messages": [{"role": "user", "content": "Go ahead."}]});
     members.into_iter().for_each(|(key, value)| request[key] = value);
-    let request = Request::parse(
-        Protocol::Chat,
-        &request.to_string().into(),
-        &ToolCache::default(),
-        &Adaptations::default(),
-    );
-    request.and_then(|request| request.turn()).map_err(|error| error.message().to_owned())
+    ClientRequest::from_json(&request).map_err(|error| error.message().to_owned())
 }
 
 fn read(path: &Path) -> Result<String, Error> {

@@ -32,6 +32,8 @@ pub enum Kind {
     Tool,
     /// Changes a tool's result
     Filter,
+    /// Changes a request before the model gets it
+    Preparer,
 }
 
 /// A path in the project, and what is written there.
@@ -59,6 +61,7 @@ macro_rules! by_kind {
             embed!("plugins/kits/", $folder, "/nudge.", $ending),
             embed!("plugins/kits/", $folder, "/tool.", $ending),
             embed!("plugins/kits/", $folder, "/filter.", $ending),
+            embed!("plugins/kits/", $folder, "/preparer.", $ending),
         ]
     };
 }
@@ -70,10 +73,10 @@ pub(crate) fn sdk(language: Language) -> &'static [File] {
     match language {
         Language::Rust => folder!("plugins/sdk" => "vendor/forgeguard-plugin":
             "Cargo.toml", "src/about.rs", "src/bindings.rs", "src/call.rs", "src/capabilities.rs", "src/exports.rs", "src/files.rs",
-            "src/host.rs", "src/lib.rs", "src/parser.rs", "src/roles.rs"),
+            "src/host.rs", "src/lib.rs", "src/parser.rs", "src/preparer.rs", "src/roles.rs"),
         Language::Python => {
             folder!("plugins/kits/python/forgeguard_plugin" => "vendor/forgeguard_plugin":
-            "__init__.py", "_exports.py", "_host.py", "_plugin.py", "_schema.py", "_values.py")
+            "__init__.py", "_edits.py", "_exports.py", "_host.py", "_plugin.py", "_schema.py", "_values.py")
         }
         Language::Js => {
             folder!("plugins/kits/js/vendor/forgeguard-plugin" => "vendor/forgeguard-plugin":

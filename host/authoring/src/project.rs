@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::ValueEnum;
-use forgeguard_tools::{Error, Source};
+use forgeguard_tools::{Error, SourceFile};
 use serde::Deserialize;
 
 use crate::kit::{self, File, Kind, Language};
@@ -60,7 +60,7 @@ impl Project {
 
     /// Reads the project in `folder`.
     pub fn open(folder: &Path) -> Result<Self, Error> {
-        let source = Source::read(&folder.join(MANIFEST));
+        let source = SourceFile::read(&folder.join(MANIFEST));
         let source = source
             .map_err(|error| error.help("name the folder that `forgeguard plugin new` made"))?;
         let project: Self = source.parse()?;

@@ -6,6 +6,8 @@ use crate::Marker;
 
 const MAX_NAME_BYTES: usize = 64;
 const MAX_MARKERS: usize = 128;
+/// Each may cost a pass over the conversation.
+const MAX_TRIGGERS: usize = 16;
 
 /// One of the interfaces that a plugin may export.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,12 +22,14 @@ pub enum Role {
     Tool,
     /// Changes tool results.
     Filter,
+    /// Changes a request before the backend gets it.
+    Preparer,
 }
 
 impl Role {
     /// Every role.
-    pub const ALL: [Self; 5] =
-        [Self::Parser, Self::Validator, Self::Nudge, Self::Tool, Self::Filter];
+    pub const ALL: [Self; 6] =
+        [Self::Parser, Self::Validator, Self::Nudge, Self::Tool, Self::Filter, Self::Preparer];
 
     /// The name of the role's WIT interface.
     pub fn name(self) -> &'static str {
@@ -35,6 +39,7 @@ impl Role {
             Self::Nudge => "nudge",
             Self::Tool => "tool",
             Self::Filter => "filter",
+            Self::Preparer => "preparer",
         }
     }
 }
@@ -65,7 +70,23 @@ pub enum RunsOn {
     HeldReplies,
 }
 
-/// What a tool cannot work without.
+/// A condition under which a preparer is worth calling.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Trigger {
+    /// Every request.
+    Always,
+    /// The request offers some tool.
+    Tools,
+    /// It offers the tool with this name.
+    Tool(String),
+    /// It has this parameter.
+    Parameter(String),
+    /// One of its messages holds this text. ASCII case is ignored.
+    Text(String),
+}
+
+/// A kind of access that a plugin must declare before it can have it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Need {
@@ -85,6 +106,8 @@ pub enum Need {
     Mcp,
     /// Calls to other tools.
     Tools,
+    /// The messages of the conversation. Unlike the others, this need holds in every role.
+    Conversation,
 }
 
 impl Need {
@@ -96,8 +119,8 @@ impl Need {
     }
 
     /// Whether it is met by whoever the tools work for, and not by a grant on the tool's machine.
-    pub fn is_callers(self) -> bool {
-        matches!(self, Self::Session | Self::Catalog | Self::Mcp | Self::Tools)
+    pub fn is_served_by_caller(self) -> bool {
+        matches!(self, Self::Session | Self::Catalog | Self::Mcp | Self::Tools | Self::Conversation)
     }
 
     /// The word for it in a description, a flag and a config key.
@@ -111,13 +134,14 @@ impl Need {
             Self::Catalog => "catalog",
             Self::Mcp => "mcp",
             Self::Tools => "tools",
+            Self::Conversation => "conversation",
         }
     }
 }
 
-/// A tool or an argument that one of a plugin's rules names.
+/// A tool or an argument that a rule in a plugin's settings names, so that the host can report a misspelt one.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
-pub struct Mention {
+pub struct RuleTarget {
     /// `None` stands for any tool.
     pub tool: Option<String>,
     /// `None` if the rule is about the tool as a whole.
@@ -145,6 +169,9 @@ pub struct About {
     /// When a parser is worth calling.
     #[serde(default)]
     pub markers: Vec<Marker>,
+    /// When a preparer is worth calling.
+    #[serde(default)]
+    pub triggers: Vec<Trigger>,
     /// Whether a parser marks quotes or reasoning.
     #[serde(default)]
     pub shield: bool,
@@ -159,8 +186,8 @@ pub struct About {
     pub runs_on: RunsOn,
     /// The tools and arguments that its settings name.
     #[serde(default)]
-    pub mentions: Vec<Mention>,
-    /// Which of the operator's general grants reach its tools.
+    pub mentions: Vec<RuleTarget>,
+    /// The kinds of access that it asks for.
     #[serde(default)]
     pub needs: Vec<Need>,
     /// Taken from the exports, not from the description.
@@ -183,6 +210,9 @@ impl About {
         }
         if roles.contains(&Role::Parser) && !(1..=MAX_MARKERS).contains(&about.markers.len()) {
             return Err(format!("a parser needs 1 to {MAX_MARKERS} `markers`"));
+        }
+        if roles.contains(&Role::Preparer) && !(1..=MAX_TRIGGERS).contains(&about.triggers.len()) {
+            return Err(format!("a preparer needs 1 to {MAX_TRIGGERS} `triggers`"));
         }
         about.markers.iter().try_for_each(Marker::check)?;
         Ok(Self { roles, ..about })

@@ -5,19 +5,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::marker::Markers;
 use crate::{
-    About, Action, Answer, Fault, Note, ParseInput, Parsed, Plugin, Report, Role, RunsOn, Turn,
-    meter,
+    About, Action, Fault, Note, ParseInput, ParserOutput, Plugin, PluginResult, Report, Request,
+    Role, RunsOn, meter,
 };
 
 const MAX_STATE_BYTES: usize = 4096;
 
-/// A plugin in a chain.
-pub(crate) struct Link {
+/// A plugin in a chain, with a count of its faults.
+pub(crate) struct ChainEntry {
     pub(crate) plugin: Arc<dyn Plugin>,
     faults: AtomicU64,
 }
 
-impl Link {
+impl ChainEntry {
     pub(crate) fn about(&self) -> &About {
         self.plugin.about()
     }
@@ -44,17 +44,21 @@ impl Link {
     pub(crate) async fn parse(
         &self,
         input: ParseInput<'_>,
-        turn: &Arc<Turn>,
+        request: &Arc<Request>,
         report: &mut Report,
-    ) -> Option<Answer<Parsed>> {
-        let answer = self.plugin.parse(input, turn).await.and_then(|answer| {
+    ) -> Option<PluginResult<ParserOutput>> {
+        let answer = self.plugin.parse(input, request).await.and_then(|answer| {
             let checked = self.check_parsed(&answer.value, input);
             checked.map(|()| answer).map_err(|cause| Fault::Nonsense(cause.to_owned()))
         });
         answer.map_err(|fault| self.record_fault(fault, report)).ok()
     }
 
-    fn check_parsed(&self, parsed: &Parsed, input: ParseInput<'_>) -> Result<(), &'static str> {
+    fn check_parsed(
+        &self,
+        parsed: &ParserOutput,
+        input: ParseInput<'_>,
+    ) -> Result<(), &'static str> {
         if !input.complete && !input.text.is_char_boundary(parsed.hold_from) {
             return Err("`hold-from` lies outside the text or splits a character");
         }
@@ -65,43 +69,45 @@ impl Link {
     }
 }
 
-/// A fixed set of plugins. A request uses one chain from start to end.
+/// The plugins that the guard loop calls, by role and in running order. A request uses one chain from start to end.
 pub struct Chain {
-    pub(crate) parsers: Vec<Arc<Link>>,
-    pub(crate) validators: Vec<Arc<Link>>,
-    pub(crate) nudges: Vec<Arc<Link>>,
+    pub(crate) preparers: Vec<Arc<ChainEntry>>,
+    pub(crate) parsers: Vec<Arc<ChainEntry>>,
+    pub(crate) validators: Vec<Arc<ChainEntry>>,
+    pub(crate) nudges: Vec<Arc<ChainEntry>>,
     pub(crate) markers: Markers,
 }
 
 impl Chain {
     /// Orders `plugins` by their declared order, then by name, with repairs before checks.
     pub fn new(plugins: impl IntoIterator<Item = Arc<dyn Plugin>>) -> Self {
-        let link = |plugin| Arc::new(Link { plugin, faults: AtomicU64::new(0) });
-        let mut links: Vec<_> = plugins.into_iter().map(link).collect();
-        links.sort_by_key(|link| (link.about().order, link.about().name.clone()));
+        let entry = |plugin| Arc::new(ChainEntry { plugin, faults: AtomicU64::new(0) });
+        let mut links: Vec<_> = plugins.into_iter().map(entry).collect();
+        links.sort_by_key(|entry| (entry.about().order, entry.about().name.clone()));
         let with_role = |role| -> Vec<_> {
-            links.iter().filter(|link| link.about().roles.contains(&role)).cloned().collect()
+            links.iter().filter(|entry| entry.about().roles.contains(&role)).cloned().collect()
         };
         let parsers = with_role(Role::Parser);
         let mut validators = with_role(Role::Validator);
-        validators.sort_by_key(|link| link.about().phase);
-        Self { markers: markers(&parsers), parsers, validators, nudges: with_role(Role::Nudge) }
+        validators.sort_by_key(|entry| entry.about().phase);
+        let (preparers, nudges) = (with_role(Role::Preparer), with_role(Role::Nudge));
+        Self { markers: markers(&parsers), preparers, parsers, validators, nudges }
     }
 
     /// Without the parsers that only rescue.
     pub(crate) fn for_prompted_calls(mut self) -> Self {
-        self.parsers.retain(|link| link.about().reads_prompted || link.about().shield);
+        self.parsers.retain(|entry| entry.about().reads_prompted || entry.about().shield);
         Self { markers: markers(&self.parsers), ..self }
     }
 
     pub(crate) fn holds_replies(&self) -> bool {
-        self.validators.iter().any(|link| link.about().runs_on == RunsOn::HeldReplies)
+        self.validators.iter().any(|entry| entry.about().runs_on == RunsOn::HeldReplies)
     }
 }
 
-fn markers(parsers: &[Arc<Link>]) -> Markers {
-    let markers = parsers.iter().enumerate().flat_map(|(index, link)| {
-        link.about().markers.iter().map(move |marker| (index, marker.clone()))
+fn markers(parsers: &[Arc<ChainEntry>]) -> Markers {
+    let markers = parsers.iter().enumerate().flat_map(|(index, entry)| {
+        entry.about().markers.iter().map(move |marker| (index, marker.clone()))
     });
     Markers::new(markers.collect())
 }

@@ -6,13 +6,13 @@
 use std::convert::Infallible;
 
 use crate::{
-    Ask, Delivery, Guard, GuardError, Message, Model, Outcome, Progress, Reply, Report, Turn,
-    ValidatorFault,
+    Attempt, BackendInfo, Delivery, Guard, GuardError, Message, Model, Outcome, Progress, Reply,
+    Report, Request, ValidatorFault,
 };
 
 /// What the caller is to do about the last reply.
 #[derive(Debug)]
-pub enum Checked {
+pub enum CheckOutcome {
     /// Use it.
     Accepted(Delivery),
     /// Ask again, with these after the conversation.
@@ -25,29 +25,39 @@ impl Guard {
     /// Judges the last of `replies`, which are all the attempts at one turn.
     pub async fn check(
         &self,
-        mut turn: Turn,
+        mut request: Request,
         replies: &[Reply],
         report: &mut Report,
-    ) -> Result<Checked, ValidatorFault> {
-        // The caller has written the request, with whatever prompt it likes.
-        turn.facts.prompted = false;
+    ) -> Result<CheckOutcome, ValidatorFault> {
+        // The caller has sent the request itself, so there is nothing to prepare.
+        request.facts.prompted = false;
         let mut recording = Recording { left: replies, current: None };
-        match self.run(turn, &mut recording, None::<&mut Infallible>, report).await {
+        match self
+            .run_prepared(
+                request,
+                &Request::default(),
+                &mut recording,
+                None::<&mut Infallible>,
+                report,
+            )
+            .await
+        {
             Ok(delivery) if report.outcome != Outcome::Exhausted || !delivery.calls.is_empty() => {
-                Ok(Checked::Accepted(delivery))
+                Ok(CheckOutcome::Accepted(delivery))
             }
-            Ok(_) | Err(GuardError::Exhausted(_) | GuardError::Unworded(_)) => {
-                Ok(Checked::Exhausted)
+            Ok(_) | Err(GuardError::Exhausted(_) | GuardError::Prepare(_)) => {
+                Ok(CheckOutcome::Exhausted)
             }
             Err(GuardError::Validator(fault)) => Err(fault),
             Err(GuardError::Model(appended)) => {
                 (report.attempts, report.outcome) = (report.attempts - 1, Outcome::Retried);
-                Ok(Checked::Retry(appended))
+                Ok(CheckOutcome::Retry(appended))
             }
         }
     }
 }
 
+/// A model that replays the caller's replies.
 struct Recording<'a> {
     left: &'a [Reply],
     current: Option<&'a Reply>,
@@ -57,16 +67,18 @@ impl Model for Recording<'_> {
     /// What the model would have been told, had there been another reply.
     type Error = Vec<Message>;
 
-    fn tool_messages(&self) -> Vec<Message> {
-        Vec::new()
+    fn backend(&self) -> BackendInfo {
+        BackendInfo::default()
     }
 
-    fn takes_constraint(&self) -> bool {
+    fn takes_constraint(&self, _: &Request) -> bool {
         false
     }
 
-    async fn ask(&mut self, ask: Ask<'_>) -> Result<(), Self::Error> {
-        self.current = Some(self.left.split_off_first().ok_or_else(|| ask.appended.to_vec())?);
+    async fn ask(&mut self, attempt: Attempt<'_>) -> Result<(), Self::Error> {
+        self.current = Some(self.left.split_off_first().ok_or_else(|| {
+            attempt.appended.iter().map(|message| message.get().clone()).collect::<Vec<_>>()
+        })?);
         Ok(())
     }
 

@@ -1,12 +1,12 @@
 //! Turns a judged reply into what the client gets.
 
-use crate::judge::Judged;
-use crate::{Call, MALFORMED_CALL, Text, Turn};
+use crate::judge::JudgedReply;
+use crate::{Call, MALFORMED_CALL, Meta, Request, Text};
 
-/// It stands in the text, since agents read no headers.
+/// Tells the client that no call was made. It stands in the text, since agents read no headers.
 const NOTICE: &str = "[forgeguard: No tool call was made in this turn. The model did not produce a valid tool call.]";
 
-/// What the client gets, beyond what its [`Listener`](crate::Listener) has heard.
+/// What the client gets, beyond what its [`Listener`](crate::Listener) has been sent.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Delivery {
     /// The words not yet sent.
@@ -15,6 +15,8 @@ pub struct Delivery {
     pub calls: Vec<Call>,
     /// Why the reply ended, in the words of the Chat Completions API.
     pub finish_reason: String,
+    /// What the backend must get back with this reply; see [`Message`](crate::Message).
+    pub provider_data: Meta,
 }
 
 impl Delivery {
@@ -36,21 +38,21 @@ impl Delivery {
     }
 }
 
-/// What the listener has heard, which is always of the first reply.
+/// What has been streamed to the client, which is always text of the first reply.
 #[derive(Default)]
 pub(crate) struct Streamed {
-    /// Of the reply at hand, and so 0 on a retry.
+    /// How much of the latest reply's content that is, and so 0 on a retry.
     pub(crate) content_bytes: usize,
     pub(crate) reasoning_bytes: usize,
     pub(crate) prose: String,
 }
 
-impl Judged {
-    pub(crate) fn deliver(&self, streamed: &Streamed, turn: &Turn) -> Delivery {
+impl JudgedReply {
+    pub(crate) fn deliver(&self, streamed: &Streamed, request: &Request) -> Delivery {
         let mut answer = None;
         let mut calls = self.reading.calls.clone();
         calls.retain(|call| {
-            let said = turn.tools.as_text(call);
+            let said = request.tools.as_text(call);
             let is_call = said.is_none();
             answer = answer.take().or(said);
             is_call
@@ -79,6 +81,11 @@ impl Judged {
             Some(reason) if !["tool_calls", MALFORMED_CALL].contains(&reason) => reason,
             _ => "stop",
         };
-        Delivery { text, calls, finish_reason: finish_reason.to_owned() }
+        Delivery {
+            text,
+            calls,
+            finish_reason: finish_reason.to_owned(),
+            provider_data: self.reply.provider_data.clone(),
+        }
     }
 }

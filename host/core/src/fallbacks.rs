@@ -1,32 +1,116 @@
-//! How a turn ends when no reply is free of problems.
+//! What the client gets when no reply is free of problems.
 
-use crate::judge::Judged;
-use crate::{Action, Delivery, GuardError, Outcome, Problem, Report, Turn};
+use crate::decide::DoubtedReply;
+use crate::delivery::Streamed;
+use crate::judge::JudgedReply;
+use crate::{
+    Action, Delivery, GuardError, OnExhausted, Outcome, Problem, Report, Request, RetryFailure,
+    Text,
+};
 
 /// What the refused replies of a turn leave to fall back on.
-#[derive(Default)]
 pub(crate) struct Fallbacks {
-    /// What the model said before it was pressed to call something.
-    pub(crate) prose: Option<Delivery>,
-    /// The last reply, if it had only advisory problems.
-    pub(crate) doubted: Option<Delivery>,
-    /// What the client gets if the last reply was the last that can be had.
-    pub(crate) exhausted: Option<Result<Delivery, Vec<Problem>>>,
+    on_exhausted: OnExhausted,
+    /// Whether a validator may have refused a reply for its very words.
+    withholds_words: bool,
+    /// What the model said before it was told to call something.
+    prose: Option<Delivery>,
+    /// A reply that had only advisory problems.
+    doubted: Option<Delivery>,
+    /// What the client gets if there is no such reply: a delivery, or the problems of an error.
+    exhausted: Result<Delivery, Vec<Problem>>,
     has_queried_repeat: bool,
 }
 
 impl Fallbacks {
+    pub(crate) fn new(on_exhausted: OnExhausted, withholds_words: bool) -> Self {
+        Self {
+            on_exhausted,
+            withholds_words,
+            prose: None,
+            doubted: None,
+            exhausted: Err(Vec::new()),
+            has_queried_repeat: false,
+        }
+    }
+
+    pub(crate) fn doubt(&self) -> Option<DoubtedReply> {
+        let has_calls = !self.doubted.as_ref()?.calls.is_empty();
+        Some(if has_calls { DoubtedReply::Calls } else { DoubtedReply::Prose })
+    }
+
+    /// Keeps what the client could still be given of a refused reply.
+    pub(crate) fn keep(&mut self, judged: &JudgedReply, streamed: &Streamed, request: &Request) {
+        let mut words = judged.words(streamed);
+        if self.withholds_words {
+            words.text = Text::default();
+        }
+        if judged.is_prose && !self.prose.as_ref().is_some_and(Delivery::has_words) {
+            self.prose = Some(words.clone());
+        }
+        if judged.is_deliverable() {
+            self.doubted = Some(judged.deliver(streamed, request));
+            return;
+        }
+        self.exhausted = match self.on_exhausted {
+            OnExhausted::Error => Err(judged.problems.clone()),
+            OnExhausted::Pass
+                if !judged.reading.calls.is_empty() && judged.all_faults("waivable") =>
+            {
+                Ok(judged.deliver(streamed, request).or_notice(streamed))
+            }
+            _ => {
+                let mut words = self.prose.clone().filter(Delivery::has_words).unwrap_or(words);
+                // The client has one reply's words already, and those of another would repeat them.
+                if !streamed.prose.is_empty() {
+                    words.text.prose.clear();
+                }
+                Ok(words.with_notice(streamed))
+            }
+        };
+    }
+
+    /// Ends the request with no further reply.
+    pub(crate) fn give_up<E>(self, report: &mut Report) -> Result<Delivery, GuardError<E>> {
+        if let Some(doubted) = self.doubted {
+            report.record("guard", Action::DeliveredDespiteDoubt);
+            return Ok(doubted);
+        }
+        report.outcome = Outcome::Exhausted;
+        self.exhausted.map_err(GuardError::Exhausted)
+    }
+
+    /// Ends the request after an attempt that got no reply. If the client's own request was answered, our retry must not
+    /// turn that into an error.
+    pub(crate) fn after_failure<E>(
+        self,
+        failure: RetryFailure,
+        error: E,
+        report: &mut Report,
+    ) -> Result<Delivery, GuardError<E>> {
+        let has_fallback = match failure {
+            RetryFailure::Final => false,
+            RetryFailure::Unavailable => self.doubted.is_some(),
+            RetryFailure::ContextFull => report.attempts > 1,
+        };
+        if !has_fallback {
+            return Err(GuardError::Model(error));
+        }
+        report.attempts -= 1;
+        self.give_up(report)
+    }
+
     /// A model that is pressed to call something may repeat its last step. If it does no more than that,
     /// this returns what it first said. A batch is never taken apart, so the model is asked about it, once.
-    pub(crate) fn undo_pressure(
+    pub(crate) fn catch_repeat(
         &mut self,
-        judged: &mut Judged,
-        turn: &Turn,
+        judged: &mut JudgedReply,
+        request: &Request,
         report: &mut Report,
     ) -> Option<Delivery> {
         self.prose.as_ref().filter(|_| !self.has_queried_repeat)?;
-        let repeat = judged.repeat_of_last_step(turn)?;
-        let problem = repeat.query();
+        let repeat = judged.repeat_of_last_step(request)?;
+        let problem = repeat.to_problem();
         if repeat.is_pointless {
             report.record("guard", Action::DroppedRepeat);
             return self.doubted.take().or(self.prose.take());
@@ -37,19 +121,5 @@ impl Fallbacks {
             judged.problems.push(problem);
         }
         None
-    }
-
-    /// Ends the turn with no further reply.
-    pub(crate) fn settle<E>(
-        &mut self,
-        report: &mut Report,
-    ) -> Option<Result<Delivery, GuardError<E>>> {
-        if let Some(doubted) = self.doubted.take() {
-            report.record("guard", Action::Overruled);
-            return Some(Ok(doubted));
-        }
-        let exhausted = self.exhausted.take()?;
-        report.outcome = Outcome::Exhausted;
-        Some(exhausted.map_err(GuardError::Exhausted))
     }
 }

@@ -6,9 +6,9 @@
 
 use std::sync::Arc;
 
-use crate::layout::Layout;
-use crate::marker::Finder;
-use crate::{Chain, ParseInput, Report, Text, Turn};
+use crate::layout::SpanResolver;
+use crate::marker::MarkerFinder;
+use crate::{Chain, ParseInput, Report, Request, Text};
 
 /// How much of the text before a hold a parser gets to see.
 const CONTEXT_BYTES: usize = 1024;
@@ -18,7 +18,7 @@ const EAGER_BYTES: usize = 256;
 
 /// One parser's place in the stream.
 #[derive(Clone, Default)]
-struct Lane {
+struct ParserCursor {
     /// Where it has to read on, if it has anything to read.
     hold: Option<usize>,
     state: String,
@@ -26,7 +26,7 @@ struct Lane {
     seen: usize,
 }
 
-impl Lane {
+impl ParserCursor {
     /// Where to read from, if that is worth doing now.
     fn due(&self, length: usize) -> Option<usize> {
         self.hold.filter(|&hold| {
@@ -38,9 +38,9 @@ impl Lane {
 
 pub(crate) struct Gate<'a> {
     chain: &'a Chain,
-    finder: Arc<Finder>,
-    lanes: Vec<Lane>,
-    layout: Layout,
+    finder: Arc<MarkerFinder>,
+    cursors: Vec<ParserCursor>,
+    layout: SpanResolver,
     scanned: usize,
     released: usize,
     /// Set once nothing more may pass before the verdict.
@@ -48,12 +48,12 @@ pub(crate) struct Gate<'a> {
 }
 
 impl<'a> Gate<'a> {
-    pub(crate) fn new(chain: &'a Chain, turn: &Turn) -> Self {
+    pub(crate) fn new(chain: &'a Chain, request: &Request) -> Self {
         Self {
             chain,
-            finder: chain.markers.finder(&turn.tools),
-            lanes: vec![Lane::default(); chain.parsers.len()],
-            layout: Layout::default(),
+            finder: chain.markers.finder(&request.tools),
+            cursors: vec![ParserCursor::default(); chain.parsers.len()],
+            layout: SpanResolver::default(),
             scanned: 0,
             released: 0,
             closed: false,
@@ -69,21 +69,21 @@ impl<'a> Gate<'a> {
     pub(crate) async fn advance(
         &mut self,
         text: &str,
-        turn: &Arc<Turn>,
+        request: &Arc<Request>,
         report: &mut Report,
     ) -> Text {
         if self.closed || text.len() == self.scanned {
             return Text::default();
         }
         for (parser, at) in self.finder.find(text, self.scanned) {
-            let lane = &mut self.lanes[parser];
-            if lane.state.is_empty() {
-                lane.hold = Some(lane.hold.map_or(at, |hold| hold.min(at)));
+            let cursor = &mut self.cursors[parser];
+            if cursor.state.is_empty() {
+                cursor.hold = Some(cursor.hold.map_or(at, |hold| hold.min(at)));
             }
         }
         self.scanned = text.len();
-        for parser in 0..self.lanes.len() {
-            if self.consult(parser, text, turn, report).await.is_none() {
+        for parser in 0..self.cursors.len() {
+            if self.consult(parser, text, request, report).await.is_none() {
                 self.closed = true;
                 return Text::default();
             }
@@ -98,11 +98,11 @@ impl<'a> Gate<'a> {
         &mut self,
         parser: usize,
         text: &str,
-        turn: &Arc<Turn>,
+        request: &Arc<Request>,
         report: &mut Report,
     ) -> Option<()> {
-        let lane = &mut self.lanes[parser];
-        let Some(hold) = lane.due(text.len()) else {
+        let cursor = &mut self.cursors[parser];
+        let Some(hold) = cursor.due(text.len()) else {
             return Some(());
         };
         let base = text.floor_char_boundary(hold.saturating_sub(CONTEXT_BYTES));
@@ -111,30 +111,31 @@ impl<'a> Gate<'a> {
             start: hold - base,
             channel: "content",
             complete: false,
-            state: &lane.state,
+            state: &cursor.state,
         };
-        let parsed = self.chain.parsers[parser].parse(input, turn, report).await?.value;
+        let parsed = self.chain.parsers[parser].parse(input, request, report).await?.value;
         let settled = parsed.spans.into_iter().filter(|span| span.range.end <= parsed.hold_from);
         let settled = settled.map(|span| span.shifted(base));
         self.layout.add(parser, settled.filter(|span| span.anchor >= hold));
         let hold = base + parsed.hold_from;
         let is_busy = hold < text.len() || !parsed.state.is_empty();
-        *lane = Lane { hold: is_busy.then_some(hold), state: parsed.state, seen: text.len() };
+        *cursor =
+            ParserCursor { hold: is_busy.then_some(hold), state: parsed.state, seen: text.len() };
         Some(())
     }
 
     /// The end of the text about which every parser has made up its mind.
     fn frontier(&mut self, text: &str) -> usize {
-        let holds = self.lanes.iter().filter_map(|lane| lane.hold);
+        let holds = self.cursors.iter().filter_map(|cursor| cursor.hold);
         let mut frontier = holds.fold(self.finder.unfinished(text), usize::min);
         while let Some(parser) = self.layout.settle(text, frontier) {
             let hold = self.layout.end();
-            self.lanes[parser] = Lane { hold: Some(hold), ..Lane::default() };
+            self.cursors[parser] = ParserCursor { hold: Some(hold), ..ParserCursor::default() };
             frontier = frontier.min(hold);
         }
         let unsent = self.layout.winners.iter().rev().map(|claim| &claim.span);
         let unsent = unsent.take_while(|span| span.range.end > self.released);
-        if let Some(first_call) = unsent.filter(|span| span.is_call_or_attempt()).last() {
+        if let Some(first_call) = unsent.filter(|span| span.is_meant_as_call()).last() {
             self.closed = true;
             return frontier.min(first_call.range.start);
         }

@@ -1,41 +1,24 @@
-//! The guard loop: ask, read, judge, and ask again until a reply passes.
+//! The guard loop: prepare, ask, read, judge, and ask again until a reply passes.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::{Value, json};
 
+use crate::decide::{BudgetUsed, Decision, decide};
 use crate::delivery::Streamed;
 use crate::fallbacks::Fallbacks;
 use crate::gate::Gate;
-use crate::judge::Judged;
+use crate::judge::JudgedReply;
 use crate::nudge::{Refusal, render};
-use crate::reading::Reading;
+use crate::prepare::prepare;
+use crate::reading::ParsedReply;
+use crate::streaming::{finish_prose, stream};
 use crate::validate::{Validation, ValidatorFault};
 use crate::{
-    Action, Ask, Call, Chain, Delivery, Listener, Model, OnExhausted, Problem, Progress, Prompt,
-    Reply, Report, RetryFailure, Rules, Text, TextReplies, ToolChoice, Turn, Unworded, meter,
+    Action, Attempt, BackendInfo, Call, Chain, Delivery, GuardError, LazyMessage, Listener, Model,
+    OnExhausted, PrepareError, Problem, Reply, Report, Request, Rules, TextReplies, meter,
 };
-
-/// A nudge comes first: a model that is forced into a schema fills it with whatever fits.
-const FIRST_CONSTRAINED_ATTEMPT: u32 = 3;
-
-/// Why there is nothing to deliver.
-#[derive(Debug, thiserror::Error)]
-pub enum GuardError<E> {
-    /// The model could not be asked.
-    #[error(transparent)]
-    Model(E),
-    /// The reply could not be judged.
-    #[error(transparent)]
-    Validator(#[from] ValidatorFault),
-    /// The request could not be put into words.
-    #[error(transparent)]
-    Unworded(#[from] Unworded),
-    /// The retries are spent, and the last reply had these problems.
-    #[error("the model gave no valid reply")]
-    Exhausted(Vec<Problem>),
-}
 
 /// Makes a model's calls reliable. It keeps nothing between requests.
 pub struct Guard {
@@ -54,112 +37,118 @@ impl Guard {
         self.chain.holds_replies()
     }
 
+    /// The request to send in place of `request`, for a caller that sends it with no guard loop.
+    pub async fn prepare(
+        &self,
+        request: &Request,
+        backend: &BackendInfo,
+    ) -> Result<Request, PrepareError> {
+        prepare(&mut request.clone(), &self.chain, backend, &mut Report::default()).await
+    }
+
     /// Serves one request, and writes down in `report` what it took.
     pub async fn run<M: Model>(
         &self,
-        mut turn: Turn,
+        mut request: Request,
         model: &mut M,
         listener: Option<&mut impl Listener>,
         report: &mut Report,
     ) -> Result<Delivery, GuardError<M::Error>> {
-        let _timer = meter::Step::start("reply");
-        turn.facts.text_replies = self.text_replies(&turn);
+        let _timer = meter::StepTimer::start("reply");
+        request.facts.text_replies = self.text_replies(&request);
+        let prepared = prepare(&mut request, &self.chain, &model.backend(), report).await?;
+        self.run_prepared(request, &prepared, model, listener, report).await
+    }
+
+    /// The loop itself. The model is sent `prepared`, and its replies are checked against `request`.
+    pub(crate) async fn run_prepared<M: Model>(
+        &self,
+        mut request: Request,
+        prepared: &Request,
+        model: &mut M,
+        listener: Option<&mut impl Listener>,
+        report: &mut Report,
+    ) -> Result<Delivery, GuardError<M::Error>> {
+        // A preparer may have added a tool for answering.
+        let text_replies = self.text_replies(&request);
+        request.facts.text_replies = text_replies;
         // Prose is held while it may yet be refused, which is also so on every retry.
-        let mut listener = listener.filter(|_| !turn.requires_call() && !self.holds_replies());
-        let asked = turn.facts.clone();
-        let mut turn = Arc::new(turn);
-        let prompt = match asked.prompted {
-            true => Some(Prompt::write(&model.tool_messages(), &self.chain, &turn, report).await?),
-            false => None,
-        };
-        let mut streamed = Streamed::default();
-        let (mut appended, mut constraint) = (Vec::new(), None);
-        let mut fallbacks = Fallbacks::default();
-        let mut tool_errors = 0;
+        let mut listener = listener.filter(|_| !request.requires_call() && !self.holds_replies());
+        let (prompted, mut request) = (request.facts.prompted, Arc::new(request));
+        let mut fallbacks = Fallbacks::new(self.rules.on_exhausted, self.holds_replies());
+        let (mut streamed, mut appended) = (Streamed::default(), Vec::new());
+        let (mut constraint, mut tool_errors) = (None::<String>, 0);
         loop {
             report.attempts += 1;
-            let ask = Ask {
-                prompt: prompt.as_ref(),
+            let attempt = Attempt {
+                request: prepared,
                 appended: &appended,
                 constraint: constraint.as_deref(),
                 events: &report.events,
             };
-            let started = model.ask(ask).await;
-            let is_constrained = constraint.is_some() && model.takes_constraint();
-            let facts = &mut Arc::make_mut(&mut turn).facts;
+            let started = model.ask(attempt).await;
+            let is_constrained = constraint.is_some() && model.takes_constraint(prepared);
+            let facts = &mut Arc::make_mut(&mut request).facts;
             (facts.attempt, facts.finish_reason) = (report.attempts, None);
-            facts.prompted = asked.prompted || is_constrained;
-            facts.text_replies =
-                if is_constrained { TextReplies::Retry } else { asked.text_replies };
+            facts.prompted = prompted || is_constrained;
+            facts.text_replies = if is_constrained { TextReplies::Retry } else { text_replies };
+
             let mut listener = listener.take();
             let reply = match (started, &mut listener) {
                 (Err(error), _) => Err(error),
                 (_, Some(listener)) => {
-                    self.stream(model, *listener, &mut streamed, &turn, report).await
+                    let gate = self.parses(&request).then(|| Gate::new(&self.chain, &request));
+                    stream(gate, model, *listener, &mut streamed, &request, report).await
                 }
-                (_, None) => collect(model).await,
+                (_, None) => model.read_to_end().await,
             };
             let reply = match reply {
                 Ok(reply) => reply,
                 Err(error) => {
-                    // The client's request was answered. Our retry must not turn that into an error.
-                    let may_settle = match M::retry_failure(&error) {
-                        RetryFailure::Final => false,
-                        RetryFailure::Unavailable => fallbacks.doubted.is_some(),
-                        RetryFailure::ContextFull => report.attempts > 1,
-                    };
-                    report.attempts -= u32::from(may_settle);
-                    let settled = may_settle.then(|| fallbacks.settle(report)).flatten();
-                    return settled.unwrap_or(Err(GuardError::Model(error)));
+                    return fallbacks.after_failure(M::retry_failure(&error), error, report);
                 }
             };
-            report.first_heard.get_or_insert_with(Instant::now);
+            report.first_reply_at.get_or_insert_with(Instant::now);
             report.replies.iter_mut().for_each(|replies| replies.push(reply.clone()));
-            Arc::make_mut(&mut turn).facts.finish_reason.clone_from(&reply.finish_reason);
+            Arc::make_mut(&mut request).facts.finish_reason.clone_from(&reply.finish_reason);
 
-            let mut judged = self.judge(reply, &turn, report).await?;
+            let mut judged = self.judge(reply, &request, report).await?;
             report.outcome = judged.outcome(report.attempts);
+            if let Some(first_prose) = fallbacks.catch_repeat(&mut judged, &request, report) {
+                return Ok(first_prose.or_notice(&streamed));
+            }
+            // Prose in spite of a constraint means that the backend ignores it.
+            let assessment = judged.assess(|| {
+                model.takes_constraint(prepared) && !(is_constrained && judged.is_prose)
+            });
+            tool_errors += u32::from(judged.problems.iter().any(Problem::is_tool_error));
+            let used =
+                BudgetUsed { attempts: report.attempts, tool_errors, doubt: fallbacks.doubt() };
+            let decision = decide(assessment, used, &self.rules);
+            if decision == Decision::Deliver {
+                return Ok(judged.deliver(&streamed, &request));
+            }
 
-            if let Some(unpressed) = fallbacks.undo_pressure(&mut judged, &turn, report) {
-                return Ok(unpressed.or_notice(&streamed));
-            }
-            if judged.problems.is_empty() {
-                return Ok(judged.deliver(&streamed, &turn));
-            }
             if let Some(listener) = listener {
                 finish_prose(&judged, listener, &mut streamed).await;
             }
-            // A doubt is worth one retry, unless that gets a model which only announced a call to try it.
-            let has_doubted = fallbacks.doubted.is_some();
-            let is_trying = !judged.is_prose
-                && fallbacks.doubted.as_ref().is_some_and(|doubted| doubted.calls.is_empty());
-            if !has_doubted || is_trying && judged.is_deliverable() {
-                self.note_refusal(&judged, &mut fallbacks, &streamed, &turn);
+            if !used.has_used_up_doubt(assessment) {
+                fallbacks.keep(&judged, &streamed, &request);
             }
-            tool_errors += u32::from(judged.problems.iter().any(Problem::is_tool_error));
-            let is_spent = report.attempts > self.rules.max_retries
-                || tool_errors > self.rules.max_tool_errors;
-            if (has_doubted && !is_trying || is_spent)
-                && let Some(settled) = fallbacks.settle(report)
-            {
-                return settled;
-            }
-            let Judged { reply, reading, problems, .. } = &judged;
-            meter::retry(problems, &turn);
+            let Decision::Retry { constrain } = decision else { return fallbacks.give_up(report) };
+            meter::retry(&judged.problems, &request);
+            let JudgedReply { reply, reading, problems, .. } = &judged;
             let refusal = Refusal { reply, calls: &reading.calls, problems };
-            appended.extend(refusal.messages(&self.chain, &turn, report).await);
+            appended.extend(
+                refusal
+                    .messages(&self.chain, &request, report)
+                    .await
+                    .into_iter()
+                    .map(LazyMessage::from),
+            );
             (streamed.content_bytes, streamed.reasoning_bytes) = (0, 0);
-
-            // Prose in spite of a constraint means that the backend ignores it.
-            let may_constrain = model.takes_constraint() && !(is_constrained && judged.is_prose);
-            constraint = None;
-            if may_constrain
-                && report.attempts + 1 >= FIRST_CONSTRAINED_ATTEMPT
-                && !judged.is_deliverable()
-                && judged.all_faults("constrain")
-            {
-                constraint = self.constraint(&judged.problems, &turn, report).await;
-            }
+            constraint =
+                if constrain { self.constraint(problems, &request, report).await } else { None };
         }
     }
 
@@ -168,10 +157,10 @@ impl Guard {
     pub async fn vet(
         &self,
         calls: &mut Vec<Call>,
-        turn: &Arc<Turn>,
+        request: &Arc<Request>,
         report: &mut Report,
     ) -> Result<Vec<Problem>, ValidatorFault> {
-        let mut validation = Validation::new(&self.chain, turn, "", report);
+        let mut validation = Validation::new(&self.chain, request, "", report);
         validation.add(std::mem::take(calls)).await?;
         let (repaired, mut problems) = validation.check(false).await?;
         *calls = repaired;
@@ -180,19 +169,20 @@ impl Guard {
     }
 
     /// Has the nudges word a notice for the model. If none does, the model gets the facts as they are.
-    pub async fn notice(&self, data: &Value, turn: &Arc<Turn>) -> String {
-        let worded = render(&self.chain, "notice", data, turn, &mut Report::default()).await;
+    pub async fn notice(&self, data: &Value, request: &Arc<Request>) -> String {
+        let worded = render(&self.chain, "notice", data, request, &mut Report::default()).await;
         worded.map_or_else(|| data.to_string(), |(_, text)| text)
     }
 
     async fn constraint(
         &self,
         problems: &[Problem],
-        turn: &Arc<Turn>,
+        request: &Arc<Request>,
         report: &mut Report,
     ) -> Option<String> {
         let (plugin, schema) =
-            render(&self.chain, "constraint", &json!({"problems": problems}), turn, report).await?;
+            render(&self.chain, "constraint", &json!({"problems": problems}), request, report)
+                .await?;
         // It is spliced into the request, so it has to be exactly one object.
         crate::json::parse_object(&schema)
             .inspect_err(|cause| {
@@ -203,121 +193,26 @@ impl Guard {
         Some(schema)
     }
 
-    fn text_replies(&self, turn: &Turn) -> TextReplies {
-        match if turn.ends_on_call() { TextReplies::Retry } else { self.rules.text_replies } {
-            TextReplies::Retry if turn.history.asks_for_prose() => TextReplies::Accept,
-            rule => rule,
-        }
+    fn text_replies(&self, request: &Request) -> TextReplies {
+        if request.ends_on_call() { TextReplies::Retry } else { self.rules.text_replies }
     }
 
-    fn note_refusal(
-        &self,
-        judged: &Judged,
-        fallbacks: &mut Fallbacks,
-        streamed: &Streamed,
-        turn: &Turn,
-    ) {
-        if judged.is_prose && !fallbacks.prose.as_ref().is_some_and(Delivery::has_words) {
-            fallbacks.prose = Some(self.words(judged, streamed));
-        }
-        if judged.is_deliverable() {
-            fallbacks.doubted = Some(judged.deliver(streamed, turn));
-            return;
-        }
-        fallbacks.exhausted = Some(match self.rules.on_exhausted {
-            OnExhausted::Error => Err(judged.problems.clone()),
-            OnExhausted::Pass
-                if !judged.reading.calls.is_empty() && judged.all_faults("waivable") =>
-            {
-                Ok(judged.deliver(streamed, turn).or_notice(streamed))
-            }
-            _ => {
-                let prose = fallbacks.prose.clone().filter(Delivery::has_words);
-                let mut words = prose.unwrap_or_else(|| self.words(judged, streamed));
-                // The client has one reply's words already, and those of another would repeat them.
-                if !streamed.prose.is_empty() {
-                    words.text.prose.clear();
-                }
-                Ok(words.with_notice(streamed))
-            }
-        });
-    }
-
-    /// A refused reply's words, unless a validator may have refused those very words.
-    fn words(&self, judged: &Judged, streamed: &Streamed) -> Delivery {
-        let mut delivery = judged.words(streamed);
-        if self.holds_replies() {
-            delivery.text = Text::default();
-        }
-        delivery
-    }
-
-    fn parses(&self, turn: &Turn) -> bool {
-        let may_call = !turn.tools.is_empty() && turn.facts.tool_choice != ToolChoice::None;
-        may_call && (self.rules.rescue || turn.facts.prompted)
-    }
-
-    async fn stream<M: Model>(
-        &self,
-        model: &mut M,
-        listener: &mut impl Listener,
-        streamed: &mut Streamed,
-        turn: &Arc<Turn>,
-        report: &mut Report,
-    ) -> Result<Reply, M::Error> {
-        let mut gate = self.parses(turn).then(|| Gate::new(&self.chain, turn));
-        let mut reply = Reply::default();
-        while model.read(&mut reply).await? == Progress::Streaming {
-            let mut text = match &mut gate {
-                Some(gate) => gate.advance(&reply.content, turn, report).await,
-                None => Text {
-                    prose: reply.content[streamed.content_bytes..].into(),
-                    ..Text::default()
-                },
-            };
-            text.reasoning.insert_str(0, &reply.reasoning[streamed.reasoning_bytes..]);
-            streamed.content_bytes = gate.as_ref().map_or(reply.content.len(), Gate::released);
-            streamed.reasoning_bytes = reply.reasoning.len();
-            streamed.prose.push_str(&text.prose);
-            if !text.is_empty() {
-                listener.hear(text).await;
-            }
-        }
-        Ok(reply)
+    fn parses(&self, request: &Request) -> bool {
+        request.allows_calls() && (self.rules.rescue || request.facts.prompted)
     }
 
     async fn judge(
         &self,
         reply: Reply,
-        turn: &Arc<Turn>,
+        request: &Arc<Request>,
         report: &mut Report,
-    ) -> Result<Judged, ValidatorFault> {
-        let reading = if self.parses(turn) {
-            Reading::of(&reply, &self.chain, turn, report).await
+    ) -> Result<JudgedReply, ValidatorFault> {
+        let reading = if self.parses(request) {
+            ParsedReply::of(&reply, &self.chain, request, report).await
         } else {
-            Reading::verbatim(&reply)
+            ParsedReply::verbatim(&reply)
         };
         let may_waive = self.rules.on_exhausted == OnExhausted::Pass;
-        Judged::new(reply, reading, &self.chain, may_waive, turn, report).await
+        JudgedReply::new(reply, reading, &self.chain, may_waive, request, report).await
     }
-}
-
-/// Sends the rest of a refused reply's words if their start has gone out, so that they do not break off.
-async fn finish_prose(judged: &Judged, listener: &mut impl Listener, streamed: &mut Streamed) {
-    if streamed.prose.is_empty() {
-        return;
-    }
-    let rest = judged.words(streamed).text;
-    streamed.prose.push_str(&rest.prose);
-    streamed.content_bytes = judged.reply.content.len();
-    streamed.reasoning_bytes = judged.reply.reasoning.len();
-    if !rest.is_empty() {
-        listener.hear(rest).await;
-    }
-}
-
-async fn collect<M: Model>(model: &mut M) -> Result<Reply, M::Error> {
-    let mut reply = Reply::default();
-    while model.read(&mut reply).await? == Progress::Streaming {}
-    Ok(reply)
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 /// A bracket, colon or comma outside any string.
 #[derive(Debug, Clone, Copy)]
-pub struct Mark {
+pub struct Punctuation {
     /// Which of them it is.
     pub byte: u8,
     /// Its offset.
@@ -14,7 +14,7 @@ pub struct Mark {
 }
 
 /// The structure of `json`, found without building it. It means nothing if the text is not JSON.
-pub fn marks(json: &[u8]) -> impl Iterator<Item = Mark> {
+pub fn punctuation(json: &[u8]) -> impl Iterator<Item = Punctuation> {
     let (mut open, mut next) = (0usize, 0);
     std::iter::from_fn(move || {
         loop {
@@ -22,15 +22,15 @@ pub fn marks(json: &[u8]) -> impl Iterator<Item = Mark> {
             next += 1;
             match byte {
                 b'"' => next = string_end(json, next),
-                b':' | b',' => return Some(Mark { byte, at, depth: open }),
+                b':' | b',' => return Some(Punctuation { byte, at, depth: open }),
                 b'{' | b'[' => {
                     open += 1;
-                    return Some(Mark { byte, at, depth: open });
+                    return Some(Punctuation { byte, at, depth: open });
                 }
                 b'}' | b']' => {
                     let depth = open;
                     open = open.saturating_sub(1);
-                    return Some(Mark { byte, at, depth });
+                    return Some(Punctuation { byte, at, depth });
                 }
                 _ => {}
             }
@@ -55,7 +55,7 @@ pub(crate) fn parse_object(json: &str) -> Result<Value, String> {
     if !value.is_object() {
         return Err("expected an object".to_owned());
     }
-    if count_keys(&value) != marks(json.as_bytes()).filter(|mark| mark.byte == b':').count() {
+    if count_keys(&value) != punctuation(json.as_bytes()).filter(|mark| mark.byte == b':').count() {
         return Err("a key appears twice".to_owned());
     }
     Ok(value)
@@ -76,7 +76,8 @@ mod tests {
     #[test]
     fn brackets_and_colons_in_strings_are_not_structure() {
         let json = br#"{"a:": ["[[\"[", {"b": "\\"}], "c": 1}"#;
-        let found = marks(json).map(|mark| format!("{}{}", json[mark.at] as char, mark.depth));
+        let found =
+            punctuation(json).map(|mark| format!("{}{}", json[mark.at] as char, mark.depth));
         assert_eq!(found.collect::<String>(), "{1:1[2,2{3:3}3]2,1:1}1");
     }
 

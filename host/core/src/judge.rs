@@ -3,28 +3,29 @@
 use std::sync::Arc;
 
 use crate::call::assign_ids;
-use crate::reading::Reading;
+use crate::decide::{Assessment, Severity};
+use crate::reading::ParsedReply;
 use crate::validate::Validation;
-use crate::{Call, Chain, Outcome, Problem, Reply, Report, ToolChoice, Turn, ValidatorFault};
+use crate::{Call, Chain, Outcome, Problem, Reply, Report, Request, ToolChoice, ValidatorFault};
 
 /// One reply after its verdict.
-pub(crate) struct Judged {
+pub(crate) struct JudgedReply {
     pub(crate) reply: Reply,
-    /// Its calls are the repaired ones.
-    pub(crate) reading: Reading,
+    /// What the parsers have found, with the calls as the validators have repaired them.
+    pub(crate) reading: ParsedReply,
     pub(crate) problems: Vec<Problem>,
     /// Whether it neither makes nor attempts a call.
     pub(crate) is_prose: bool,
 }
 
-impl Judged {
+impl JudgedReply {
     /// Has the validators judge what the parsers have read.
     pub(crate) async fn new(
         reply: Reply,
-        mut reading: Reading,
+        mut reading: ParsedReply,
         chain: &Chain,
         may_waive: bool,
-        turn: &Arc<Turn>,
+        request: &Arc<Request>,
         report: &mut Report,
     ) -> Result<Self, ValidatorFault> {
         let is_prose = reading.is_prose();
@@ -32,7 +33,7 @@ impl Judged {
         if problems.iter().all(Problem::is_advisory) {
             let prose = reading.text(&reply.content, 0).prose;
             let mut validate = async |first: Vec<Call>, written: Vec<Call>| {
-                let mut validation = Validation::new(chain, turn, &prose, report);
+                let mut validation = Validation::new(chain, request, &prose, report);
                 validation.add(first).await?;
                 if !written.is_empty() {
                     validation.add(written).await?;
@@ -43,17 +44,14 @@ impl Judged {
             let native = (!written.is_empty()).then(|| reading.calls.clone());
             let (mut calls, mut found) =
                 validate(std::mem::take(&mut reading.calls), written).await?;
-            // With no guard the native calls would run, so the text beside them cannot refuse them for good.
+            // With no guard the native calls would run. If they pass alone, the problems of the written ones become advisory.
             if let Some(native) = native.filter(|_| !found.iter().all(Problem::is_advisory)) {
                 let (native, own) = validate(native, Vec::new()).await?;
                 if own.iter().all(Problem::is_advisory) {
                     (calls, found) = (native, found.into_iter().map(Problem::into_doubt).collect());
                 }
             }
-            // To the client that asks for a summary, its next steps are no announcement.
-            if is_prose && !found.is_empty() && turn.history.asks_for_prose() {
-                found.retain(|problem| !problem.is_advisory());
-            }
+
             reading.calls = calls;
             problems.extend(found);
         } else {
@@ -71,6 +69,18 @@ impl Judged {
         }
     }
 
+    /// `takes_constraint` says whether the backend could decode the next reply under a schema.
+    pub(crate) fn assess(&self, takes_constraint: impl FnOnce() -> bool) -> Assessment {
+        let severity = match self.problems[..] {
+            [] => Severity::Clean,
+            _ if self.is_deliverable() => Severity::Doubted,
+            _ => Severity::Blocking,
+        };
+        let can_be_constrained =
+            severity == Severity::Blocking && self.all_faults("constrain") && takes_constraint();
+        Assessment { severity, is_prose: self.is_prose, can_be_constrained }
+    }
+
     /// Whether it has no problems but advisory ones.
     pub(crate) fn is_deliverable(&self) -> bool {
         self.problems.iter().all(Problem::is_advisory)
@@ -83,11 +93,11 @@ impl Judged {
 
     /// Its first call that has just succeeded, unless the client demands a call. After another step or the
     /// user's words, the same call is a new one.
-    pub(crate) fn repeat_of_last_step(&self, turn: &Turn) -> Option<Repeat<'_>> {
-        if turn.facts.after_user || turn.facts.tool_choice != ToolChoice::Auto {
+    pub(crate) fn repeat_of_last_step(&self, request: &Request) -> Option<Repeat<'_>> {
+        if request.facts.after_user || request.facts.tool_choice != ToolChoice::Auto {
             return None;
         }
-        let (last, calls) = (turn.history.steps(Some(1)).pop()?.calls, &self.reading.calls);
+        let (last, calls) = (request.conversation.steps(Some(1)).pop()?.calls, &self.reading.calls);
         let is_repeat =
             |call: &Call| last.iter().any(|past| past.succeeded && past.call.repeats(call));
         let latest = &last.last()?.call;
@@ -107,7 +117,7 @@ pub(crate) struct Repeat<'a> {
 }
 
 impl Repeat<'_> {
-    pub(crate) fn query(&self) -> Problem {
+    pub(crate) fn to_problem(&self) -> Problem {
         let Call { id, name, .. } = self.call;
         let message = format!(
             "This call to `{name:.200}` has just succeeded. Reply again, and leave it out unless it must \

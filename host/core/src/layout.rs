@@ -8,7 +8,7 @@ use crate::{Span, SpanKind, Text};
 
 /// A span and the index of the parser that returned it.
 #[derive(Debug)]
-pub(crate) struct Claim {
+pub(crate) struct ClaimedSpan {
     pub(crate) span: Span,
     pub(crate) parser: usize,
     /// Whether a call was discarded because it stood inside this one.
@@ -18,28 +18,29 @@ pub(crate) struct Claim {
 /// The anchor, the kind's rank, the length and the parser. The least wins an overlap.
 type Precedence = (usize, u8, Reverse<usize>, usize);
 
-impl Claim {
+impl ClaimedSpan {
     fn precedence(&self) -> Precedence {
         let rank = match self.span.kind {
             SpanKind::Call(_) => 0,
-            SpanKind::Attempt(_) => 1,
+            SpanKind::BrokenCall(_) => 1,
             _ => 2,
         };
         (self.span.anchor, rank, Reverse(self.span.range.len()), self.parser)
     }
 }
 
+/// Collects the parsers' spans for one text, and keeps those that win their overlaps.
 #[derive(Debug, Default)]
-pub(crate) struct Layout {
+pub(crate) struct SpanResolver {
     /// In the order of the text, with no overlaps.
-    pub(crate) winners: Vec<Claim>,
+    pub(crate) winners: Vec<ClaimedSpan>,
     /// The next to settle is first.
-    waiting: BTreeMap<Precedence, Claim>,
+    waiting: BTreeMap<Precedence, ClaimedSpan>,
 }
 
-impl Layout {
+impl SpanResolver {
     pub(crate) fn add(&mut self, parser: usize, spans: impl IntoIterator<Item = Span>) {
-        let claims = spans.into_iter().map(|span| Claim { span, parser, covers_call: false });
+        let claims = spans.into_iter().map(|span| ClaimedSpan { span, parser, covers_call: false });
         self.waiting.extend(claims.map(|claim| (claim.precedence(), claim)));
     }
 
@@ -64,7 +65,7 @@ impl Layout {
                 continue;
             }
             if let Some(winner) = self.winners.last_mut() {
-                winner.covers_call |= claim.span.is_call_or_attempt();
+                winner.covers_call |= claim.span.is_meant_as_call();
             }
             if text.get(end..claim.span.range.end).is_some_and(|past| !past.trim_start().is_empty())
             {
@@ -75,14 +76,15 @@ impl Layout {
         None
     }
 
-    fn place(&mut self, mut claim: Claim) {
+    fn place(&mut self, mut claim: ClaimedSpan) {
         let mut start = claim.span.range.start;
         let body = claim.span.reasoning();
         if body.is_some() {
-            let taken_in = |c: &mut Claim| c.span.range.end > start && c.span.reasoning().is_none();
+            let taken_in =
+                |c: &mut ClaimedSpan| c.span.range.end > start && c.span.reasoning().is_none();
             let mut first = start;
             while let Some(inner) = self.winners.pop_if(taken_in) {
-                claim.covers_call |= inner.span.is_call_or_attempt();
+                claim.covers_call |= inner.span.is_meant_as_call();
                 first = first.min(inner.span.range.start);
             }
             start = first;
@@ -131,8 +133,8 @@ mod tests {
     }
 
     /// Each span comes from a parser of its own.
-    fn layout(spans: Vec<Span>) -> Layout {
-        let mut layout = Layout::default();
+    fn layout(spans: Vec<Span>) -> SpanResolver {
+        let mut layout = SpanResolver::default();
         for (parser, span) in spans.into_iter().enumerate() {
             layout.add(parser, [span]);
         }
@@ -153,7 +155,7 @@ mod tests {
 
     #[test]
     fn a_tie_goes_to_the_call_then_the_longer_then_the_earlier_parser() {
-        let attempt = span(0..9, SpanKind::Attempt(Problem::new("", "")));
+        let attempt = span(0..9, SpanKind::BrokenCall(Problem::new("", "")));
         assert_eq!(winners(vec![attempt, call(0..3)]), [1]);
         assert_eq!(winners(vec![call(0..3), call(0..4)]), [1]);
         assert_eq!(winners(vec![call(0..3), call(0..3)]), [0]);

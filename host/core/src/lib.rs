@@ -1,58 +1,74 @@
-//! The guard loop, with no I/O and no WebAssembly engine.
+//! The request and the guard loop, with no I/O and no WebAssembly engine.
 //!
-//! [`Guard::run`] asks a [`Model`] for a [`Reply`], has the parsers of a [`Chain`] look for calls
-//! in it and the validators judge them, and asks again with a nudge until a reply passes. While a
-//! reply streams, prose that cannot be part of a call goes straight to a [`Listener`].
+//! A [`Request`] holds a [`Conversation`] and the offered tools. [`Guard::run`] serves one in these steps, each of
+//! which is a module:
 //!
-//! This crate knows no dialect, repair rule or wording. All of that is behind [`Plugin`].
+//! 1. `prepare`: the preparers of a [`Chain`] edit a copy of the request.
+//! 2. `model`: a [`Model`] is sent that copy as an [`Attempt`], and gives a [`Reply`]. While the reply streams, the
+//!    `gate` lets prose that cannot be part of a call through to a [`Listener`].
+//! 3. `reading`: the parsers look for calls in the reply's text.
+//! 4. `judge`: the validators repair the calls, and name each [`Problem`] that remains.
+//! 5. `decide`: the reply becomes a [`Delivery`], or the model is asked again with a `nudge`, or the loop gives up
+//!    and uses its `fallbacks`.
+//!
+//! A [`Report`] records what each plugin did. This crate knows no dialect or repair rule, and writes no
+//! nudge. All of that is behind [`Plugin`].
 
 mod about;
 mod call;
 mod chain;
 mod check;
+mod conversation;
+mod decide;
 mod delivery;
+mod error;
 mod fallbacks;
 mod gate;
 mod guard;
-mod history;
 pub mod json;
 mod judge;
 mod layout;
 mod marker;
+mod message;
 pub mod meter;
 mod model;
 mod nudge;
 mod output;
 mod plugin;
-mod prompt;
+mod prepare;
 mod reading;
+mod reply;
 mod report;
+mod request;
 mod rules;
 mod schema;
 mod span;
+mod streaming;
 mod tools;
-mod turn;
 mod validate;
 mod workflow;
 
-pub use about::{About, Mention, Need, Phase, Role, RunsOn};
+pub use about::{About, Need, Phase, Role, RuleTarget, RunsOn, Trigger};
 pub use call::{Call, Meta, Problem};
 pub use chain::Chain;
-pub use check::Checked;
-pub use delivery::Delivery;
-pub use guard::{Guard, GuardError};
-pub use history::{Arguments, History, PastCall, Step};
-pub use marker::Marker;
-pub use model::{
-    Ask, Listener, MALFORMED_CALL, Message, Model, Progress, Reply, RetryFailure, Text,
+pub use check::CheckOutcome;
+pub use conversation::{
+    CallLog, Conversation, LazyMessage, MessageDecoder, PastCall, Step, compaction,
 };
+pub use delivery::Delivery;
+pub use error::GuardError;
+pub use guard::Guard;
+pub use marker::Marker;
+pub use message::{Attachment, Message, ResultStatus, SIGNED_REASONING, Source};
+pub use model::{Attempt, Listener, Model, Progress, RetryFailure};
 pub use output::Output;
-pub use plugin::{Answer, Fault, Note, ParseInput, Parsed, Pending, Plugin, Verdict};
-pub use prompt::{Prompt, Unworded};
+pub use plugin::{Fault, Note, ParseInput, ParserOutput, Pending, Plugin, PluginResult, Verdict};
+pub use prepare::{BackendInfo, PrepareError};
+pub use reply::{MALFORMED_CALL, Reply, Text};
 pub use report::{Action, Event, Outcome, Report};
+pub use request::{Caller, Facts, Parameters, Request, ToolChoice};
 pub use rules::{OnExhausted, Rules, TextReplies};
 pub use span::{Span, SpanKind};
 pub use tools::{ToolSet, ToolSpec};
-pub use turn::{Caller, Facts, ToolChoice, Turn};
 pub use validate::ValidatorFault;
 pub use workflow::{Prerequisite, WorkflowRules};

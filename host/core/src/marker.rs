@@ -44,7 +44,7 @@ impl Marker {
 /// The markers of all parsers, each with its parser's index.
 pub(crate) struct Markers {
     declared: Vec<(usize, Marker)>,
-    finders: Cache<String, Arc<Finder>>,
+    finders: Cache<String, Arc<MarkerFinder>>,
 }
 
 impl Markers {
@@ -52,13 +52,13 @@ impl Markers {
         Self { declared, finders: Cache::new(CACHED_FINDERS) }
     }
 
-    pub(crate) fn finder(&self, tools: &ToolSet) -> Arc<Finder> {
+    pub(crate) fn finder(&self, tools: &ToolSet) -> Arc<MarkerFinder> {
         let names = tools.specs().map(|tool| tool.name.as_str());
         let names: Vec<_> =
             names.filter(|n| (1..=MAX_TOOL_NAME_BYTES).contains(&n.len())).collect();
         let key = names.join("\0");
         self.finders.get(&key).unwrap_or_else(|| {
-            let finder = Arc::new(Finder::new(&self.declared, &names));
+            let finder = Arc::new(MarkerFinder::new(&self.declared, &names));
             self.finders.insert(key, Arc::clone(&finder));
             finder
         })
@@ -92,13 +92,13 @@ struct Pattern {
 }
 
 /// The markers for one set of tools, ready to search with.
-pub(crate) struct Finder {
+pub(crate) struct MarkerFinder {
     /// Sorted, so that those with a common prefix stand together.
     patterns: Vec<Pattern>,
     automaton: AhoCorasick,
 }
 
-impl Finder {
+impl MarkerFinder {
     fn new(markers: &[(usize, Marker)], tool_names: &[&str]) -> Self {
         let mut patterns = Vec::new();
         for &(parser, ref marker) in markers {
@@ -162,14 +162,14 @@ impl Finder {
 mod tests {
     use super::*;
 
-    fn finder() -> Finder {
+    fn finder() -> MarkerFinder {
         let markers = [
             Marker::Anywhere("<call>".into()),
             Marker::LineStart("DO ".into()),
             Marker::ReplyStart("[".into()),
             Marker::AfterToolName("(".into()),
         ];
-        Finder::new(&markers.into_iter().enumerate().collect::<Vec<_>>(), &["ping"])
+        MarkerFinder::new(&markers.into_iter().enumerate().collect::<Vec<_>>(), &["ping"])
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use metrics::{counter, histogram};
 
-use crate::{Action, Problem, Turn};
+use crate::{Action, Problem, Request};
 
 /// Clients choose the names of tools, and each label value is kept for good.
 const MAX_TOOL_LABELS: usize = 128;
@@ -31,13 +31,13 @@ pub fn action(plugin: &str, action: &Action) {
     counter!(name, "plugin" => plugin.to_owned()).increment(1);
 }
 
-/// A name that the model has made up is no label.
-pub(crate) fn retry(problems: &[Problem], turn: &Turn) {
+/// Counts a retry. A tool that is not offered has the label `other`.
+pub(crate) fn retry(problems: &[Problem], request: &Request) {
     static LABELS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
     let tool = match problems.iter().find_map(|problem| problem.meta.get("tool")?.as_str()) {
         None => "none",
-        Some(name) if name.len() > MAX_LABEL_BYTES || turn.tools.get(name).is_none() => "other",
+        Some(name) if name.len() > MAX_LABEL_BYTES || request.tools.get(name).is_none() => "other",
         Some(name) => {
             let mut labels = LABELS.lock().unwrap_or_else(PoisonError::into_inner);
             if labels.len() < MAX_TOOL_LABELS {
@@ -50,16 +50,16 @@ pub(crate) fn retry(problems: &[Problem], turn: &Turn) {
 }
 
 /// Times a step until it is dropped.
-pub struct Step(&'static str, Instant);
+pub struct StepTimer(&'static str, Instant);
 
-impl Step {
+impl StepTimer {
     /// `step_type` is its label.
     pub fn start(step_type: &'static str) -> Self {
         Self(step_type, Instant::now())
     }
 }
 
-impl Drop for Step {
+impl Drop for StepTimer {
     fn drop(&mut self) {
         histogram!("forge_step_duration_seconds", "step_type" => self.0).record(self.1.elapsed());
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::{Action, Call, Chain, Message, Problem, Reply, Report, Turn};
+use crate::{Action, Call, Chain, Message, Problem, Reply, Report, Request, Source};
 
 /// A small model can act on only a few problems at a time.
 const MAX_PROBLEMS: usize = 8;
@@ -14,15 +14,15 @@ pub(crate) async fn render<'a>(
     chain: &'a Chain,
     kind: &str,
     data: &Value,
-    turn: &Arc<Turn>,
+    request: &Arc<Request>,
     report: &mut Report,
 ) -> Option<(&'a str, String)> {
     let data = data.to_string();
-    for link in &chain.nudges {
-        match link.plugin.render(kind, &data, turn).await.map(|answer| answer.value) {
-            Ok(Some(text)) => return Some((&link.about().name, text)),
+    for entry in &chain.nudges {
+        match entry.plugin.render(kind, &data, request).await.map(|answer| answer.value) {
+            Ok(Some(text)) => return Some((&entry.about().name, text)),
             Ok(None) => {}
-            Err(fault) => link.record_fault(fault, report),
+            Err(fault) => entry.record_fault(fault, report),
         }
     }
     None
@@ -31,7 +31,7 @@ pub(crate) async fn render<'a>(
 /// A reply that will not be delivered, and why.
 pub(crate) struct Refusal<'a> {
     pub(crate) reply: &'a Reply,
-    /// After repair.
+    /// Its calls, as the validators have repaired them.
     pub(crate) calls: &'a [Call],
     pub(crate) problems: &'a [Problem],
 }
@@ -42,19 +42,24 @@ impl Refusal<'_> {
     pub(crate) async fn messages(
         &self,
         chain: &Chain,
-        turn: &Arc<Turn>,
+        request: &Arc<Request>,
         report: &mut Report,
     ) -> Vec<Message> {
-        let content = self.reply.content.clone();
+        let Reply { content, reasoning, provider_data, .. } = self.reply.clone();
+        let mut messages =
+            vec![Message { reasoning, provider_data, ..Message::new(Source::Model, content) }];
         if self.reply.calls.is_empty() {
-            let nudge = self.nudge(None, chain, turn, report).await;
-            return vec![Message::Assistant { content, calls: Vec::new() }, Message::User(nudge)];
+            messages
+                .push(Message::new(Source::Guard, self.nudge(None, chain, request, report).await));
+            return messages;
         }
-        let calls = self.calls.iter().map(replayable).collect();
-        let mut messages = vec![Message::Assistant { content, calls }];
+        messages[0].calls = self.calls.iter().map(replayable).collect();
         for call in self.calls {
-            let content = self.nudge(Some(call), chain, turn, report).await;
-            messages.push(Message::Result { call_id: call.id.clone(), content });
+            let nudge = self.nudge(Some(call), chain, request, report).await;
+            messages.push(Message {
+                call_id: Some(call.id.clone()),
+                ..Message::new(Source::Guard, nudge)
+            });
         }
         messages
     }
@@ -63,7 +68,7 @@ impl Refusal<'_> {
         &self,
         call: Option<&Call>,
         chain: &Chain,
-        turn: &Arc<Turn>,
+        request: &Arc<Request>,
         report: &mut Report,
     ) -> String {
         let is_anothers = |problem: &Problem| match (call, problem.call_id()) {
@@ -75,7 +80,7 @@ impl Refusal<'_> {
         let problems = self.problems.iter().filter(|problem| !is_anothers(problem));
         let data =
             json!({"problems": problems.take(MAX_PROBLEMS).collect::<Vec<_>>(), "call": call});
-        if let Some((plugin, text)) = render(chain, "retry", &data, turn, report).await {
+        if let Some((plugin, text)) = render(chain, "retry", &data, request, report).await {
             report.record(plugin, Action::Nudged(text.clone()));
             return text;
         }

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{About, Call, Problem, Span, Turn};
+use crate::{About, Call, Problem, Request, Span};
 
 /// Why a plugin call produced no answer. A rejection is an answer, so it is a [`Verdict`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -34,7 +34,7 @@ pub struct Note {
 
 /// What a plugin call returned.
 #[derive(Debug)]
-pub struct Answer<T> {
+pub struct PluginResult<T> {
     /// The function's result.
     pub value: T,
     /// Remarks made on the way.
@@ -42,7 +42,7 @@ pub struct Answer<T> {
 }
 
 /// A plugin call in progress. Dropping it stops the plugin.
-pub type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<Answer<T>, Fault>> + Send + 'a>>;
+pub type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<PluginResult<T>, Fault>> + Send + 'a>>;
 
 /// Text for a parser. `wit/plugin.wit` documents the fields.
 #[derive(Debug, Clone, Copy)]
@@ -61,7 +61,7 @@ pub struct ParseInput<'a> {
 
 /// What a parser found.
 #[derive(Debug, Default)]
-pub struct Parsed {
+pub struct ParserOutput {
     /// In any order.
     pub spans: Vec<Span>,
     /// Where undecided text begins.
@@ -86,15 +86,22 @@ pub trait Plugin: Send + Sync {
     /// Its description, with the operator's overrides.
     fn about(&self) -> &About;
 
+    /// The preparer role. `input` and the edits that it returns are JSON, as `wit/plugin.wit` describes.
+    fn prepare<'a>(&'a self, input: &'a str, request: &'a Arc<Request>) -> Pending<'a, String>;
+
     /// The parser role.
-    fn parse<'a>(&'a self, input: ParseInput<'a>, turn: &'a Arc<Turn>) -> Pending<'a, Parsed>;
+    fn parse<'a>(
+        &'a self,
+        input: ParseInput<'a>,
+        request: &'a Arc<Request>,
+    ) -> Pending<'a, ParserOutput>;
 
     /// The validator role.
     fn validate<'a>(
         &'a self,
         text: &'a str,
         calls: &'a [Call],
-        turn: &'a Arc<Turn>,
+        request: &'a Arc<Request>,
     ) -> Pending<'a, Verdict>;
 
     /// The nudge role.
@@ -102,6 +109,6 @@ pub trait Plugin: Send + Sync {
         &'a self,
         kind: &'a str,
         data: &'a str,
-        turn: &'a Arc<Turn>,
+        request: &'a Arc<Request>,
     ) -> Pending<'a, Option<String>>;
 }

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::layout::{Claim, Layout};
-use crate::{Action, Call, Chain, Note, ParseInput, Problem, Reply, Report, SpanKind, Text, Turn};
+use crate::layout::{ClaimedSpan, SpanResolver};
+use crate::{
+    Action, Call, Chain, Note, ParseInput, Problem, Reply, Report, Request, SpanKind, Text,
+};
 
 /// Parsers that keep misreading each other's spans may read this much again, or twice the text if
 /// that is more. It keeps the time linear.
@@ -12,8 +14,8 @@ const REREAD_BYTES: usize = 256 << 10;
 
 /// What the parsers made of a reply.
 #[derive(Default)]
-pub(crate) struct Reading {
-    layout: Layout,
+pub(crate) struct ParsedReply {
+    layout: SpanResolver,
     pub(crate) calls: Vec<Call>,
     /// The calls in the text of a reply that also has native ones. They may be echoes of those.
     pub(crate) written_calls: Vec<Call>,
@@ -23,7 +25,7 @@ pub(crate) struct Reading {
     pub(crate) problems: Vec<Problem>,
 }
 
-impl Reading {
+impl ParsedReply {
     /// The reply as the backend gave it, with no parser involved.
     pub(crate) fn verbatim(reply: &Reply) -> Self {
         Self { calls: reply.calls.clone(), ..Self::default() }
@@ -32,10 +34,10 @@ impl Reading {
     pub(crate) async fn of(
         reply: &Reply,
         chain: &Chain,
-        turn: &Arc<Turn>,
+        request: &Arc<Request>,
         report: &mut Report,
     ) -> Self {
-        let mut reader = Reader { chain, turn, report, notes: Vec::new(), has_failed: false };
+        let mut reader = Reader { chain, request, report, notes: Vec::new(), has_failed: false };
         let mut reading = Self::verbatim(reply);
         reading.layout = reader.lay_out(&reply.content, "content").await;
         if reply.calls.is_empty() {
@@ -54,7 +56,7 @@ impl Reading {
             }
         }
         reading.is_unchecked = reader.has_failed;
-        // It cannot be told from an answer, and must not pass for one.
+        // A parser has failed, so this prose may hide a call, and must not pass for an answer.
         if reading.is_unchecked && reading.is_prose() {
             let message = "The reply could not be read. Write it again, shorter if you can.";
             let problem = Problem::new("unreadable-reply", message);
@@ -88,12 +90,12 @@ impl Reading {
 }
 
 /// The run of calls on which `text` ends.
-fn closing_calls<'a>(layout: &'a Layout, text: &str) -> &'a [Claim] {
+fn closing_calls<'a>(layout: &'a SpanResolver, text: &str) -> &'a [ClaimedSpan] {
     let mut end = text.len();
-    let closes = |claim: &&Claim| {
+    let closes = |claim: &&ClaimedSpan| {
         let is_last = text[claim.span.range.end..end].trim().is_empty();
         end = claim.span.range.start;
-        is_last && (claim.span.is_call_or_attempt() || claim.span.kind == SpanKind::Drop)
+        is_last && (claim.span.is_meant_as_call() || claim.span.kind == SpanKind::Drop)
     };
     let count = layout.winners.iter().rev().take_while(closes).count();
     &layout.winners[layout.winners.len() - count..]
@@ -101,7 +103,7 @@ fn closing_calls<'a>(layout: &'a Layout, text: &str) -> &'a [Claim] {
 
 struct Reader<'a> {
     chain: &'a Chain,
-    turn: &'a Arc<Turn>,
+    request: &'a Arc<Request>,
     report: &'a mut Report,
     /// Kept back until it is known whose spans count.
     notes: Vec<(usize, Note)>,
@@ -109,20 +111,20 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    async fn lay_out(&mut self, text: &str, channel: &'static str) -> Layout {
-        let mut layout = Layout::default();
+    async fn lay_out(&mut self, text: &str, channel: &'static str) -> SpanResolver {
+        let mut layout = SpanResolver::default();
         if text.is_empty() {
             return layout;
         }
-        let finder = self.chain.markers.finder(&self.turn.tools);
+        let finder = self.chain.markers.finder(&self.request.tools);
         let mut due: BTreeSet<_> = finder.find(text, 0).map(|(parser, _)| parser).collect();
         let mut allowance = REREAD_BYTES.max(2 * text.len());
         loop {
             let start = layout.end();
             for parser in std::mem::take(&mut due) {
-                let link = &self.chain.parsers[parser];
+                let entry = &self.chain.parsers[parser];
                 let input = ParseInput { text, start, channel, complete: true, state: "" };
-                match link.parse(input, self.turn, self.report).await {
+                match entry.parse(input, self.request, self.report).await {
                     Some(answer) => {
                         self.notes.extend(answer.notes.into_iter().map(|note| (parser, note)));
                         let spans = answer.value.spans.into_iter();
@@ -131,8 +133,8 @@ impl Reader<'_> {
                     None => {
                         self.has_failed = true;
                         // Any call might be one that the shield would have covered.
-                        if link.about().shield {
-                            return Layout::default();
+                        if entry.about().shield {
+                            return SpanResolver::default();
                         }
                     }
                 }
@@ -143,7 +145,7 @@ impl Reader<'_> {
             let Some(left) = allowance.checked_sub(text.len()) else {
                 tracing::warn!("a reply's markup is too tangled to read, so nothing is rescued");
                 self.has_failed = true;
-                return Layout::default();
+                return SpanResolver::default();
             };
             allowance = left;
             due.insert(parser);
@@ -152,16 +154,20 @@ impl Reader<'_> {
 
     /// What the text adds to a reply's native calls. Servers often leave an echo of those in it, or
     /// scraps of their markup.
-    fn collect_beside(&mut self, reply: &Reply, layout: &Layout) -> (Vec<Call>, Vec<Problem>) {
-        let tools = &self.turn.tools;
-        let names_tool = |claim: &Claim| {
+    fn collect_beside(
+        &mut self,
+        reply: &Reply,
+        layout: &SpanResolver,
+    ) -> (Vec<Call>, Vec<Problem>) {
+        let tools = &self.request.tools;
+        let names_tool = |claim: &ClaimedSpan| {
             let text = &reply.content[claim.span.range.clone()];
             tools.specs().any(|tool| text.contains(&tool.name))
         };
         let is_echo = |call: &Call| reply.calls.iter().any(|native| native.echoes(call));
-        let adds = |claim: &&Claim| match &claim.span.kind {
+        let adds = |claim: &&ClaimedSpan| match &claim.span.kind {
             SpanKind::Call(calls) => !calls.iter().all(is_echo),
-            SpanKind::Attempt(_) => names_tool(claim),
+            SpanKind::BrokenCall(_) => names_tool(claim),
             _ => false,
         };
         let claims: Vec<_> = layout.winners.iter().filter(adds).collect();
@@ -171,7 +177,7 @@ impl Reader<'_> {
 
     fn collect<'c>(
         &mut self,
-        claims: impl IntoIterator<Item = &'c Claim>,
+        claims: impl IntoIterator<Item = &'c ClaimedSpan>,
     ) -> (Vec<Call>, Vec<Problem>) {
         let (mut calls, mut problems) = (Vec::new(), Vec::new());
         for claim in claims {
@@ -180,7 +186,7 @@ impl Reader<'_> {
                     calls.extend_from_slice(found);
                     Action::Rescued(found.len())
                 }
-                SpanKind::Attempt(problem) if !problems.contains(problem) => {
+                SpanKind::BrokenCall(problem) if !problems.contains(problem) => {
                     problems.push(problem.clone());
                     Action::Rejected(problem.clone())
                 }
@@ -189,10 +195,10 @@ impl Reader<'_> {
                 }
                 _ => continue,
             };
-            let link = &self.chain.parsers[claim.parser];
-            link.record(action, self.report);
+            let entry = &self.chain.parsers[claim.parser];
+            entry.record(action, self.report);
             let notes = self.notes.extract_if(.., |(parser, _)| *parser == claim.parser);
-            link.record_notes(notes.map(|(_, note)| note).collect(), self.report);
+            entry.record_notes(notes.map(|(_, note)| note).collect(), self.report);
         }
         (calls, problems)
     }

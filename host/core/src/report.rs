@@ -36,9 +36,11 @@ impl Outcome {
     }
 }
 
-/// Something that a plugin did to a reply.
+/// Something that a plugin did to a request or a reply.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Action {
+    /// Made this many edits to the request.
+    Prepared(usize),
     /// Found this many calls in the text.
     Rescued(usize),
     /// Kept a call that was only quoted or thought about from being delivered.
@@ -56,7 +58,7 @@ pub enum Action {
     /// Kept the model's prose, because a retry only repeated the last step.
     DroppedRepeat,
     /// Delivered a reply that had only advisory problems.
-    Overruled,
+    DeliveredDespiteDoubt,
     /// Gave no answer.
     Faulted(Fault),
 }
@@ -65,6 +67,8 @@ pub enum Action {
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Prepared(1) => write!(f, "made 1 edit to the request"),
+            Self::Prepared(count) => write!(f, "made {count} edits to the request"),
             Self::Rescued(1) => write!(f, "rescued 1 call"),
             Self::Rescued(count) => write!(f, "rescued {count} calls"),
             Self::Shielded => write!(f, "kept a mere mention from becoming a call"),
@@ -74,7 +78,7 @@ impl fmt::Display for Action {
             Self::Nudged(_) => write!(f, "nudged"),
             Self::Constrained => write!(f, "asked for constrained decoding"),
             Self::DroppedRepeat => write!(f, "dropped a call that had already succeeded"),
-            Self::Overruled => write!(f, "delivered a reply that was only doubted"),
+            Self::DeliveredDespiteDoubt => write!(f, "delivered a reply that was only doubted"),
             Self::Faulted(_) => write!(f, "failed"),
         }
     }
@@ -101,7 +105,7 @@ pub struct Report {
     /// What the plugins did, in order.
     pub events: Vec<Event>,
     /// When the first reply was whole. All time after that is the guard's.
-    pub first_heard: Option<Instant>,
+    pub first_reply_at: Option<Instant>,
     /// The model's replies as they came, if this is `Some` to begin with.
     pub replies: Option<Vec<Reply>>,
 }
@@ -115,9 +119,13 @@ impl Report {
         })
     }
 
-    /// Notes an action on the latest reply.
+    /// Notes an action on the latest reply. What is done to the request counts towards the first.
     pub fn record(&mut self, plugin: &str, action: Action) {
-        self.events.push(Event { attempt: self.attempts, plugin: plugin.to_owned(), action });
+        self.events.push(Event {
+            attempt: self.attempts.max(1),
+            plugin: plugin.to_owned(),
+            action,
+        });
     }
 }
 

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-/// The operator's limits on the loop.
-#[derive(Debug, Clone)]
+/// The operator's settings for the guard loop: its retry budgets, and what it accepts.
+#[derive(Debug, Clone, Copy)]
 pub struct Rules {
     /// Retries for any reason. A request costs at most one inference more than this.
     pub max_retries: u32,
@@ -33,7 +33,7 @@ impl Default for Rules {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum TextReplies {
-    /// An answer is accepted, and what is none is retried.
+    /// A real answer is accepted. Other text, such as an empty reply, is retried.
     #[default]
     Auto,
     /// It is retried.

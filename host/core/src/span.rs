@@ -10,7 +10,7 @@ pub enum SpanKind {
     /// Calls written as text.
     Call(Vec<Call>),
     /// Something meant as a call that cannot be delivered.
-    Attempt(Problem),
+    BrokenCall(Problem),
     /// Reasoning, between this many bytes of markup.
     Reasoning {
         /// Bytes of markup at the start.
@@ -36,8 +36,8 @@ pub struct Span {
 }
 
 impl Span {
-    pub(crate) fn is_call_or_attempt(&self) -> bool {
-        matches!(self.kind, SpanKind::Call(_) | SpanKind::Attempt(_))
+    pub(crate) fn is_meant_as_call(&self) -> bool {
+        matches!(self.kind, SpanKind::Call(_) | SpanKind::BrokenCall(_))
     }
 
     /// The reasoning without its markup.

@@ -1,7 +1,7 @@
 //! The tools offered in a request.
 
 use std::collections::HashMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -23,6 +23,15 @@ pub struct ToolSpec {
 }
 
 impl ToolSpec {
+    /// Refuses a name that some model APIs would not take.
+    pub fn check_name(&self) -> Result<(), &'static str> {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+        let is_valid = (1..=64).contains(&self.name.len()) && self.name.bytes().all(is_allowed);
+        is_valid
+            .then_some(())
+            .ok_or("a tool's name must be 1 to 64 of letters, digits, `_`, `-` and `.`")
+    }
+
     /// The argument that holds the model's answer, if this is a tool for answering.
     pub fn answer_argument(&self) -> Option<String> {
         self.meta("becomes-text")?.as_str().map(str::to_owned)
@@ -61,18 +70,30 @@ impl ToolSpec {
 
 /// Offered tools with their validators. A schema is compiled when a call first needs it, so share
 /// one set between the requests that offer the same tools.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ToolSet {
-    tools: Vec<(ToolSpec, OnceLock<Schema>)>,
+    tools: Vec<Arc<(ToolSpec, OnceLock<Schema>)>>,
     by_name: HashMap<String, usize>,
 }
 
 impl ToolSet {
     /// Of tools that share a name, the last is the one checked against.
     pub fn new(specs: impl IntoIterator<Item = ToolSpec>) -> Self {
-        let tools: Vec<_> = specs.into_iter().map(|spec| (spec, OnceLock::new())).collect();
-        let names = tools.iter().map(|(spec, _)| spec.name.clone());
-        Self { by_name: names.zip(0..).collect(), tools }
+        let mut set = Self::default();
+        specs.into_iter().for_each(|spec| set.push(spec));
+        set
+    }
+
+    /// These tools and one more. The schemas that are compiled are shared.
+    pub(crate) fn with(&self, spec: ToolSpec) -> Self {
+        let mut set = self.clone();
+        set.push(spec);
+        set
+    }
+
+    fn push(&mut self, spec: ToolSpec) {
+        self.by_name.insert(spec.name.clone(), self.tools.len());
+        self.tools.push(Arc::new((spec, OnceLock::new())));
     }
 
     /// Whether no tool is offered.
@@ -82,7 +103,7 @@ impl ToolSet {
 
     /// The tools in the order of the request.
     pub fn specs(&self) -> impl Iterator<Item = &ToolSpec> {
-        self.tools.iter().map(|(spec, _)| spec)
+        self.tools.iter().map(|tool| &tool.0)
     }
 
     /// The tool with exactly this name.
@@ -102,7 +123,7 @@ impl ToolSet {
         let Some(&index) = self.by_name.get(&call.name) else {
             return vec![Problem::new("unknown-tool", "no offered tool has this name")];
         };
-        let (spec, schema) = &self.tools[index];
+        let (spec, schema) = &*self.tools[index];
         match json::parse_object(&call.arguments) {
             Ok(arguments) => schema
                 .get_or_init(|| Schema::compile(&spec.name, &spec.parameters))

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::call::assign_ids;
-use crate::chain::Link;
+use crate::chain::ChainEntry;
 use crate::schema::SCHEMA_AT_FAULT;
-use crate::{Action, Call, Chain, Fault, Phase, Problem, Report, RunsOn, Turn, Verdict};
+use crate::{Action, Call, Chain, Fault, Phase, Problem, Report, Request, RunsOn, Verdict};
 
 /// A validator gave no answer, so the reply cannot be trusted.
 #[derive(Debug, thiserror::Error)]
@@ -29,7 +29,7 @@ enum Fit {
 /// One reply on its way through the validators.
 pub(crate) struct Validation<'a> {
     chain: &'a Chain,
-    turn: &'a Arc<Turn>,
+    request: &'a Arc<Request>,
     prose: &'a str,
     report: &'a mut Report,
     calls: Vec<Call>,
@@ -41,19 +41,19 @@ pub(crate) struct Validation<'a> {
 impl<'a> Validation<'a> {
     pub(crate) fn new(
         chain: &'a Chain,
-        turn: &'a Arc<Turn>,
+        request: &'a Arc<Request>,
         prose: &'a str,
         report: &'a mut Report,
     ) -> Self {
-        Self { chain, turn, prose, report, calls: Vec::new(), fit: None, problems: Vec::new() }
+        Self { chain, request, prose, report, calls: Vec::new(), fit: None, problems: Vec::new() }
     }
 
     /// Repairs `calls`, and adds those that are no echo of one that was added earlier.
     pub(crate) async fn add(&mut self, calls: Vec<Call>) -> Result<(), ValidatorFault> {
         let mut earlier = std::mem::take(&mut self.calls);
         self.set_calls(calls);
-        for link in self.validators(Phase::Repair) {
-            self.run(link).await?;
+        for entry in self.validators(Phase::Repair) {
+            self.run(entry).await?;
         }
         if !earlier.is_empty() {
             self.calls.retain(|call| !earlier.iter().any(|other| other.echoes(call)));
@@ -85,20 +85,20 @@ impl<'a> Validation<'a> {
         may_waive: bool,
     ) -> Result<(Vec<Call>, Vec<Problem>), ValidatorFault> {
         let (mut deferred, mut fault) = (Vec::new(), None);
-        for link in self.validators(Phase::Check) {
-            if link.about().runs_on == RunsOn::Calls && !may_waive && self.fit() == Fit::Invalid {
-                deferred.push(link);
+        for entry in self.validators(Phase::Check) {
+            if entry.about().runs_on == RunsOn::Calls && !may_waive && self.fit() == Fit::Invalid {
+                deferred.push(entry);
                 continue;
             }
-            match self.run(link).await {
+            match self.run(entry).await {
                 Err(failed) if self.fit() == Fit::Invalid => fault = Some(failed),
                 ran => ran?,
             }
         }
         if self.problems.iter().all(Problem::is_advisory) {
             fault.map_or(Ok(()), Err)?;
-            for link in deferred {
-                self.run(link).await?;
+            for entry in deferred {
+                self.run(entry).await?;
             }
         } else if fault.is_some() {
             self.problems.iter_mut().for_each(|problem| drop(problem.meta.remove("waivable")));
@@ -106,8 +106,8 @@ impl<'a> Validation<'a> {
         Ok((self.calls, self.problems))
     }
 
-    fn validators(&self, phase: Phase) -> impl Iterator<Item = &'a Arc<Link>> + use<'a> {
-        self.chain.validators.iter().filter(move |link| link.about().phase == phase)
+    fn validators(&self, phase: Phase) -> impl Iterator<Item = &'a Arc<ChainEntry>> + use<'a> {
+        self.chain.validators.iter().filter(move |entry| entry.about().phase == phase)
     }
 
     fn set_calls(&mut self, mut calls: Vec<Call>) {
@@ -117,7 +117,7 @@ impl<'a> Validation<'a> {
 
     fn fit(&mut self) -> Fit {
         *self.fit.get_or_insert_with(|| {
-            let problems = self.calls.iter().flat_map(|call| self.turn.tools.check(call));
+            let problems = self.calls.iter().flat_map(|call| self.request.tools.check(call));
             problems
                 .map(
                     |problem| if problem.is(SCHEMA_AT_FAULT) { Fit::Excused } else { Fit::Invalid },
@@ -128,40 +128,40 @@ impl<'a> Validation<'a> {
     }
 
     /// Runs one validator, if this is a reply that it wants to see.
-    async fn run(&mut self, link: &Link) -> Result<(), ValidatorFault> {
-        let about = link.about();
+    async fn run(&mut self, entry: &ChainEntry) -> Result<(), ValidatorFault> {
+        let about = entry.about();
         let is_due = match about.runs_on {
             RunsOn::InvalidCalls => self.fit() != Fit::Valid,
             RunsOn::Calls => !self.calls.is_empty(),
-            RunsOn::Replies => !self.turn.tools.is_empty(),
+            RunsOn::Replies => !self.request.tools.is_empty(),
             RunsOn::HeldReplies => true,
         };
         if !is_due {
             return Ok(());
         }
-        let answer = link.plugin.validate(self.prose, &self.calls, self.turn).await;
+        let answer = entry.plugin.validate(self.prose, &self.calls, self.request).await;
         let answer = answer.and_then(|answer| {
             let checked = check_verdict(&answer.value, about.phase);
             checked.map(|()| answer).map_err(|cause| Fault::Nonsense(cause.to_owned()))
         });
         let answer = answer.map_err(|fault| {
-            link.record_fault(fault.clone(), self.report);
+            entry.record_fault(fault.clone(), self.report);
             ValidatorFault { plugin: about.name.clone(), fault }
         })?;
         match answer.value {
             Verdict::Accept => {}
             Verdict::Rewrite(repaired) => {
                 self.set_calls(repaired);
-                link.record(Action::Rewrote, self.report);
+                entry.record(Action::Rewrote, self.report);
             }
             Verdict::Reject(found) => {
                 for problem in found {
-                    link.record(Action::Rejected(problem.clone()), self.report);
+                    entry.record(Action::Rejected(problem.clone()), self.report);
                     self.problems.push(problem);
                 }
             }
         }
-        link.record_notes(answer.notes, self.report);
+        entry.record_notes(answer.notes, self.report);
         Ok(())
     }
 }

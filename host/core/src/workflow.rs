@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// The keys are those of the `[policy]` table.
+/// A workflow's required steps, terminal tools and prerequisites, with the keys of the `[policy]` table.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct WorkflowRules {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use forgeguard_sandbox::digest;
 use forgeguard_scenario::Scenario;
-use forgeguard_tools::{Error, Source};
+use forgeguard_tools::{Error, SourceFile};
 
 const DIGEST_DIGITS: usize = 12;
 
@@ -47,11 +47,11 @@ impl Case {
     pub fn all(paths: &[PathBuf]) -> Result<Vec<Self>, Error> {
         let mut cases = Vec::new();
         for (name, text) in BUNDLED {
-            add(&mut cases, Path::new(name), &Source::new(Path::new(name), text))?;
+            add(&mut cases, Path::new(name), &SourceFile::new(Path::new(name), text))?;
         }
         for path in paths {
             for file in files(path)? {
-                add(&mut cases, &file, &Source::read(&file)?)?;
+                add(&mut cases, &file, &SourceFile::read(&file)?)?;
             }
         }
         Ok(cases)
@@ -80,7 +80,7 @@ fn files(path: &Path) -> Result<Vec<PathBuf>, Error> {
     }
 }
 
-fn add(cases: &mut Vec<Case>, path: &Path, source: &Source) -> Result<(), Error> {
+fn add(cases: &mut Vec<Case>, path: &Path, source: &SourceFile) -> Result<(), Error> {
     let skill = path.file_stem().unwrap_or_default().to_string_lossy();
     for (name, scenario) in source.parse::<Scenario>()?.variants(&skill) {
         if let Err((keys, message)) = scenario.check() {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use forgeguard_core::{Chain, Guard, Meta, OnExhausted, Phase, Plugin, Rules};
-use forgeguard_llm::{Backend, BackendConfig, BackendKind};
+use forgeguard_llm::{Backend, BackendConfig};
 use forgeguard_runner::{Backends, BreakerSettings, Compaction, Event, Run, Runner, Workflow};
 use forgeguard_sandbox::{Origin, PluginConfig, Registry, Setup, WasmPlugin, digest};
 use forgeguard_scenario::Scenario;
@@ -84,7 +84,7 @@ impl Harness<'_> {
     pub async fn run(&self, case: &Case, arm: &Arm, seed: u32) -> Result<Row, Error> {
         let (scenario, mut sampling, mut trace) =
             (&case.scenario, self.sampling.clone(), Trace::default());
-        if self.backend.kind != BackendKind::Anthropic {
+        if self.backend.kind.capabilities.takes_seed {
             sampling.insert("seed".into(), seed.into());
         }
         let (registry, start) = (self.with_tools(case).await?, Instant::now());
@@ -168,7 +168,7 @@ impl Harness<'_> {
             max_retries: if has.retries { self.rules.max_retries } else { 0 },
             rescue: has.rescue && self.rules.rescue,
             on_exhausted: OnExhausted::Error,
-            ..self.rules.clone()
+            ..self.rules
         };
         let plugins = self
             .registry

@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
-use forgeguard_core::{Ask, Call, MALFORMED_CALL, Message, Meta, Model, Output, Progress, Reply};
-use forgeguard_llm::chat::{Composition, Request};
-use forgeguard_llm::{Backend, BackendError, Credentials, Exchange};
+use forgeguard_core::{
+    Attempt, Call, MALFORMED_CALL, Message, Meta, Output, Reply, Request, Source, ToolSet,
+};
+use forgeguard_llm::{Backend, BackendError, Exchange};
 use forgeguard_scenario::{Answer, Members, Scenario};
 use forgeguard_tools::{Error, ErrorKind, Toolbox, Unattended};
 
@@ -26,24 +27,26 @@ pub(crate) async fn run(
     let tools: Vec<_> = offered(scenario)
         .filter_map(|name| all.iter().find(|tool| tool.name == *name).cloned())
         .collect();
-    let mut messages = vec![Message::User(scenario.task.clone())];
+    let system =
+        (!scenario.system.is_empty()).then(|| Message::new(Source::System, &scenario.system));
+    let conversation =
+        system.into_iter().chain([Message::new(Source::User, &scenario.task)]).collect();
+    let mut request =
+        Request { conversation, tools: ToolSet::new(tools).into(), ..Request::default() };
+    sampling.iter().for_each(|(name, value)| request.set_parameter(name, value));
     while trace.answer.is_none() && trace.inferences < scenario.max_iterations() {
         trace.inferences += 1;
-        let composition = Composition {
-            system: &scenario.system,
-            messages: &messages,
-            tools: &tools,
-            sampling,
-            prompted: false,
+        let reply = async {
+            Exchange::without_client(backend).await?.infer(Attempt::first(&request)).await
         };
         let Reply { content, mut calls, finish_reason, .. } =
-            infer(backend, Request::compose(composition))
-                .await
-                .map_err(|error| blame(&error, is_proxy))?;
+            reply.await.map_err(|error| blame(&error, is_proxy))?;
+        let messages = &mut request.conversation;
         tracing::debug!("{}", serde_json::json!({"content": content, "calls": calls}));
         if finish_reason.as_deref() == Some(MALFORMED_CALL) {
-            messages.push(Message::Assistant { content, calls: Vec::new() });
-            messages.push(Message::User("Error: that tool call could not be parsed.".into()));
+            messages.push(Message::new(Source::Model, content));
+            messages
+                .push(Message::new(Source::Guard, "Error: that tool call could not be parsed."));
             continue;
         }
         if calls.is_empty() {
@@ -70,22 +73,12 @@ pub(crate) async fn run(
             if id.is_empty() {
                 *id = format!("c{:04}{index:04}", trace.inferences);
             }
-            results.push(Message::Result { call_id: id.clone(), content: output.content });
+            results.push(Message::result(id, output.content, output.is_error));
         }
-        messages.push(Message::Assistant { content, calls });
-        messages.extend(results);
+        messages.push(Message::model(content, calls));
+        results.into_iter().for_each(|result| messages.push(result));
     }
     Ok(())
-}
-
-async fn infer(backend: &Arc<Backend>, request: Request) -> Result<Reply, BackendError> {
-    let (mut exchange, mut reply) = (
-        Exchange::new(Arc::clone(backend), request, Credentials::default()).await?,
-        Reply::default(),
-    );
-    exchange.ask(Ask::default()).await?;
-    while exchange.read(&mut reply).await? == Progress::Streaming {}
-    Ok(reply)
 }
 
 fn blame(error: &BackendError, is_proxy: bool) -> Error {

@@ -14,11 +14,9 @@ use http::HeaderName;
 use http::header::AUTHORIZATION;
 use serde_json::{Value, json};
 
-use crate::config::Config;
+use crate::config::{Config, NATS_PASSWORD, NATS_TOKEN, variable};
 use crate::options::Origin;
 use crate::options::tables::{PluginTable, SecretTable};
-use crate::options::values::BackendUrl;
-use crate::toolbox::{NATS_PASSWORD, NATS_TOKEN, variable};
 
 /// The environment variable with the token of `mcp --http`.
 pub(crate) const MCP_TOKEN: &str = "FORGE_MCP_TOKEN";
@@ -45,15 +43,15 @@ fn grants(read: &[PathBuf], write: &[PathBuf], origins: &[Origin]) -> Result<Gra
 impl Config {
     /// For the tools that declare the need.
     pub(crate) fn tool_grants(&self) -> Result<Grants, Error> {
-        let options = &self.options;
-        let mut grants = grants(&options.allow_read, &options.allow_write, &options.allow_net)
-            .map_err(Error::config)?;
-        if let Some(path) = &options.workspace {
+        let mut grants =
+            grants(&self.tools.allow_read, &self.tools.allow_write, &self.tools.allow_net)
+                .map_err(Error::config)?;
+        if let Some(path) = &self.tools.workspace {
             grants
                 .set_workspace(path)
                 .map_err(|cause| Error::config(cannot_grant(path, &cause)))?;
         }
-        grants.may_run = options.allow_run;
+        grants.may_run = self.tools.allow_run;
         Ok(grants)
     }
 
@@ -66,18 +64,18 @@ impl Config {
 
     /// The settings and the grants that a flag stands for, by plugin.
     pub(crate) fn shorthands(&self) -> Result<Vec<(&'static str, Value, Grants)>, Error> {
-        let (options, mut all) = (&self.options, Vec::new());
-        if !options.skills.is_empty() {
-            let grants = grants(&options.skills, &[], &[]).map_err(Error::config)?;
+        let mut all = Vec::new();
+        if !self.tools.skills.is_empty() {
+            let grants = grants(&self.tools.skills, &[], &[]).map_err(Error::config)?;
             all.push(("skills", json!({"folders": shown(grants.paths(false))}), grants));
         }
-        if let Some(folder) = &options.memories {
+        if let Some(folder) = &self.tools.memories {
             let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
             created.map_err(|cause| Error::config(cannot_grant(folder, &cause)))?;
             let grants = grants(&[], std::slice::from_ref(folder), &[]).map_err(Error::config)?;
             all.push(("memories", json!({"folder": shown(grants.paths(true))[0]}), grants));
         }
-        if let Some(BackendUrl(url)) = &options.search_url {
+        if let Some(url) = &self.tools.search_url {
             let origin = url.origin().ascii_serialization().parse().map_err(Error::config)?;
             all.push((
                 "web-search",
@@ -89,7 +87,7 @@ impl Config {
     }
 
     pub(crate) async fn shell(&self, grants: &Grants) -> ShellSetup {
-        let is_confined = !self.options.unconfined_shell;
+        let is_confined = self.tools.is_shell_confined;
         if !grants.may_run {
             return None;
         }
@@ -101,22 +99,20 @@ impl Config {
                 "needs a sandbox, but {cause}; install bubblewrap, or opt out with --unconfined-shell"
             )
         };
-        Some(
-            Shell::new(self.options.shell.clone(), is_confined).await.map(Arc::new).map_err(advice),
-        )
+        Some(Shell::new(self.tools.shell.clone(), is_confined).await.map(Arc::new).map_err(advice))
     }
 
     /// Those that hold the keys of the callers and the servers.
     pub(crate) fn key_variables(&self) -> impl Iterator<Item = &str> {
-        let callers = self.options.callers.values().map(|caller| &caller.key_env);
-        let servers = self.options.mcp_servers.values().flat_map(ServerSettings::secret_variables);
+        let callers = self.proxy.callers.values().map(|caller| &caller.key_env);
+        let servers = self.tools.mcp_servers.values().flat_map(ServerSettings::secret_variables);
         callers.chain(servers).map(String::as_str).chain([MCP_TOKEN, NATS_TOKEN, NATS_PASSWORD])
     }
 
     /// Those that the config names, and the keys of the backend, the callers and the servers.
     pub(crate) fn secrets(&self) -> Result<Secrets, Error> {
         let mut secrets = Secrets::default();
-        match self.options.api_key() {
+        match self.backend.api_key.clone() {
             Some(key) if is_placeholder_key(&key) => secrets.add_placeholder(&key),
             Some(key) => _ = secrets.add(&key, None),
             None => {}
@@ -124,7 +120,7 @@ impl Config {
         for key in self.key_variables().filter_map(variable) {
             let _ = secrets.add(&key, None);
         }
-        for (variable, table) in &self.options.secrets {
+        for (variable, table) in &self.plugins.secrets {
             let wrong = |cause: &str| {
                 self.source.error_at(
                     &["secrets", variable],

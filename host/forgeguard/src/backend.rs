@@ -1,20 +1,17 @@
 //! Turns the settings into a way to reach the backend, and to start it if that is asked for.
 
 use std::path::Path;
-use std::time::Duration;
 
 use etcetera::BaseStrategy;
 use forgeguard_core::Meta;
-use forgeguard_llm::{BackendConfig, BackendKind, Sampling};
+use forgeguard_llm::{BACKEND_KINDS, BackendConfig, Capabilities, Sampling};
 use forgeguard_managed::{Budget, Launch, Server};
 use forgeguard_tools::Error;
 use url::Url;
 
 use crate::config::Config;
-use crate::options::given;
-use crate::options::values::{BackendName, BackendUrl, BudgetMode};
+use crate::options::values::BudgetMode;
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 const SAMPLING_KEYS: [&str; 6] =
     ["temperature", "top_p", "top_k", "min_p", "presence_penalty", "repetition_penalty"];
 
@@ -27,25 +24,22 @@ pub(crate) struct Plan {
 impl Config {
     /// `None` if no backend is set. Nothing is contacted.
     pub(crate) fn plan(&self) -> Result<Option<Plan>, Error> {
-        let options = &self.options;
-        let name = options.backend.unwrap_or(BackendName::Openai);
-        let (url, launch) = match options.backend_url.clone() {
-            Some(BackendUrl(mut url)) => {
+        let kind = self.backend.kind;
+        let capabilities = &kind.capabilities;
+        let (url, launch) = match self.backend.url.clone() {
+            Some(mut url) => {
                 self.refuse_all(
                     &["gguf", "model_path", "budget_mode", "max_vram_gb", "extra_flags"],
                     "with `backend_url`",
                 )?;
-                if let Some(port) = options.backend_port {
+                if let Some(port) = self.backend.port {
                     // Only a URL without a host refuses a port.
                     let _ = url.set_port(Some(port.get()));
                 }
                 (url, None)
             }
-            None if matches!(name, BackendName::Openai | BackendName::Anthropic) => {
-                return Ok(None);
-            }
             None => {
-                let launch = self.launch(name)?;
+                let Some(launch) = self.launch(kind.name)? else { return Ok(None) };
                 (
                     Url::parse(&format!("http://127.0.0.1:{}", launch.port))
                         .map_err(Error::config)?,
@@ -53,46 +47,55 @@ impl Config {
                 )
             }
         };
-        let kind = match name {
-            BackendName::Openai => BackendKind::OpenAi,
-            BackendName::Llamaserver | BackendName::Llamafile => BackendKind::Llama,
-            BackendName::Vllm => BackendKind::Vllm,
-            BackendName::Ollama => BackendKind::Ollama,
-            BackendName::Anthropic => BackendKind::Anthropic,
-        };
-        if kind == BackendKind::Anthropic && options.adaptations().prompted {
-            return Err(self.wrong("backend_capability", "`prompt` does not apply to `anthropic`"));
+        if !capabilities.takes_prompt_mode && self.backend.prompted {
+            let message = format_args!("`prompt` does not apply to `{}`", kind.name);
+            return Err(self.wrong("backend_capability", message));
         }
-        if options.max_queue.is_some() && !options.serializes(launch.is_some()) {
+        if self.backend.max_queue.is_some() && !self.backend.serialize {
             return Err(self.wrong("max_queue", "`max_queue` needs `serialize`"));
         }
         let is_file = |model: &str| {
-            kind == BackendKind::Llama
+            capabilities.serves_one_file
                 && [".gguf", ".llamafile"].iter().any(|ending| model.ends_with(ending))
         };
-        let model = given(&options.model)
+        let model = self
+            .backend
+            .model
+            .clone()
             .map(|model| if is_file(&model) { model_name(Path::new(&model)) } else { model })
-            .or(given(&options.model_path))
-            .or_else(|| options.gguf.as_deref().map(model_name));
-        let timeout = options.backend_timeout.map_or(DEFAULT_TIMEOUT, |seconds| seconds.0);
+            .or(self.backend.model_path.clone())
+            .or_else(|| self.backend.gguf.as_deref().map(model_name));
+
         let backend = BackendConfig {
             kind,
-            sampling: self.sampling(kind, model.as_deref())?,
+            sampling: self.sampling(capabilities, model.as_deref())?,
             model,
-            pins_model: launch.is_some() && kind != BackendKind::Llama,
-            window: options.budget_tokens.map(u64::from),
-            api_key: options.api_key(),
-            ..BackendConfig::at(url, timeout)
+            pins_model: launch.is_some() && !capabilities.serves_one_file,
+            window: self.backend.budget_tokens,
+            api_key: self.backend.api_key.clone(),
+            ..BackendConfig::at(url, self.backend.timeout)
         };
         Ok(Some(Plan { backend, launch }))
     }
 
-    fn launch(&self, name: BackendName) -> Result<Launch, Error> {
-        let options = &self.options;
+    /// The backend that sums up old steps. One at another URL is sent no API key.
+    pub(crate) fn summary_backend(&self, main: &BackendConfig) -> BackendConfig {
+        let same = BackendConfig {
+            model: self.runs.summary_model.clone().or(main.model.clone()),
+            ..main.clone()
+        };
+        match self.runs.summary_url.clone() {
+            Some(url) => BackendConfig { url, kind: &BACKEND_KINDS[0], api_key: None, ..same },
+            None => same,
+        }
+    }
+
+    /// `None` for a kind of server that cannot be started.
+    fn launch(&self, name: &str) -> Result<Option<Launch>, Error> {
         let needs = |key: &str| {
             self.wrong("backend", format_args!("without `backend_url`, this backend needs `{key}`"))
         };
-        let gguf = || match &options.gguf {
+        let gguf = || match &self.backend.gguf {
             Some(path) if path.is_file() => Ok(path.clone()),
             Some(path) => {
                 Err(self.wrong("gguf", format_args!("there is no file {}", path.display())))
@@ -100,20 +103,21 @@ impl Config {
             None => Err(needs("gguf")),
         };
         let (server, idle): (_, &[_]) = match name {
-            BackendName::Llamafile => (Server::Llamafile(gguf()?), &["model", "model_path"]),
-            BackendName::Vllm => (
-                Server::Vllm(given(&options.model_path).ok_or_else(|| needs("model_path"))?),
+            "llamafile" => (Server::Llamafile(gguf()?), &["model", "model_path"]),
+            "vllm" => (
+                Server::Vllm(self.backend.model_path.clone().ok_or_else(|| needs("model_path"))?),
                 &["model", "gguf"],
             ),
-            BackendName::Ollama if given(&options.model).is_none() => return Err(needs("model")),
-            BackendName::Ollama => (Server::Ollama, &["gguf", "model_path", "extra_flags"]),
-            _ => (Server::LlamaServer(gguf()?), &["model", "model_path"]),
+            "ollama" if self.backend.model.is_none() => return Err(needs("model")),
+            "ollama" => (Server::Ollama, &["gguf", "model_path", "extra_flags"]),
+            "llamaserver" => (Server::LlamaServer(gguf()?), &["model", "model_path"]),
+            _ => return Ok(None),
         };
         self.refuse_all(idle, "to this backend")?;
-        let budget = match (options.budget_mode, options.budget_tokens) {
+        let budget = match (self.backend.budget_mode, self.backend.budget_tokens) {
             (Some(BudgetMode::Manual), Some(tokens)) => {
                 self.refuse_all(&["max_vram_gb"], "to a manual budget")?;
-                Budget::Manual(tokens.get())
+                Budget::Manual(tokens)
             }
             (Some(BudgetMode::Manual), None) => {
                 return Err(self.wrong("budget_mode", "`manual` needs `budget_tokens`"));
@@ -127,9 +131,10 @@ impl Config {
             (Some(BudgetMode::ForgeFull), None) => Budget::Full,
             (Some(BudgetMode::ForgeFast), None) => Budget::Fast,
         };
-        let port = options
-            .backend_port
-            .map_or(if name == BackendName::Ollama { 11434 } else { 8080 }, u16::from);
+        let port = self
+            .backend
+            .port
+            .map_or(if matches!(server, Server::Ollama) { 11434 } else { 8080 }, u16::from);
         let data = etcetera::choose_base_strategy()
             .map_or_else(|_| std::env::temp_dir(), |folders| folders.data_dir());
         let keys = self.key_variables().chain(["FORGE_BACKEND_API_KEY"]).map(str::to_owned);
@@ -137,9 +142,9 @@ impl Config {
             server,
             port,
             budget,
-            max_vram_gb: options.max_vram_gb.map(|cap| cap.get().into()),
-            extra_flags: options.extra_flags.clone(),
-            hidden_variables: keys.chain(options.secrets.keys().cloned()).collect(),
+            max_vram_gb: self.backend.max_vram_gb,
+            extra_flags: self.backend.extra_flags.clone(),
+            hidden_variables: keys.chain(self.plugins.secrets.keys().cloned()).collect(),
             log: data.join(format!("forgeguard/backend-{port}.log")),
         };
         match launch.owned_flag() {
@@ -147,26 +152,29 @@ impl Config {
                 "extra_flags",
                 format_args!("`extra_flags` may not hold {flag}, which is set for you"),
             )),
-            None => Ok(launch),
+            None => Ok(Some(launch)),
         }
     }
 
-    fn sampling(&self, kind: BackendKind, model: Option<&str>) -> Result<Sampling, Error> {
-        let options = &self.options;
-        let by_model = options.sampling.clone();
-        if !options.recommended_sampling {
+    fn sampling(
+        &self,
+        capabilities: &Capabilities,
+        model: Option<&str>,
+    ) -> Result<Sampling, Error> {
+        let by_model = self.backend.sampling.clone();
+        if !self.backend.recommended_sampling {
             self.refuse_all(&["sampling"], "without `recommended_sampling`")?;
             return Ok(Sampling::default());
         }
-        let folder = options
-            .gguf
+        let folder = self.backend.gguf.as_deref().and_then(Path::parent).or(self
+            .backend
+            .model_path
             .as_deref()
-            .and_then(Path::parent)
-            .or(options.model_path.as_deref().map(Path::new));
+            .map(Path::new));
         let file = folder
             .map(|folder| folder.join("generation_config.json"))
             .filter(|file| file.is_file());
-        let otherwise = file.map(|file| read_generation_config(&file, kind)).transpose()?;
+        let otherwise = file.map(|file| read_generation_config(&file, capabilities)).transpose()?;
         if otherwise.is_none()
             && model.map_or(by_model.is_empty(), |model| !by_model.contains_key(model))
         {
@@ -180,15 +188,14 @@ impl Config {
     }
 
     fn refuse_all(&self, keys: &[&str], when: &str) -> Result<(), Error> {
-        let options = &self.options;
         let set = [
-            ("gguf", options.gguf.is_some()),
-            ("model", given(&options.model).is_some()),
-            ("model_path", options.model_path.is_some()),
-            ("budget_mode", options.budget_mode.is_some()),
-            ("max_vram_gb", options.max_vram_gb.is_some()),
-            ("extra_flags", !options.extra_flags.is_empty()),
-            ("sampling", !options.sampling.is_empty()),
+            ("gguf", self.backend.gguf.is_some()),
+            ("model", self.backend.model.is_some()),
+            ("model_path", self.backend.model_path.is_some()),
+            ("budget_mode", self.backend.budget_mode.is_some()),
+            ("max_vram_gb", self.backend.max_vram_gb.is_some()),
+            ("extra_flags", !self.backend.extra_flags.is_empty()),
+            ("sampling", !self.backend.sampling.is_empty()),
         ];
         match set.iter().find(|(key, is_set)| *is_set && keys.contains(key)) {
             Some((key, _)) => Err(self.wrong(key, format_args!("`{key}` does not apply {when}"))),
@@ -212,7 +219,7 @@ fn model_name(gguf: &Path) -> String {
     }
 }
 
-fn read_generation_config(path: &Path, kind: BackendKind) -> Result<Meta, Error> {
+fn read_generation_config(path: &Path, capabilities: &Capabilities) -> Result<Meta, Error> {
     let wrong = |cause: &dyn std::fmt::Display| {
         Error::config(format_args!("cannot read {}: {cause}", path.display()))
     };
@@ -220,10 +227,8 @@ fn read_generation_config(path: &Path, kind: BackendKind) -> Result<Meta, Error>
     let mut sampling: Meta =
         serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|cause| wrong(&cause))?;
     sampling.retain(|key, value| SAMPLING_KEYS.contains(&&**key) && value.is_number());
-    if kind == BackendKind::Llama
-        && let Some(penalty) = sampling.remove("repetition_penalty")
-    {
-        sampling.insert("repeat_penalty".into(), penalty);
+    if let Some(penalty) = sampling.remove("repetition_penalty") {
+        sampling.insert(capabilities.repetition_penalty.into(), penalty);
     }
     Ok(sampling)
 }

@@ -1,15 +1,30 @@
-//! The options in force, and the tables that only the config file has.
+//! The settings in force. They are resolved once, and no other code reads the options as they were written.
 
-use forgeguard_tools::{Error, Source, suggest};
+mod groups;
 
+use std::path::PathBuf;
+
+use forgeguard_core::Rules;
+use forgeguard_tools::{Error, SourceFile, suggest};
+
+use self::groups::{BackendGroup, LogGroup, PluginGroup, ProxyGroup, RunGroup, ToolGroup};
+pub(crate) use self::groups::{NATS_PASSWORD, NATS_TOKEN, variable};
 use crate::options::Options;
 use crate::profiles;
 
-/// The options in force, and the file behind them.
-#[derive(Default)]
+/// The flags over the config file, with all defaults filled in.
 pub(crate) struct Config {
-    pub(crate) options: Options,
-    pub(crate) source: Source,
+    pub(crate) backend: BackendGroup,
+    pub(crate) proxy: ProxyGroup,
+    pub(crate) rules: Rules,
+    pub(crate) tools: ToolGroup,
+    pub(crate) plugins: PluginGroup,
+    pub(crate) runs: RunGroup,
+    pub(crate) log: LogGroup,
+    /// The config file, if there is one.
+    pub(crate) path: Option<PathBuf>,
+    /// Its text, for errors that name a line.
+    pub(crate) source: SourceFile,
 }
 
 impl Config {
@@ -25,9 +40,9 @@ impl Config {
             flags.config = Some(path);
         }
         let Some(path) = &flags.config else {
-            return Ok(Self { options: flags, ..Self::default() });
+            return Ok(Self::resolve(flags, SourceFile::default()));
         };
-        let source = Source::read(path)?;
+        let source = SourceFile::read(path)?;
         let mut file: Options = source.parse()?;
         file.paths().for_each(|path| *path = source.resolve(path));
         for plugin in file.installable.values_mut().filter(|plugin| !plugin.source.contains("://"))
@@ -44,7 +59,7 @@ impl Config {
                 ));
             }
         }
-        Ok(Self { options: flags.over(file), source })
+        Ok(Self::resolve(flags.over(file), source))
     }
 
     /// An error about what the file says of this plugin.

@@ -18,8 +18,12 @@
 //! # }
 //! ```
 
+// The settings include those that only the command reads.
+#![cfg_attr(not(feature = "cli"), allow(dead_code))]
+
 mod authority;
 mod backend;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod config;

@@ -1,4 +1,6 @@
-//! The settings. Each is both a flag and a key of the config file, unless marked otherwise.
+//! The settings as they are written, before [`Config`](crate::config::Config) resolves them.
+//!
+//! Each is both a flag and a key of the config file, unless marked otherwise.
 
 mod merging;
 pub(crate) mod tables;
@@ -9,15 +11,11 @@ use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 
 use clap::Args;
-use etcetera::BaseStrategy;
-use forgeguard_core::{Meta, Rules};
-use forgeguard_llm::chat::Adaptations;
-use forgeguard_llm::{BackendConfig, BackendKind};
+use forgeguard_core::Meta;
 use forgeguard_mcp::ServerSettings;
 use forgeguard_runner::BreakerSettings;
-use forgeguard_tools::{Approval, Installable, ToolRules};
+use forgeguard_tools::{Installable, ToolRules};
 use serde::Deserialize;
-use tracing::Level;
 
 use self::tables::{CallerTable, PluginTable, SecretTable};
 pub(crate) use self::values::Origin;
@@ -52,10 +50,10 @@ pub(crate) struct Options {
     pub(crate) backend_timeout: Option<Seconds>,
     /// Whether the backend takes tools, or they go in the prompt [default: native]
     #[arg(long, value_name = "KIND", ignore_case = true, help_heading = "Backend")]
-    backend_capability: Option<Capability>,
+    pub(crate) backend_capability: Option<Capability>,
     /// Limits the reasoning that travels; all of it passes through by default
     #[arg(long, value_name = "POLICY", ignore_case = true, help_heading = "Backend")]
-    reasoning_replay: Option<ReplayName>,
+    pub(crate) reasoning_replay: Option<ReplayName>,
     /// The size of the model's context
     #[arg(long, value_name = "N", help_heading = "Backend")]
     pub(crate) budget_tokens: Option<NonZeroU64>,
@@ -64,11 +62,11 @@ pub(crate) struct Options {
     pub(crate) recommended_sampling: bool,
     /// Let one request at a time use the backend, as is the default for one that is started
     #[arg(long, help_heading = "Backend", num_args = 0, default_missing_value = "true")]
-    serialize: Option<bool>,
+    pub(crate) serialize: Option<bool>,
     /// Let requests use the backend at once
     #[arg(long, conflicts_with = "serialize", help_heading = "Backend")]
     #[serde(skip)]
-    no_serialize: bool,
+    pub(crate) no_serialize: bool,
     /// How many requests may wait their turn [default: 64]
     #[arg(long, value_name = "N", help_heading = "Backend")]
     pub(crate) max_queue: Option<u32>,
@@ -124,19 +122,19 @@ pub(crate) struct Options {
 
     /// Retries for any reason [default: 3]
     #[arg(long, value_name = "N", help_heading = "Guard")]
-    max_retries: Option<u32>,
+    pub(crate) max_retries: Option<u32>,
     /// Retries for faulty arguments [default: 2]
     #[arg(long, value_name = "N", help_heading = "Guard")]
-    max_tool_errors: Option<u32>,
+    pub(crate) max_tool_errors: Option<u32>,
     /// Do not look for calls in text
     #[arg(long, help_heading = "Guard")]
-    no_rescue: bool,
+    pub(crate) no_rescue: bool,
     /// What becomes of a reply with no call [default: auto]
     #[arg(long, value_name = "RULE", ignore_case = true, help_heading = "Guard")]
-    text_replies: Option<TextRepliesName>,
+    pub(crate) text_replies: Option<TextRepliesName>,
     /// What the client gets when the retries are spent [default: text]
     #[arg(long, value_name = "RESULT", ignore_case = true, help_heading = "Guard")]
-    on_exhausted: Option<OnExhaustedName>,
+    pub(crate) on_exhausted: Option<OnExhaustedName>,
     /// Offer a `respond` tool, and have the model answer through it
     #[arg(long, help_heading = "Guard")]
     pub(crate) inject_respond_tool: bool,
@@ -170,7 +168,7 @@ pub(crate) struct Options {
     pub(crate) search_url: Option<BackendUrl>,
     /// For the tools that have no approval of their own in the config [default: allow]
     #[arg(long, value_name = "RULE", ignore_case = true, help_heading = "Tools")]
-    approval: Option<ApprovalName>,
+    pub(crate) approval: Option<ApprovalName>,
 
     /// The NATS server between callers and workers
     #[arg(long, value_name = "URL", help_heading = "Workers")]
@@ -196,10 +194,10 @@ pub(crate) struct Options {
     pub(crate) sessions: Option<PathBuf>,
     /// The model that sums up old steps [default: the same as --model]
     #[arg(long, value_name = "NAME", help_heading = "Runs")]
-    summary_model: Option<String>,
+    pub(crate) summary_model: Option<String>,
     /// Its server, which is sent no API key [default: the same as --backend-url]
     #[arg(long, value_name = "URL", help_heading = "Runs")]
-    summary_backend_url: Option<BackendUrl>,
+    pub(crate) summary_backend_url: Option<BackendUrl>,
     /// Write the run's metrics there when it ends, in Prometheus's format
     #[arg(long, value_name = "PATH", help_heading = "Runs")]
     pub(crate) metrics_file: Option<PathBuf>,
@@ -240,7 +238,7 @@ pub(crate) struct Options {
     /// The settings of the plugin of this name.
     #[arg(skip)]
     pub(crate) policy: Option<toml::Table>,
-    /// The same.
+    /// The settings of the plugin of this name.
     #[arg(skip)]
     pub(crate) nudges: Option<toml::Table>,
     #[arg(skip)]
@@ -251,14 +249,14 @@ pub(crate) struct Options {
     pub(crate) mcp_servers: BTreeMap<String, ServerSettings>,
     #[arg(skip)]
     pub(crate) installable: BTreeMap<String, Installable>,
-    /// By environment variable.
+    /// The secrets, by the environment variable that holds each.
     #[arg(skip)]
     pub(crate) secrets: BTreeMap<String, SecretTable>,
     #[arg(skip)]
     pub(crate) circuit_breaker: BreakerSettings,
     #[arg(skip)]
     pub(crate) callers: BTreeMap<String, CallerTable>,
-    /// By model.
+    /// The recommended sampling, by model.
     #[arg(skip)]
     pub(crate) sampling: BTreeMap<String, Meta>,
 }
@@ -281,69 +279,4 @@ impl Options {
             && profiles::path(profiles::DEFAULT).is_ok_and(|path| path.exists());
         Self { profile: self.profile.or(is_due.then(|| profiles::DEFAULT.to_owned())), ..self }
     }
-
-    pub(crate) fn summary_backend(&self, main: &BackendConfig) -> BackendConfig {
-        let same = BackendConfig {
-            model: given(&self.summary_model).or(main.model.clone()),
-            ..main.clone()
-        };
-        match self.summary_backend_url.clone() {
-            Some(BackendUrl(url)) => {
-                BackendConfig { url, kind: BackendKind::OpenAi, api_key: None, ..same }
-            }
-            None => same,
-        }
-    }
-
-    pub(crate) fn serializes(&self, is_managed: bool) -> bool {
-        !self.no_serialize && self.serialize.unwrap_or(is_managed)
-    }
-
-    pub(crate) fn forget_workers(&mut self) {
-        (self.nats, self.nats_pool) = (None, None);
-        (self.nats_creds, self.nats_ca, self.nats_cert, self.nats_key) = (None, None, None, None);
-    }
-
-    pub(crate) fn api_key(&self) -> Option<String> {
-        given(&self.backend_api_key)
-    }
-
-    pub(crate) fn approval(&self) -> Approval {
-        self.approval.map(Into::into).unwrap_or_default()
-    }
-
-    pub(crate) fn sessions(&self) -> Option<PathBuf> {
-        let default = || {
-            Some(etcetera::choose_base_strategy().ok()?.data_dir().join("forgeguard/sessions.db"))
-        };
-        self.sessions.clone().or_else(default)
-    }
-
-    pub(crate) fn log_level(&self) -> Level {
-        if self.verbose { Level::DEBUG } else { Level::INFO }
-    }
-
-    pub(crate) fn rules(&self) -> Rules {
-        let default = Rules::default();
-        Rules {
-            max_retries: self.max_retries.unwrap_or(default.max_retries),
-            max_tool_errors: self.max_tool_errors.unwrap_or(default.max_tool_errors),
-            rescue: !self.no_rescue,
-            text_replies: self.text_replies.map_or(default.text_replies, Into::into),
-            on_exhausted: self.on_exhausted.map_or(default.on_exhausted, Into::into),
-        }
-    }
-
-    /// All but the added tool, which is a plugin's to describe.
-    pub(crate) fn adaptations(&self) -> Adaptations {
-        Adaptations {
-            prompted: matches!(self.backend_capability, Some(Capability::Prompt)),
-            reasoning_replay: self.reasoning_replay.map(Into::into),
-            added_tool: None,
-        }
-    }
-}
-
-pub(crate) fn given(text: &Option<String>) -> Option<String> {
-    text.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned)
 }

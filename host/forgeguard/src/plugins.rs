@@ -1,11 +1,10 @@
 //! Loads the bundled plugins and the drop-ins as the config says.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use etcetera::BaseStrategy;
-use forgeguard_core::Plugin;
+use forgeguard_core::{Need, Plugin};
 use forgeguard_sandbox::{
     Bundled, Entry, Grants, Listing, Origin, PluginConfig, Registry, Sandbox, Setup, Trust,
 };
@@ -19,13 +18,15 @@ const TOOLBOX: &[Bundled] = include!(concat!(env!("OUT_DIR"), "/toolbox.rs"));
 pub(crate) const SCENARIO: &[Bundled] = include!(concat!(env!("OUT_DIR"), "/harness.rs"));
 const DEFAULT_FOLDER: &str = "plugins";
 
-/// The bundled tools and filters to compile, besides those that the config names.
+/// The bundled plugins to load, besides those that the config names.
 #[derive(Clone, Copy)]
-pub(crate) enum Tools {
-    /// The large ones only when they are called.
+pub(crate) enum Tools<'a> {
+    /// All of them. The large ones are compiled only when they are called.
     All,
-    AllNow,
-    Only(&'static [&'static str]),
+    /// The guardrails, and these tools and filters.
+    Only(&'a [&'a str]),
+    /// These, and not even the other guardrails.
+    Listed(&'a [&'a str]),
 }
 
 /// The sandbox, and the authority that plugins are loaded with.
@@ -41,8 +42,12 @@ pub(crate) struct Loaded {
     pub(crate) files: Listing,
 }
 
+pub(crate) fn bundled() -> Vec<Bundled> {
+    [GUARDRAILS, TOOLBOX].concat()
+}
+
 /// Every drop-in must load, since any of them may be a guard that the operator counts on.
-pub(crate) async fn load(config: &Config, tools: Tools) -> Result<Loaded, Error> {
+pub(crate) async fn load(config: &Config, tools: Tools<'_>) -> Result<Loaded, Error> {
     let loaded = load_what_loads(config, tools).await?;
     let refused: Vec<_> = loaded.registry.refused.iter().map(ToString::to_string).collect();
     if refused.is_empty() {
@@ -54,20 +59,20 @@ pub(crate) async fn load(config: &Config, tools: Tools) -> Result<Loaded, Error>
 }
 
 /// The files that do not load are only listed, unless the config names their plugins.
-pub(crate) async fn load_what_loads(config: &Config, tools: Tools) -> Result<Loaded, Error> {
+pub(crate) async fn load_what_loads(config: &Config, tools: Tools<'_>) -> Result<Loaded, Error> {
     let loaded = Loader::new(config)?.load(config, tools, list_folder(config)?).await?;
     check_names(config, &loaded.registry)?;
     Ok(loaded)
 }
 
 pub(crate) fn folder(config: &Config) -> &Path {
-    config.options.plugins_dir.as_deref().unwrap_or(Path::new(DEFAULT_FOLDER))
+    config.plugins.folder.as_deref().unwrap_or(Path::new(DEFAULT_FOLDER))
 }
 
 /// Only the default folder need not exist.
 pub(crate) fn list_folder(config: &Config) -> Result<Listing, Error> {
     let folder = folder(config);
-    if config.options.no_plugins || config.options.plugins_dir.is_none() && !folder.is_dir() {
+    if !config.plugins.loads_drop_ins || config.plugins.folder.is_none() && !folder.is_dir() {
         return Ok(Listing::default());
     }
     Listing::of_folder(folder).map_err(|cause| {
@@ -77,8 +82,7 @@ pub(crate) fn list_folder(config: &Config) -> Result<Listing, Error> {
 
 impl Loader {
     pub(crate) fn new(config: &Config) -> Result<Self, Error> {
-        let (options, configs, mut tool_grants) =
-            (&config.options, configs(config)?, config.tool_grants()?);
+        let (configs, mut tool_grants) = (configs(config)?, config.tool_grants()?);
         let grants =
             configs.values().fold(tool_grants.clone(), |all, plugin| all.and(&plugin.grants));
         // A file may be a link that leads out of the folder.
@@ -87,7 +91,7 @@ impl Loader {
             .paths()
             .chain([folder(config)])
             .any(|path| grants.is_in_workspace(path) || grants.lets_change(path));
-        let trust = match (&options.plugins_dir, is_exposed) {
+        let trust = match (&config.plugins.folder, is_exposed) {
             (Some(_), _) => Trust::All,
             (None, true) => Trust::PinnedOnly,
             (None, false) => Trust::Untracked,
@@ -95,7 +99,7 @@ impl Loader {
         // The default profile is read unasked.
         let profile = profiles::path(profiles::DEFAULT).ok();
         let trusted =
-            [options.plugins_dir.as_deref(), options.config.as_deref(), profile.as_deref()];
+            [config.plugins.folder.as_deref(), config.path.as_deref(), profile.as_deref()];
         let named_files = files.paths().filter(|_| trust == Trust::All);
         for path in trusted.into_iter().flatten().chain(config.programs()).chain(named_files) {
             if !grants.lets_change(path) {
@@ -115,14 +119,14 @@ impl Loader {
             })?;
         }
         if let Some(program) =
-            options.shell.bubblewrap.as_ref().filter(|program| grants.lets_change(program))
+            config.tools.shell.bubblewrap.as_ref().filter(|program| grants.lets_change(program))
         {
             return Err(Error::config(format_args!(
                 "a write grant covers {}, which is the sandbox",
                 program.display()
             )));
         }
-        let cache = cache_dir(config);
+        let cache = &config.plugins.cache;
         if let Some(cache) = cache.as_ref().filter(|cache| grants.lets_change(cache)) {
             let error = Error::config(format_args!(
                 "a write grant covers {}, which holds native code",
@@ -141,23 +145,29 @@ impl Loader {
     pub(crate) async fn load(
         mut self,
         config: &Config,
-        tools: Tools,
+        tools: Tools<'_>,
         files: Listing,
     ) -> Result<Loaded, Error> {
-        let mut bundled = [GUARDRAILS, TOOLBOX].concat();
+        let mut bundled = bundled();
         match tools {
             Tools::All => self.setup.shell = config.shell(&self.grants).await,
-            Tools::AllNow => bundled.iter_mut().for_each(|plugin| plugin.described = None),
-            Tools::Only(names) => {
-                let options = &config.options;
+            Tools::Only(names) | Tools::Listed(names) => {
                 let has_secret = |name| {
-                    options.secrets.values().any(|secret| secret.plugin.as_deref() == Some(name))
+                    config
+                        .plugins
+                        .secrets
+                        .values()
+                        .any(|secret| secret.plugin.as_deref() == Some(name))
                 };
                 let is_wanted = |name| {
-                    names.contains(&name) || options.plugins.contains_key(name) || has_secret(name)
+                    names.contains(&name)
+                        || config.plugins.tables.contains_key(name)
+                        || has_secret(name)
                 };
                 bundled.retain(|plugin| {
-                    is_wanted(plugin.name) || GUARDRAILS.iter().any(|own| own.name == plugin.name)
+                    is_wanted(plugin.name)
+                        || matches!(tools, Tools::Only(_))
+                            && GUARDRAILS.iter().any(|own| own.name == plugin.name)
                 });
             }
         }
@@ -174,8 +184,8 @@ impl Loaded {
     }
 
     pub(crate) fn audit(&self, config: &Config) -> Result<Option<Audit>, Error> {
-        let has_bodies = config.options.audit_bodies;
-        let Some(path) = &config.options.audit_log else {
+        let has_bodies = config.log.audit_bodies;
+        let Some(path) = &config.log.audit_log else {
             return if has_bodies {
                 Err(Error::config("--audit-bodies needs --audit-log"))
             } else {
@@ -199,8 +209,13 @@ impl Loaded {
 
 pub(crate) fn announce_changes(before: &Registry, after: &Registry) {
     let name = |entry: &Entry| entry.plugin.about().name.clone();
+    let is_new =
+        |entry: &Entry| !before.enabled().any(|old| Arc::ptr_eq(&old.plugin, &entry.plugin));
+    let can_send_conversation = |Entry { plugin, .. }: &Entry| {
+        plugin.about().needs.contains(&Need::Conversation) && plugin.is_granted(Need::Net)
+    };
     for entry in after.enabled().filter(|entry| entry.origin != Origin::Bundled) {
-        if !before.enabled().any(|old| Arc::ptr_eq(&old.plugin, &entry.plugin)) {
+        if is_new(entry) {
             tracing::info!(
                 "plugin `{}` from {}, sha256:{}",
                 name(entry),
@@ -208,6 +223,9 @@ pub(crate) fn announce_changes(before: &Registry, after: &Registry) {
                 entry.digest
             );
         }
+    }
+    for entry in after.enabled().filter(|entry| is_new(entry) && can_send_conversation(entry)) {
+        tracing::warn!("plugin `{}` can read the conversation, and reach the network", name(entry));
     }
     for old in before.enabled().filter(|old| after.enabled().all(|entry| name(entry) != name(old)))
     {
@@ -220,7 +238,7 @@ pub(crate) fn announce_changes(before: &Registry, after: &Registry) {
 
 fn configs(config: &Config) -> Result<BTreeMap<String, PluginConfig>, Error> {
     let mut configs = BTreeMap::new();
-    for (name, table) in &config.options.plugins {
+    for (name, table) in &config.plugins.tables {
         let own = PluginConfig {
             disabled: table.enabled == Some(false),
             order: table.order,
@@ -234,10 +252,10 @@ fn configs(config: &Config) -> Result<BTreeMap<String, PluginConfig>, Error> {
         };
         configs.insert(name.clone(), own);
     }
-    for name in config.options.secrets.values().filter_map(|secret| secret.plugin.clone()) {
+    for name in config.plugins.secrets.values().filter_map(|secret| secret.plugin.clone()) {
         configs.entry(name).or_default();
     }
-    for (name, plugin) in &config.options.installable {
+    for (name, plugin) in &config.plugins.installable {
         configs.entry(name.clone()).or_default().sha256.get_or_insert(plugin.sha256.clone());
     }
     for (name, settings, grants) in config.shorthands()? {
@@ -258,10 +276,12 @@ fn check_names(config: &Config, registry: &Registry) -> Result<(), Error> {
         let error =
             config.source.error_at(keys, format_args!("no plugin named {name:?} is loaded"));
         let names = registry.entries.iter().map(|entry| entry.plugin.about().name.as_str());
+        let names =
+            names.chain([GUARDRAILS, TOOLBOX].into_iter().flatten().map(|plugin| plugin.name));
         registry.refused.iter().fold(suggest(error, name, names), Error::help)
     };
-    let is_due = |name: &String| !config.options.installable.contains_key(name);
-    for (name, table) in config.options.plugins.iter().filter(|(name, _)| is_due(name)) {
+    let is_due = |name: &String| !config.plugins.installable.contains_key(name);
+    for (name, table) in config.plugins.tables.iter().filter(|(name, _)| is_due(name)) {
         if registry.named(name).next().is_none() {
             return Err(unknown(name, &["plugins", name]));
         }
@@ -272,7 +292,7 @@ fn check_names(config: &Config, registry: &Registry) -> Result<(), Error> {
             ));
         }
     }
-    for (variable, secret) in &config.options.secrets {
+    for (variable, secret) in &config.plugins.secrets {
         if let Some(name) = secret
             .plugin
             .as_ref()
@@ -282,9 +302,4 @@ fn check_names(config: &Config, registry: &Registry) -> Result<(), Error> {
         }
     }
     Ok(())
-}
-
-pub(crate) fn cache_dir(config: &Config) -> Option<PathBuf> {
-    let default = || Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("forgeguard"));
-    std::path::absolute(config.options.cache_dir.clone().or_else(default)?.join("compiled")).ok()
 }

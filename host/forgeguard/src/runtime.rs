@@ -54,27 +54,27 @@ impl Runtime {
         backend: Option<BackendConfig>,
         session: Arc<dyn ToolSession>,
     ) -> Result<Self, Error> {
-        let (options, registry) = (&config.options, &loaded.registry);
         let connect =
             |backend: BackendConfig| Backend::new(backend).map(Arc::new).map_err(Error::config);
         let backends = backend.map(|main| {
             Ok::<_, Error>(Backends {
                 // The rest is for the reply.
                 budget_tokens: main.window.map(|tokens| (tokens - tokens / 8) as usize),
-                summary: connect(options.summary_backend(&main))?,
+                summary: connect(config.summary_backend(&main))?,
                 main: connect(main)?,
-                prompted: options.adaptations().prompted,
+                prompted: config.backend.prompted,
             })
         });
         let toolbox = config.toolbox(loaded).await?;
-        let has_policy = registry.named("policy").any(|entry| entry.enabled);
-        let sessions = options.sessions().filter(|path| !loaded.loader.grants.lets_change(path));
+        let has_policy = loaded.registry.named("policy").any(|entry| entry.enabled);
+        let sessions =
+            config.runs.sessions.clone().filter(|path| !loaded.loader.grants.lets_change(path));
         Ok(Self(Runner::new(
             has_policy,
             toolbox,
             session,
             backends.transpose()?,
-            options.circuit_breaker,
+            config.runs.circuit_breaker,
             sessions,
         )))
     }

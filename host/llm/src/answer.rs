@@ -1,44 +1,75 @@
 //! Writes the client's answer in the client's protocol.
 
 use std::fmt::Display;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use forgeguard_core::{Delivery, Text};
 use serde_json::Value;
 
+use crate::ApiError;
 use crate::chat::ReasoningReplay;
 use crate::chat::decode::Envelope;
-use crate::{ApiError, Exchange};
+use crate::object::JsonObject;
 
-/// How a request has ended.
-pub(crate) struct Ending<'a> {
+/// What reaches the client's answer from the backend without passing the guard, whichever attempt it comes from.
+#[derive(Default)]
+pub(crate) struct Passthrough {
+    /// The name that the backend is sent.
+    pub(crate) model: String,
+    /// The completion's `id`, `created` and `model`.
+    pub(crate) identity: OnceLock<JsonObject>,
+    pub(crate) reasoning_keys: OnceLock<&'static [&'static str]>,
+    /// The head of the reply, if the backend speaks the client's protocol and that is not Chat Completions.
+    pub(crate) start: OnceLock<Value>,
+    /// In that case, the blocks that the guard does not read, such as signed thinking.
+    pub(crate) blocks: Mutex<Vec<Value>>,
+}
+
+impl Passthrough {
+    pub(crate) fn learn(&self, envelope: &Envelope) {
+        if let Some(identity) = &envelope.identity {
+            self.identity.get_or_init(|| identity.clone());
+        }
+        if !envelope.reasoning_keys.is_empty() {
+            self.reasoning_keys.get_or_init(|| envelope.reasoning_keys);
+        }
+    }
+
+    pub(crate) fn blocks(&self) -> MutexGuard<'_, Vec<Value>> {
+        self.blocks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// All that the end of an answer is written from.
+pub struct FinalAnswer<'a> {
     pub(crate) delivery: Delivery,
     pub(crate) envelope: &'a Envelope,
     /// In the form of Chat Completions.
     pub(crate) usage: Option<Value>,
-    /// The last reply as it came, if the backend speaks the client's protocol and that is Messages.
+    /// The last reply as it came, if the backend speaks the client's protocol and that is not Chat Completions.
     pub(crate) native: Option<&'a Value>,
 }
 
-/// One protocol's forms. All but `whole` return server-sent events.
-pub(crate) trait Format: Send {
-    fn whole(&mut self, ending: &Ending<'_>) -> String;
+/// How one protocol writes an answer. All but `whole` return server-sent events.
+pub(crate) trait AnswerFormat: Send {
+    fn whole(&mut self, ending: &FinalAnswer<'_>) -> String;
     fn text(&mut self, text: &Text) -> String;
-    fn end(&mut self, ending: &Ending<'_>) -> String;
+    fn end(&mut self, ending: &FinalAnswer<'_>) -> String;
     fn error(&mut self, error: &ApiError) -> String;
     fn keep_alive(&mut self) -> String;
 }
 
 /// Writes one answer, whole or as events.
 pub struct Writer {
-    pub(crate) format: Box<dyn Format>,
+    pub(crate) format: Box<dyn AnswerFormat>,
     pub(crate) reasoning_replay: Option<ReasoningReplay>,
     pub(crate) held_reasoning: String,
 }
 
 impl Writer {
     /// The body of an answer that is not streamed.
-    pub fn whole(mut self, exchange: &Exchange, delivery: Delivery) -> String {
-        let ending = self.ending(exchange, delivery);
+    pub fn whole(mut self, ending: FinalAnswer<'_>) -> String {
+        let ending = self.place_reasoning(ending);
         self.format.whole(&ending)
     }
 
@@ -49,8 +80,8 @@ impl Writer {
     }
 
     /// The last events.
-    pub fn end(&mut self, exchange: &Exchange, delivery: Delivery) -> String {
-        let ending = self.ending(exchange, delivery);
+    pub fn end(&mut self, ending: FinalAnswer<'_>) -> String {
+        let ending = self.place_reasoning(ending);
         self.format.end(&ending)
     }
 
@@ -64,14 +95,14 @@ impl Writer {
         self.format.keep_alive()
     }
 
-    fn ending<'a>(&self, exchange: &'a Exchange, mut delivery: Delivery) -> Ending<'a> {
-        delivery.text.reasoning.insert_str(0, &self.held_reasoning);
-        self.reasoning_replay.inspect(|replay| replay.place(&mut delivery));
-        exchange.ending(delivery)
+    fn place_reasoning<'a>(&self, mut ending: FinalAnswer<'a>) -> FinalAnswer<'a> {
+        ending.delivery.text.reasoning.insert_str(0, &self.held_reasoning);
+        self.reasoning_replay.inspect(|replay| replay.place(&mut ending.delivery));
+        ending
     }
 }
 
-impl Ending<'_> {
+impl FinalAnswer<'_> {
     pub(crate) fn tokens(&self, pointer: &str) -> u64 {
         self.usage.as_ref().and_then(|usage| usage.pointer(pointer)?.as_u64()).unwrap_or(0)
     }

@@ -1,6 +1,5 @@
 //! HTTP to one model server.
 
-mod credentials;
 mod metadata;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,40 +14,26 @@ use http::{HeaderValue, Method, StatusCode};
 use tokio::sync::OnceCell;
 use url::{Host, Url};
 
-pub use self::credentials::Credentials;
-use crate::{ApiError, BackendError};
+use crate::provider::ModelNaming;
+use crate::{ApiError, BACKEND_KINDS, BackendError, BackendKind, Capabilities, Credentials};
 
+pub(crate) const EVENT_STREAM: &str = "text/event-stream";
+pub(crate) const JSON_LINES: &str = "application/x-ndjson";
 /// The most that is read of a body that is not streamed.
 const MAX_BODY_BYTES: usize = 64 << 20;
 /// Below the 5 s after which llama-server and vLLM close an idle connection, so that a request
 /// never races that close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// A connection that fails sooner than this was closed before the request, and not by it.
+/// A failure this early suggests that a kept connection had been closed, so the request is sent once more.
 const STALE_WITHIN: Duration = Duration::from_millis(500);
 
-/// Clients choose the names of models.
+/// Bounds what is remembered, since clients choose the names of models.
 const MAX_QUIRKS: usize = 256;
 /// A shorter key may well be a part of any text.
 const MIN_SECRET_BYTES: usize = 8;
-/// Of a few words, such as `sk-no-key-required`.
+/// The length of a few words, such as `sk-no-key-required`.
 const MAX_PLACEHOLDER_BYTES: usize = 20;
-
-/// The server software, for the few ways in which requests must differ.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum BackendKind {
-    /// Any OpenAI-compatible server.
-    #[default]
-    OpenAi,
-    /// llama-server or llamafile, which are asked to keep the prompt cached.
-    Llama,
-    /// vLLM, which answers only to the name of the model that it serves.
-    Vllm,
-    /// Ollama, through its native API.
-    Ollama,
-    /// Anthropic, or another server of its Messages API.
-    Anthropic,
-}
 
 /// Members for the requests that leave them out.
 #[derive(Debug, Clone, Default)]
@@ -67,19 +52,19 @@ impl Sampling {
 }
 
 /// How to reach a backend.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct BackendConfig {
     /// Its root, with or without a final `/v1`.
     pub url: Url,
     /// What runs there.
-    pub kind: BackendKind,
+    pub kind: &'static BackendKind,
     /// The model for requests that name none.
     pub model: Option<String>,
-    /// Whether it is for all requests, as it always is with vLLM and Anthropic.
+    /// Whether that model is for all requests. It always is on a server that needs a real name.
     pub pins_model: bool,
-    /// The size of the context, which Ollama is told.
+    /// The size of the context, if it is known.
     pub window: Option<u64>,
-    /// Recommended for its models.
+    /// The sampling that is recommended for its models.
     pub sampling: Sampling,
     /// Sent in place of the client's credentials.
     pub api_key: Option<String>,
@@ -90,7 +75,7 @@ pub struct BackendConfig {
 impl BackendConfig {
     /// An OpenAI-compatible server that needs no key.
     pub fn at(url: Url, timeout: Duration) -> Self {
-        let (kind, sampling) = Default::default();
+        let (kind, sampling) = (&BACKEND_KINDS[0], Sampling::default());
         Self {
             url,
             kind,
@@ -114,22 +99,15 @@ pub enum SetupError {
     Client(#[from] reqwest::Error),
 }
 
-/// What a model's template or server has shown by a refusal.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Quirk {
-    MustAlternate,
-    CannotThink,
-}
-
 /// A backend and its connection pool.
 pub struct Backend {
-    config: BackendConfig,
+    pub(crate) config: BackendConfig,
     client: reqwest::Client,
     root: String,
-    chat_url: Url,
+
     served_models: OnceCell<Vec<String>>,
-    /// With their models.
-    quirks: Mutex<BTreeSet<(Quirk, String)>>,
+    /// Each phrase with which a model has refused a request, with the name of that model.
+    quirks: Mutex<BTreeSet<(&'static str, String)>>,
 }
 
 impl Backend {
@@ -137,13 +115,7 @@ impl Backend {
     pub fn new(config: BackendConfig) -> Result<Self, SetupError> {
         let root = config.url.path().trim_end_matches('/');
         let root = root.strip_suffix("/v1").unwrap_or(root).to_owned();
-        let route = match config.kind {
-            BackendKind::Ollama => "/api/chat",
-            BackendKind::Anthropic => "/v1/messages",
-            _ => "/v1/chat/completions",
-        };
-        let mut chat_url = config.url.clone();
-        chat_url.set_path(&format!("{root}{route}"));
+
         config
             .api_key
             .as_ref()
@@ -151,27 +123,20 @@ impl Backend {
             .transpose()
             .map_err(|_| SetupError::ApiKey)?;
         let client = client(&config)?;
-        Ok(Self {
-            config,
-            client,
-            root,
-            chat_url,
-            served_models: OnceCell::new(),
-            quirks: Mutex::default(),
-        })
+        Ok(Self { config, client, root, served_models: OnceCell::new(), quirks: Mutex::default() })
     }
 
-    /// What runs there.
-    pub fn kind(&self) -> BackendKind {
-        self.config.kind
+    /// What this kind of server can do.
+    pub fn capabilities(&self) -> &'static Capabilities {
+        &self.config.kind.capabilities
     }
 
-    pub(crate) fn has_quirk(&self, quirk: Quirk, model: &str) -> bool {
+    pub(crate) fn quirks(&self, model: &str) -> Vec<&'static str> {
         let quirks = self.quirks.lock().unwrap_or_else(PoisonError::into_inner);
-        quirks.iter().any(|known| known.0 == quirk && known.1 == model)
+        quirks.iter().filter(|(_, of)| of == model).map(|(phrase, _)| *phrase).collect()
     }
 
-    pub(crate) fn learn(&self, quirk: Quirk, model: &str) {
+    pub(crate) fn learn(&self, quirk: &'static str, model: &str) {
         let mut quirks = self.quirks.lock().unwrap_or_else(PoisonError::into_inner);
         if quirks.len() == MAX_QUIRKS {
             quirks.clear();
@@ -186,14 +151,6 @@ impl Backend {
             Some(key) => String::from_utf8_lossy(&bytes).replace(key, "***").into(),
             None => bytes,
         }
-    }
-
-    pub(crate) fn num_ctx(&self) -> Option<u64> {
-        self.config.window
-    }
-
-    pub(crate) fn sampling(&self, model: Option<&str>) -> Option<&Meta> {
-        self.config.sampling.of(model)
     }
 
     /// Asks for a path below the root, and returns the answer whatever its status.
@@ -214,13 +171,13 @@ impl Backend {
     /// Any status but success is an error.
     pub(crate) async fn post_chat(
         &self,
+        route: &str,
         body: Bytes,
         credentials: &Credentials,
     ) -> Result<Response, BackendError> {
-        self.succeeded(
-            self.send(self.client.post(self.chat_url.clone()), Some(body), credentials).await?,
-        )
-        .await
+        let (path, query) =
+            route.split_once('?').map_or((route, None), |(path, query)| (path, Some(query)));
+        self.succeeded(self.fetch(Method::POST, path, query, Some(body), credentials).await?).await
     }
 
     /// The model to send in place of the `requested` one, if that will not do.
@@ -229,8 +186,8 @@ impl Backend {
         requested: Option<&str>,
         credentials: &Credentials,
     ) -> Result<Option<String>, BackendError> {
-        let model = match (self.config.kind, self.config.model.as_deref()) {
-            (BackendKind::Vllm, None) => {
+        let model = match (self.capabilities().model_naming, self.config.model.as_deref()) {
+            (ModelNaming::Listed, None) => {
                 let served =
                     self.served_models.get_or_try_init(|| self.models(credentials)).await?;
                 match requested {
@@ -238,13 +195,13 @@ impl Backend {
                     _ => Some(only_model(served)?),
                 }
             }
-            (BackendKind::Anthropic, None) if requested.is_none() => {
+            (ModelNaming::Required, None) if requested.is_none() => {
                 return Err(ApiError::invalid_request(
                     "name a `model`, in the request or with --model",
                 )
                 .into());
             }
-            (BackendKind::Vllm | BackendKind::Anthropic, pinned) => pinned,
+            (ModelNaming::Listed | ModelNaming::Required, pinned) => pinned,
             (_, pinned) if self.config.pins_model => pinned,
             (_, fallback) => requested.is_none().then(|| fallback.unwrap_or("default")),
         };
@@ -258,8 +215,8 @@ impl Backend {
         credentials: &Credentials,
     ) -> Result<Response, BackendError> {
         let BackendConfig { kind, api_key, timeout, .. } = &self.config;
-        let mut request = request
-            .headers(credentials.headers(api_key.as_deref(), *kind == BackendKind::Anthropic)?);
+        let mut request =
+            request.headers(credentials.headers(api_key.as_deref(), kind.provider.auth_scheme())?);
         if let Some(json) = json {
             request = request
                 .header(CONTENT_TYPE, HeaderValue::from_static("application/json"))
@@ -373,9 +330,9 @@ impl Response {
         self.inner.headers().get(CONTENT_TYPE)
     }
 
-    /// Whether the body is server-sent events.
-    pub fn is_event_stream(&self) -> bool {
-        self.has_type("text/event-stream")
+    /// Whether the body is server-sent events or lines of JSON.
+    pub fn is_stream(&self) -> bool {
+        self.has_type(EVENT_STREAM) || self.has_type(JSON_LINES)
     }
 
     pub(crate) fn has_type(&self, kind: &str) -> bool {

@@ -1,21 +1,14 @@
-//! The OpenAI Chat Completions format, on the client's side and on the backend's.
+//! The parts of Chat Completions that all protocols and providers share, since it is their common form.
 
-pub(crate) mod alternation;
-pub(crate) mod answer;
 pub mod check;
-mod conventions;
 pub(crate) mod decode;
-pub(crate) mod draft;
-mod history;
+mod error_text;
+pub(crate) mod history;
 pub(crate) mod message;
-mod prompt;
 mod reasoning;
-pub(crate) mod request;
-mod split;
 mod template;
-mod tools;
+pub(crate) mod tools;
 pub(crate) mod usage;
 
 pub use reasoning::ReasoningReplay;
-pub use request::{Adaptations, Composition, Request};
 pub use tools::ToolCache;

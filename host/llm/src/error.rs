@@ -6,8 +6,6 @@ use http::header::RETRY_AFTER;
 use http::{HeaderName, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 
-use crate::Protocol;
-
 /// How much of a body that is not an error object is shown to the client.
 const EXCERPT_BYTES: usize = 500;
 
@@ -18,7 +16,8 @@ pub struct ApiError {
     pub status: StatusCode,
     /// Such as the backend's `Retry-After`.
     pub headers: Vec<(HeaderName, HeaderValue)>,
-    error: Box<Value>,
+    /// The error object, in OpenAI's shape.
+    pub(crate) error: Box<Value>,
 }
 
 impl ApiError {
@@ -91,39 +90,6 @@ impl ApiError {
             None => "server_error",
         }
     }
-
-    /// The JSON body. A full context is told as each protocol's clients know it, so that they compact.
-    pub fn body(&self, protocol: Protocol) -> String {
-        let mut error = (*self.error).clone();
-        if protocol != Protocol::Messages {
-            if self.is_context_full()
-                && (protocol == Protocol::Responses || !error["code"].is_number())
-            {
-                error["code"] = self.code().into();
-            }
-            return json!({"error": error}).to_string();
-        }
-        let kind = match self.status.as_u16() {
-            401 => "authentication_error",
-            403 => "permission_error",
-            404 => "not_found_error",
-            413 => "request_too_large",
-            429 => "rate_limit_error",
-            400..500 => "invalid_request_error",
-            503 | 529 => "overloaded_error",
-            _ if error["type"] == "overloaded_error" => "overloaded_error",
-            _ => "api_error",
-        };
-        let message = match (
-            self.message(),
-            error["n_prompt_tokens"].as_u64().zip(error["n_ctx"].as_u64()),
-        ) {
-            (said, _) if !self.is_context_full() || said.starts_with(TOO_LONG) => said.to_owned(),
-            (_, Some((tokens, limit))) => format!("{TOO_LONG}: {tokens} tokens > {limit} maximum"),
-            (said, None) => format!("{TOO_LONG}: {said}"),
-        };
-        json!({"type": "error", "error": {"type": kind, "message": message}}).to_string()
-    }
 }
 
 /// Why a backend gave no reply.
@@ -149,7 +115,8 @@ pub enum BackendError {
     TooLarge(usize),
 }
 
-const TOO_LONG: &str = "prompt is too long";
+/// How Anthropic begins to say that the context is full.
+pub(crate) const TOO_LONG: &str = "prompt is too long";
 /// How llama-server, vLLM, Ollama, OpenAI and Anthropic say that a prompt is more than they can hold.
 const CONTEXT_SIGNS: [&str; 6] = [
     "context length",
@@ -178,7 +145,7 @@ impl BackendError {
     }
 
     /// Whether the same request might succeed later.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Refused(refusal) => {
                 matches!(refusal.status.as_u16(), 408 | 429 | 500 | 502..=504 | 529)

@@ -1,137 +1,125 @@
-//! One client request's dealings with the backend.
+//! The attempts that one request makes at a backend.
 
 mod counting;
 mod receiving;
+mod unparsed;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forgeguard_core::{Ask, Delivery, Message, Model, Progress, Reply, RetryFailure};
-use http::StatusCode;
+use forgeguard_core::{
+    Attempt, BackendInfo, Delivery, Model, Parameters, Progress, Reply, Request, RetryFailure,
+};
 use serde_json::{Value, json};
 
 use self::receiving::Receiver;
-use crate::answer::{Ending, Format};
-use crate::backend::Quirk;
-use crate::chat::answer::Head;
-use crate::chat::request::Origin;
-use crate::chat::{self, Request, alternation, usage};
-use crate::messages::reply::Unread;
-use crate::{
-    ApiError, Backend, BackendError, BackendKind, Credentials, Response, Writer, messages, ollama,
-    responses, unparsed,
-};
+use crate::answer::{FinalAnswer, Passthrough};
+use crate::chat::{self, ReasoningReplay, usage};
+use crate::outgoing::Outgoing;
+use crate::{ApiError, Backend, BackendError, ClientRequest, Credentials, Response, Writer};
 
 /// How servers say that they take no `response_format`, or not this schema.
 const CONSTRAINT_REFUSALS: [u16; 4] = [400, 422, 500, 501];
+/// The parameters with which a client constrains the reply itself, in one server or another.
+const CONSTRAINT_PARAMETERS: [&str; 7] = [
+    "grammar",
+    "json_schema",
+    "structured_outputs",
+    "guided_json",
+    "guided_regex",
+    "guided_choice",
+    "guided_grammar",
+];
 
-/// A request on its way to a backend. It is the guard loop's model.
+/// A client's request, bound to a backend. It is the guard loop's model.
 pub struct Exchange {
+    /// Limits the reasoning that the backend and the client are sent. With `None` they get all of it.
+    pub reasoning_replay: Option<ReasoningReplay>,
     backend: Arc<Backend>,
     credentials: Credentials,
-    request: Request,
+    client: ClientRequest,
+    /// For the parameters that the request leaves out.
+    defaults: Parameters,
+    passthrough: Arc<Passthrough>,
+    /// Reads the latest attempt's reply.
     receiver: Receiver,
-    head: Arc<Head>,
-    unread: Arc<Unread>,
-    /// Of the attempts before the one in `receiver`.
+    /// The token counts of the attempts before that one.
     earlier_usage: Vec<Value>,
-    earlier_thinking: Vec<Vec<Value>>,
-    constraint_refused: bool,
-    /// For the first attempt, if that has been sent already.
-    answered: Option<Response>,
+    has_sent_tools: bool,
+    is_constraint_refused: bool,
+    /// The response to the first attempt, if that was sent as a relay.
+    relayed: Option<Response>,
 }
 
 impl Exchange {
-    /// Fits `request` to the backend, which may have to be asked for its model's name.
+    /// Binds a client's request to the backend, which may have to be asked for its model's name.
     pub async fn new(
         backend: Arc<Backend>,
-        mut request: Request,
+        client: ClientRequest,
         credentials: Credentials,
     ) -> Result<Self, BackendError> {
-        let kind = backend.kind();
-        if let Origin::Messages { foreign: Some(feature), .. } = &request.origin
-            && kind != BackendKind::Anthropic
-        {
-            return Err(ApiError::cannot_carry(feature).into());
-        }
-        if let Some(model) = backend.model_override(request.model.as_deref(), &credentials).await? {
-            request.set("model", Value::from(&*model));
-            request.model = Some(model);
-        }
-        let thinking = request.thinking.and_then(|is_on| match kind {
-            BackendKind::Llama | BackendKind::Vllm => {
-                Some(("chat_template_kwargs", json!({"enable_thinking": is_on})))
-            }
-            BackendKind::Ollama => Some(("think", is_on.into())),
-            BackendKind::OpenAi | BackendKind::Anthropic => None,
-        });
-        let caching = (kind == BackendKind::Llama).then(|| ("cache_prompt", true.into()));
-        let sampling = backend.sampling(request.model.as_deref()).into_iter().flatten();
-        for (key, value) in thinking
-            .into_iter()
-            .chain(caching)
-            .chain(sampling.map(|(key, value)| (&**key, value.clone())))
-        {
-            if !request.has(key) {
-                request.set(key, value);
-            }
-        }
-        let (receiver, head, unread, earlier_usage, earlier_thinking) = Default::default();
-        Ok(Self {
+        let requested = Some(&*client.request.facts.model).filter(|model| !model.is_empty());
+        let model = backend.model_override(requested, &credentials).await?;
+        let model = model.unwrap_or_else(|| client.request.facts.model.clone());
+        let exchange = Self {
+            reasoning_replay: None,
+            defaults: default_parameters(&backend, &client, &model),
+            passthrough: Arc::new(Passthrough { model, ..Passthrough::default() }),
             backend,
             credentials,
-            request,
-            receiver,
-            head,
-            unread,
-            earlier_usage,
-            earlier_thinking,
-            constraint_refused: false,
-            answered: None,
-        })
-    }
-
-    /// Whether the client can read the backend's answer as it is.
-    pub fn can_relay(&self) -> bool {
-        match (&self.request.origin, self.backend.kind()) {
-            (Origin::Chat, BackendKind::OpenAi | BackendKind::Llama | BackendKind::Vllm) => true,
-            _ => self.speaks_messages_throughout(),
+            client,
+            receiver: Receiver::default(),
+            earlier_usage: Vec::new(),
+            has_sent_tools: false,
+            is_constraint_refused: false,
+            relayed: None,
+        };
+        match exchange.client.native_feature.as_ref().filter(|_| !exchange.is_native()) {
+            Some(feature) => Err(ApiError::cannot_carry(feature).into()),
+            None => Ok(exchange),
         }
     }
 
-    /// Sends a request that needs no guard, and returns the backend's answer unread.
-    pub async fn relay(&self) -> Result<Response, BackendError> {
-        self.post(Ask::default()).await
+    /// An exchange for a request that the program itself has made.
+    pub async fn without_client(backend: &Arc<Backend>) -> Result<Self, BackendError> {
+        let client = ClientRequest::internal()?;
+        let streaming = Parameters::clone(&client.request.extra);
+        let mut exchange = Self::new(Arc::clone(backend), client, Credentials::default()).await?;
+        exchange.defaults.extend(streaming);
+        Ok(exchange)
+    }
+
+    /// Whether the backend speaks the client's protocol, so that the client can read its answer as it is.
+    pub fn is_native(&self) -> bool {
+        let protocol = self.backend.config.kind.provider.protocol();
+        protocol.is_some_and(|own| own.name() == self.client.protocol.name())
+    }
+
+    /// Sends a prepared request that needs no guard, and returns the backend's answer unread.
+    pub async fn relay(&self, request: &Request) -> Result<Response, BackendError> {
+        self.post(Attempt::first(request)).await
     }
 
     /// Has the guard loop read what [`relay`](Self::relay) returned.
-    pub fn take_back(&mut self, answer: Response) {
-        self.answered = Some(answer);
+    pub fn reuse_as_first_attempt(&mut self, answer: Response) {
+        self.relayed = Some(answer);
+    }
+
+    /// Asks once, with no guard.
+    pub async fn infer(&mut self, attempt: Attempt<'_>) -> Result<Reply, BackendError> {
+        self.ask(attempt).await?;
+        self.read_to_end().await
     }
 
     /// The name that the backend is sent.
     pub fn model(&self) -> &str {
-        self.request.model.as_deref().unwrap_or_default()
+        &self.passthrough.model
     }
 
     /// The writer of the client's answer.
     pub fn writer(&self) -> Writer {
-        let Request { origin, include_usage, reasoning_replay, thinking, stream, .. } =
-            &self.request;
-        let format: Box<dyn Format> = match origin {
-            Origin::Chat => {
-                Box::new(chat::answer::Answer::new(Arc::clone(&self.head), *include_usage))
-            }
-            Origin::Messages { .. } => Box::new(messages::answer::Answer::new(
-                self.model().into(),
-                *thinking != Some(false),
-                Arc::clone(&self.unread),
-            )),
-            Origin::Responses(asked) => {
-                Box::new(responses::answer::Answer::new(self.model(), Arc::clone(asked), *stream))
-            }
-        };
-        Writer { format, reasoning_replay: *reasoning_replay, held_reasoning: String::new() }
+        let format = (self.client.new_format)(&self.client, Arc::clone(&self.passthrough));
+        Writer { format, reasoning_replay: self.reasoning_replay, held_reasoning: String::new() }
     }
 
     /// The tokens of all attempts, in the form of Chat Completions.
@@ -139,120 +127,132 @@ impl Exchange {
         usage::total(self.earlier_usage.iter().chain(&self.receiver.envelope.usage))
     }
 
-    pub(crate) fn ending(&self, delivery: Delivery) -> Ending<'_> {
-        let native = self.receiver.anthropic().filter(|_| self.speaks_messages_throughout());
-        Ending {
-            delivery,
-            envelope: &self.receiver.envelope,
-            usage: self.usage(),
-            native: native.map(|decoder| &decoder.message),
+    /// What the writer needs to end the answer with `delivery`.
+    pub fn final_answer(&self, delivery: Delivery) -> FinalAnswer<'_> {
+        let Receiver { envelope, translator, .. } = &self.receiver;
+        let native = translator
+            .as_ref()
+            .filter(|_| self.is_native())
+            .and_then(|reader| reader.native_reply());
+        FinalAnswer { delivery, envelope, usage: self.usage(), native }
+    }
+
+    fn outgoing<'a>(&'a self, attempt: Attempt<'a>) -> Outgoing<'a> {
+        Outgoing {
+            attempt,
+            client: &self.client,
+            is_native: self.is_native(),
+            model: self.model(),
+            defaults: &self.defaults,
+            reasoning_replay: self.reasoning_replay,
+            window: self.backend.config.window,
+            quirks: self.backend.quirks(self.model()),
+        }
+    }
+
+    fn body(&self, attempt: Attempt<'_>) -> Result<Bytes, ApiError> {
+        self.backend.config.kind.provider.write_request(&self.outgoing(attempt))
+    }
+
+    /// After a refusal that the provider knows, it remembers the quirk and sends the attempt once more.
+    async fn post(&self, attempt: Attempt<'_>) -> Result<Response, BackendError> {
+        let (provider, outgoing) = (self.backend.config.kind.provider, self.outgoing(attempt));
+        let (route, body) = (provider.route(&outgoing), provider.write_request(&outgoing)?);
+        let answer = self.backend.post_chat(&route, body.clone(), &self.credentials).await;
+        let Err(BackendError::Refused(refusal)) = &answer else { return answer };
+        let quirks = provider.quirks();
+        let Some(quirk) = quirks.iter().find(|phrase| refusal.message().contains(*phrase)) else {
+            return answer;
+        };
+        self.backend.learn(quirk, self.model());
+        match self.body(attempt)? {
+            fitted if fitted == body => answer,
+            fitted => self.backend.post_chat(&route, fitted, &self.credentials).await,
         }
     }
 
     fn is_unparsed(&self, refusal: &ApiError) -> bool {
-        self.request.has("tools") && unparsed::is_unparsed(refusal)
+        self.has_sent_tools && unparsed::is_unparsed(refusal)
     }
+}
 
-    fn speaks_messages_throughout(&self) -> bool {
-        matches!(self.request.origin, Origin::Messages { .. })
-            && self.backend.kind() == BackendKind::Anthropic
-    }
-
-    fn body(&self, ask: Ask<'_>) -> Result<Bytes, ApiError> {
-        let (request, has) = (&self.request, |quirk| self.backend.has_quirk(quirk, self.model()));
-        Ok(match (self.backend.kind(), &request.origin) {
-            (BackendKind::Anthropic, Origin::Messages { body, .. }) => {
-                let (model, tool) = (request.model.as_deref(), request.added_tool.as_ref());
-                messages::outbound::amend(body, model, tool, ask.appended, &self.earlier_thinking)?
-                    .into()
-            }
-            (BackendKind::Anthropic, _) => {
-                messages::outbound::translate(&request.body(ask))?.into()
-            }
-            (BackendKind::Ollama, _) => ollama::translate(
-                &request.body(ask),
-                self.backend.num_ctx(),
-                !has(Quirk::CannotThink),
-            )?
-            .into(),
-            _ if has(Quirk::MustAlternate) => alternation::alternate(&request.body(ask)).into(),
-            _ => request.body(ask),
-        })
-    }
-
-    /// Some needs of a model show only in a refusal, and are then met from the start.
-    async fn post(&self, ask: Ask<'_>) -> Result<Response, BackendError> {
-        let body = self.body(ask)?;
-        let answer = self.backend.post_chat(body.clone(), &self.credentials).await;
-        let Err(BackendError::Refused(refusal)) = &answer else { return answer };
-        let quirk = match refusal.message() {
-            said if alternation::is_demanded(said) => Quirk::MustAlternate,
-            said if said.contains("does not support thinking") => Quirk::CannotThink,
-            _ => return answer,
-        };
-        self.backend.learn(quirk, self.model());
-        match self.body(ask)? {
-            fitted if fitted == body => answer,
-            fitted => self.backend.post_chat(fitted, &self.credentials).await,
-        }
-    }
+fn default_parameters(backend: &Backend, client: &ClientRequest, model: &str) -> Parameters {
+    let capabilities = backend.capabilities();
+    let thinking = client.thinking.zip(capabilities.thinking_switch.split_first()).map(
+        |(is_on, (name, inner))| {
+            (*name, inner.iter().rfold(json!(is_on), |value, key| json!({*key: value})).to_string())
+        },
+    );
+    let own =
+        capabilities.default_parameters.iter().map(|(name, json)| (*name, (*json).to_owned()));
+    let sampling = backend.config.sampling.of(Some(model)).into_iter().flatten();
+    let all = sampling.map(|(name, value)| (&**name, value.to_string())).chain(own).chain(thinking);
+    all.map(|(name, json)| (name.to_owned(), json.into())).collect()
 }
 
 impl Model for Exchange {
     type Error = BackendError;
 
-    fn tool_messages(&self) -> Vec<Message> {
-        self.request.messages.tool_messages()
+    fn backend(&self) -> BackendInfo {
+        let config = &self.backend.config;
+        BackendInfo {
+            kind: config.kind.name,
+            model: self.model().to_owned(),
+            context_tokens: config.window,
+        }
     }
 
-    fn takes_constraint(&self) -> bool {
-        !self.constraint_refused
-            && !self.request.has_own_constraint()
-            && self.backend.kind() != BackendKind::Anthropic
+    fn takes_constraint(&self, request: &Request) -> bool {
+        let format =
+            request.extra.get("response_format").and_then(|json| serde_json::from_slice(json).ok());
+        let has_own = format
+            .is_some_and(|format: Value| !format.is_null() && format["type"] != "text")
+            || CONSTRAINT_PARAMETERS.iter().any(|name| request.has_parameter(name));
+        self.backend.capabilities().takes_constraint && !self.is_constraint_refused && !has_own
     }
 
     fn retry_failure(error: &BackendError) -> RetryFailure {
         if error.is_overflow() { RetryFailure::ContextFull } else { RetryFailure::Unavailable }
     }
 
-    async fn ask(&mut self, ask: Ask<'_>) -> Result<(), BackendError> {
-        let earlier = std::mem::take(&mut self.receiver);
-        self.earlier_thinking.extend(
-            earlier.anthropic().filter(|decoder| decoder.is_done).map(|decoder| decoder.thinking()),
-        );
-        self.earlier_usage.extend(earlier.envelope.usage);
-        let is_about_constraint = |status: StatusCode| {
-            ask.constraint.is_some() && CONSTRAINT_REFUSALS.contains(&status.as_u16())
-        };
-        let answer = match self.answered.take() {
+    async fn ask(&mut self, attempt: Attempt<'_>) -> Result<(), BackendError> {
+        let earlier = std::mem::take(&mut self.receiver).envelope;
+        self.earlier_usage.extend(earlier.usage);
+        self.has_sent_tools = !attempt.request.tools.is_empty();
+        let answer = match self.relayed.take() {
             Some(answer) => Ok(answer),
-            None => self.post(ask).await,
+            None => self.post(attempt).await,
         };
         let answer = match answer {
-            Err(BackendError::Refused(refusal)) if is_about_constraint(refusal.status) => {
+            Err(BackendError::Refused(refusal))
+                if attempt.constraint.is_some()
+                    && CONSTRAINT_REFUSALS.contains(&refusal.status.as_u16()) =>
+            {
                 tracing::info!(
                     "the backend answered {} to constrained decoding; asking without",
                     refusal.status
                 );
-                self.constraint_refused = true;
-                self.post(Ask { constraint: None, ..ask }).await
+                self.is_constraint_refused = true;
+                self.post(Attempt { constraint: None, ..attempt }).await
             }
             answer => answer,
         };
-        let unread = self.speaks_messages_throughout().then(|| Arc::clone(&self.unread));
+        let passthrough = self.is_native().then(|| Arc::clone(&self.passthrough));
         self.receiver = match answer {
             Err(BackendError::Refused(refusal)) if self.is_unparsed(&refusal) => {
                 Receiver::failed(refusal)
             }
-            answer => Receiver::new(answer?, self.backend.kind(), unread),
+            answer => {
+                Receiver::new(answer?, self.backend.config.kind.provider.reply_reader(passthrough))
+            }
         };
         // An earlier reply's calls may yet be the ones delivered.
-        self.receiver.envelope.call_rests = earlier.envelope.call_rests;
+        self.receiver.envelope.call_extras = earlier.call_extras;
         Ok(())
     }
 
     async fn read(&mut self, reply: &mut Reply) -> Result<Progress, BackendError> {
-        let model = self.request.model.as_deref().unwrap_or_default();
+        let model = &self.passthrough.model;
         let progress = match self.receiver.read(&self.backend, model, reply).await {
             Err(BackendError::Refused(refusal)) if self.is_unparsed(&refusal) => {
                 unparsed::complete(reply, &refusal);
@@ -264,7 +264,7 @@ impl Model for Exchange {
             }
             progress => progress?,
         };
-        self.head.learn(&self.receiver.envelope);
+        self.passthrough.learn(&self.receiver.envelope);
         Ok(progress)
     }
 }

@@ -1,39 +1,34 @@
 //! Wire formats and model backends.
 //!
-//! Chat Completions is the common form. A [`chat::Request`] is a client's request in any
-//! [`Protocol`], with the fields that the guard acts on decoded and all others kept as bytes. An
-//! [`Exchange`] binds one to a [`Backend`]: it is the model that the guard loop asks, and it writes
-//! the client's answer.
+//! A [`Protocol`] reads a client's body into a [`ClientRequest`], which holds the guard's protocol-neutral request.
+//! An [`Exchange`] binds that to a [`Backend`]. It is the model that the guard loop asks, and it makes the
+//! [`Writer`] of the client's answer. The backend's [`BackendKind`] names the provider that speaks its API, and has
+//! the [`Capabilities`] that set it apart from other servers.
+//!
+//! Chat Completions is the common wire form. Protocols translate into it, and providers out of it.
 
 mod answer;
 mod backend;
 pub mod chat;
+mod credentials;
 mod error;
 mod exchange;
-mod messages;
 mod object;
-mod ollama;
-mod responses;
-mod unparsed;
+mod outgoing;
+pub mod protocol;
+mod provider;
 
 pub use answer::Writer;
 pub use backend::{
-    Backend, BackendConfig, BackendKind, Credentials, Response, Sampling, SetupError, is_loopback,
-    is_placeholder_key, only_model,
+    Backend, BackendConfig, Response, Sampling, SetupError, is_loopback, is_placeholder_key,
+    only_model,
 };
+pub use credentials::{AuthScheme, Credentials};
 pub use error::{ApiError, BackendError};
 pub use exchange::Exchange;
-
-/// The APIs that clients speak.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Protocol {
-    /// OpenAI Chat Completions.
-    Chat,
-    /// Anthropic Messages.
-    Messages,
-    /// OpenAI Responses.
-    Responses,
-}
+pub use outgoing::chat_body;
+pub use protocol::{ClientRequest, Protocol};
+pub use provider::{BACKEND_KINDS, BackendKind, Capabilities};
 
 fn fresh_id(prefix: &str) -> String {
     format!("{prefix}{:024x}", fastrand::u128(..) >> 32)

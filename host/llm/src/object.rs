@@ -52,6 +52,29 @@ pub(crate) struct Open<'a, T> {
 #[derive(Deserialize)]
 pub(crate) struct Str<'a>(#[serde(borrow)] pub(crate) Cow<'a, str>);
 
+/// The text of a JSON string, and otherwise nothing. Half of a surrogate pair, which clients leave when they cut a
+/// text, does not cost the rest of it.
+pub(crate) fn lossy_text(json: Option<&RawValue>) -> String {
+    struct Reader;
+
+    impl Visitor<'_> for Reader {
+        type Value = String;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a string")
+        }
+
+        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+            Ok(String::from_utf8_lossy(bytes).into_owned())
+        }
+    }
+
+    let read = |json: &RawValue| {
+        serde_json::Deserializer::from_str(json.get()).deserialize_bytes(Reader).ok()
+    };
+    json.and_then(read).unwrap_or_default()
+}
+
 impl<'a, T: Known<'a>> Deserialize<'a> for Open<'a, T> {
     fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
         struct Reader<T>(PhantomData<T>);
@@ -80,23 +103,28 @@ impl<'a, T: Known<'a>> Deserialize<'a> for Open<'a, T> {
 
 impl<T> Open<'_, T> {
     /// The members that were not understood, ready to be written again.
-    pub(crate) fn rest(&self) -> Members {
-        let add = |members: Members, (key, value): &(Cow<'_, str>, &RawValue)| {
+    pub(crate) fn rest(&self) -> JsonObject {
+        let add = |members: JsonObject, (key, value): &(Cow<'_, str>, &RawValue)| {
             members.raw(key, value.get())
         };
-        self.rest.iter().fold(Members::default(), add)
+        self.rest.iter().fold(JsonObject::default(), add)
     }
 
-    pub(crate) fn has_news(&self) -> bool {
+    /// The same as a value, if there are any.
+    pub(crate) fn rest_value(&self) -> Option<Value> {
+        self.rest().to_value().filter(|_| !self.rest.is_empty())
+    }
+
+    pub(crate) fn has_unknown_values(&self) -> bool {
         self.rest.iter().any(|(_, value)| value.get() != "null")
     }
 }
 
-/// The members of an object being written. It displays as the object.
+/// An object that is written member by member, and displays as JSON.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Members(String);
+pub(crate) struct JsonObject(String);
 
-impl Members {
+impl JsonObject {
     /// Adds a value that is JSON already.
     pub(crate) fn raw(mut self, key: &str, json: impl fmt::Display) -> Self {
         use fmt::Write;
@@ -127,12 +155,24 @@ impl Members {
         self
     }
 
+    /// Adds the members of `more`, if that is an object.
+    pub(crate) fn extended(self, more: Option<&Value>) -> Self {
+        more.and_then(Value::as_object)
+            .into_iter()
+            .flatten()
+            .fold(self, |all, (key, value)| all.raw(key, value))
+    }
+
+    pub(crate) fn to_value(&self) -> Option<Value> {
+        serde_json::from_str(&self.to_string()).ok()
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 }
 
-impl fmt::Display for Members {
+impl fmt::Display for JsonObject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{{{}}}", self.0)
     }

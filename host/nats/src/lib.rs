@@ -19,7 +19,7 @@ const OPENING_ATTEMPTS: usize = 8;
 const OPENING_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How to reach the server.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Settings {
     /// One or more, with commas between them.
     pub urls: String,

@@ -8,9 +8,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use forgeguard_core::{Delivery, GuardError, Listener, Outcome, Report, Turn};
-use forgeguard_llm::chat::Request;
-use forgeguard_llm::{ApiError, BackendError, BackendKind, Exchange, Protocol};
+use forgeguard_core::{
+    Delivery, GuardError, Listener, Model, Outcome, PrepareError, Report, Request,
+};
+use forgeguard_llm::chat::ReasoningReplay;
+use forgeguard_llm::protocol::messages::Messages;
+use forgeguard_llm::{ApiError, BackendError, ClientRequest, Exchange, Protocol};
 use http::StatusCode;
 
 use crate::observed::Arrival;
@@ -18,13 +21,13 @@ use crate::queue::Slot;
 use crate::response::{self, Response, backend_failed};
 use crate::routes::Admitted;
 use crate::usage::{self, Observation};
-use crate::{Guarding, Proxy, Served};
+use crate::{Adaptations, Pipeline, Proxy, Served};
 
 /// A request for the guard loop.
 pub(crate) struct Job {
     proxy: Arc<Proxy>,
-    guarding: Arc<Guarding>,
-    turn: Turn,
+    pipeline: Arc<Pipeline>,
+    request: Request,
     pub(crate) exchange: Exchange,
     arrival: Option<Arrival>,
     observation: Option<Observation>,
@@ -37,50 +40,60 @@ pub(crate) struct Job {
 impl Proxy {
     pub(crate) async fn chat(
         self: Arc<Self>,
-        protocol: Protocol,
+        protocol: &'static dyn Protocol,
         body: &Bytes,
         admitted: Admitted<'_>,
     ) -> Result<Response, ApiError> {
-        let Admitted { guarding, credentials, caller, arrival, headers, mut slot } = admitted;
+        let Admitted { pipeline, credentials, caller, arrival, headers, mut slot } = admitted;
         let start = Instant::now();
-        let request = Request::parse(protocol, body, &self.tools, &guarding.adaptations)?;
+        let client = ClientRequest::parse(protocol, body, &self.tools)?;
         let is_limited = caller.is_some_and(|caller| caller.allowed_tools.is_some());
-        if is_limited && request.has_unseen_tools() {
+        if is_limited && client.has_unchecked_tools() {
             return Err(ApiError::invalid_request(
                 "this key has `allowed_tools`, and so may offer only function tools",
             ));
         }
-        let is_guarded = request.needs_guard() || guarding.guard.holds_replies() || is_limited;
-        let (turn, streams, has_tools) = (request.turn(), request.stream, request.has_tools());
+        let Adaptations { prompted, ref answer_tool, reasoning_replay } = pipeline.adaptations;
+        let mut request = client.request.clone();
+        (request.facts.prompted, request.facts.caller) = (prompted, caller.cloned());
+        answer_tool.iter().for_each(|tool| request.offer_answer_tool(tool));
+        let (guardable, streams, has_tools) =
+            (client.check_guardable(), client.stream, !request.tools.is_empty());
+        let is_guarded = has_tools
+            || is_limited
+            || pipeline.guard.holds_replies()
+            || reasoning_replay == Some(ReasoningReplay::None);
+        let litellm_session = client.parameter::<String>("litellm_session_id").ok().flatten();
         let session = usage::header(headers, "x-claude-code-session-id")
             .map(|id| (id.to_owned(), "claude_code"));
         let session = session
-            .or_else(|| Some((request.session().filter(|id| !id.trim().is_empty())?, "litellm")));
-        if has_tools && !guarding.adaptations.prompted {
+            .or_else(|| Some((litellm_session.filter(|id| !id.trim().is_empty())?, "litellm")));
+        if has_tools && !prompted {
             self.look_at_template(&credentials);
         }
-        let mut exchange = Exchange::new(Arc::clone(&self.backend), request, credentials.clone())
+        let mut exchange = Exchange::new(Arc::clone(&self.backend), client, credentials.clone())
             .await
             .map_err(backend_failed)?;
+        exchange.reasoning_replay = reasoning_replay;
         let (model, name) = (exchange.model().to_owned(), caller.map(|caller| caller.name.clone()));
         let observation = Observation { model, session, credentials, caller: name };
         let observation = Some(observation).filter(|_| !usage::is_from_subagent(headers));
         self.queue.line_up(&mut slot)?;
-        if !is_guarded && exchange.can_relay() {
+        if !is_guarded && exchange.is_native() {
+            let prepared = pipeline.prepare(&request, &exchange).await?;
             slot.wait().await;
-            let answer = exchange.relay().await.map_err(backend_failed)?;
-            if !streams || answer.is_event_stream() {
+            let answer = exchange.relay(&prepared).await.map_err(backend_failed)?;
+            if !streams || answer.is_stream() {
                 return self.pass_on(answer, slot, observation).await.map_err(backend_failed);
             }
             // The client would read nothing out of a whole reply.
-            exchange.take_back(answer);
+            exchange.reuse_as_first_attempt(answer);
         }
-        let mut turn = turn?;
-        turn.facts.caller = caller.cloned();
+        guardable?;
         let mut job = Job {
             proxy: self,
-            guarding,
-            turn,
+            pipeline,
+            request,
             exchange,
             arrival,
             observation,
@@ -92,7 +105,7 @@ impl Proxy {
             return job.stream(protocol).await;
         }
         let (delivery, report) = job.run(None::<&mut Infallible>).await?;
-        let body = job.exchange.writer().whole(&job.exchange, delivery);
+        let body = job.exchange.writer().whole(job.exchange.final_answer(delivery));
         Ok(response::with_report(response::json(StatusCode::OK, body), &report))
     }
 
@@ -101,21 +114,22 @@ impl Proxy {
         body: &Bytes,
         admitted: Admitted<'_>,
     ) -> Result<Response, ApiError> {
-        let request = Request::parse(Protocol::Messages, body, &self.tools, &Default::default())?;
-        let exchange = Exchange::new(Arc::clone(&self.backend), request, admitted.credentials)
+        let client = ClientRequest::parse(&Messages, body, &self.tools)?;
+        let mut request = client.request.clone();
+        request.facts.caller = admitted.caller.cloned();
+        let exchange = Exchange::new(Arc::clone(&self.backend), client, admitted.credentials)
             .await
             .map_err(backend_failed)?;
+        // The backend may be the one that counts, and must get nothing that a preparer would hide.
+        let prepared = admitted.pipeline.prepare(&request, &exchange).await?;
         Ok(response::json(
             StatusCode::OK,
-            exchange.count_tokens().await.map_err(backend_failed)?.to_string(),
+            exchange.count_tokens(&prepared).await.map_err(backend_failed)?.to_string(),
         ))
     }
 
-    /// Once, and beside the request.
+    /// Warns if the chat template leaves out the tools. It asks once, and holds up no request.
     fn look_at_template(&self, credentials: &forgeguard_llm::Credentials) {
-        if self.backend.kind() != BackendKind::Llama {
-            return;
-        }
         self.template_check.call_once(|| {
             let (backend, credentials) = (Arc::clone(&self.backend), credentials.clone());
             tokio::spawn(async move {
@@ -124,6 +138,14 @@ impl Proxy {
                 }
             });
         });
+    }
+}
+
+impl Pipeline {
+    /// For a request that is sent with no guard loop.
+    async fn prepare(&self, request: &Request, exchange: &Exchange) -> Result<Request, ApiError> {
+        let prepared = self.guard.prepare(request, &exchange.backend()).await;
+        prepared.map_err(|error| guard_failed(error.into(), &Report::default()))
     }
 }
 
@@ -136,18 +158,18 @@ impl Job {
         &mut self,
         listener: Option<&mut impl Listener>,
     ) -> Result<(Delivery, Report), ApiError> {
-        let ticket = self.proxy.dashboard.as_ref().map(|dashboard| dashboard.begin(&self.turn));
+        let ticket = self.proxy.dashboard.as_ref().map(|dashboard| dashboard.begin(&self.request));
         self.slot.wait().await;
         let mut report =
-            Report { replies: self.guarding.keeps_replies.then(Vec::new), ..Report::default() };
+            Report { replies: self.pipeline.keeps_replies.then(Vec::new), ..Report::default() };
         let result = self
-            .guarding
+            .pipeline
             .guard
-            .run(self.turn.clone(), &mut self.exchange, listener, &mut report)
+            .run(self.request.clone(), &mut self.exchange, listener, &mut report)
             .await;
         self.slot = Slot::default();
         if report.outcome != Outcome::Passed {
-            let caller = self.turn.facts.caller.as_ref().map(|caller| &*caller.name);
+            let caller = self.request.facts.caller.as_ref().map(|caller| &*caller.name);
             tracing::info!(
                 outcome = report.outcome.name(),
                 attempts = report.attempts,
@@ -168,13 +190,13 @@ impl Job {
             ticket.as_ref().map(|ticket| ticket.id),
         );
         if let Some(ticket) = ticket {
-            let added = report.first_heard.map(|streamed| self.reading + streamed.elapsed());
+            let added = report.first_reply_at.map(|streamed| self.reading + streamed.elapsed());
             ticket.finish(&report, ended, self.start.elapsed(), added);
         }
         if let Some(arrival) = &self.arrival {
-            self.guarding.show(&Served {
+            self.pipeline.show(&Served {
                 dashboard_id,
-                ..arrival.served(&self.turn, &report, usage, ended.map(Some))
+                ..arrival.served(&self.request, &report, usage, ended.map(Some))
             });
         }
         Ok((result?, report))
@@ -190,7 +212,10 @@ pub(crate) fn guard_failed(error: GuardError<BackendError>, report: &Report) -> 
         GuardError::Validator(fault) => {
             plugin_fault(format!("validator `{}` failed, so the reply was withheld", fault.plugin))
         }
-        GuardError::Unworded(error) => plugin_fault(error.to_string()),
+        GuardError::Prepare(PrepareError::Preparer { plugin, .. }) => {
+            plugin_fault(format!("preparer `{plugin}` failed, so the request was not sent"))
+        }
+        GuardError::Prepare(error) => plugin_fault(error.to_string()),
         // Clients do not retry this status, which would only multiply the attempts.
         GuardError::Exhausted(ref problems) => {
             let cause = problems.first().map_or("", |problem| &problem.message);

@@ -1,9 +1,10 @@
 //! `POST /forge/check`: the verdict on replies that the caller has fetched itself.
 
 use bytes::Bytes;
-use forgeguard_core::{Checked, GuardError, Report};
-use forgeguard_llm::chat::{Adaptations, Request, check};
-use forgeguard_llm::{ApiError, Protocol};
+use forgeguard_core::{CheckOutcome, GuardError, Report};
+use forgeguard_llm::chat::check;
+use forgeguard_llm::protocol::chat::Chat;
+use forgeguard_llm::{ApiError, ClientRequest};
 use http::StatusCode;
 
 use crate::Proxy;
@@ -15,21 +16,25 @@ impl Proxy {
     pub(crate) async fn check(
         &self,
         body: &Bytes,
-        Admitted { guarding, caller, arrival, .. }: Admitted<'_>,
+        Admitted { pipeline, caller, arrival, .. }: Admitted<'_>,
     ) -> Result<Response, ApiError> {
-        let request = Request::parse(Protocol::Chat, body, &self.tools, &Adaptations::default())?;
-        let (mut turn, replies) = check::read_request(&request)?;
-        turn.facts.caller = caller.cloned();
+        let client = ClientRequest::parse(&Chat, body, &self.tools)?;
+        let replies =
+            check::read_replies(&client.parameter::<Vec<_>>("replies")?.unwrap_or_default())?;
+        client.check_guardable()?;
+        let mut request = client.request.clone();
+        request.facts.workflow = client.parameter("workflow")?;
+        request.facts.caller = caller.cloned();
         let mut report = Report::default();
-        let checked = guarding.guard.check(turn.clone(), &replies, &mut report).await;
+        let checked = pipeline.guard.check(request.clone(), &replies, &mut report).await;
         let checked = checked.map_err(|fault| guard_failed(GuardError::Validator(fault), &report));
         if let Some(arrival) = arrival {
             let result = match &checked {
-                Ok(Checked::Accepted(delivery)) => Ok(Some(delivery)),
+                Ok(CheckOutcome::Accepted(delivery)) => Ok(Some(delivery)),
                 Ok(_) => Ok(None),
                 Err(error) => Err(error.status.as_u16()),
             };
-            guarding.show(&arrival.served(&turn, &report, None, result));
+            pipeline.show(&arrival.served(&request, &report, None, result));
         }
         let answer = check::write_answer(&checked?, &report);
         if (report.attempts as usize) < replies.len() {

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use forgeguard_core::{Action, Delivery, Outcome, Report, Turn};
+use forgeguard_core::{Action, Delivery, Outcome, Report, Request};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ pub struct Dashboard {
 struct Records {
     last_id: u64,
     /// By id.
-    requests: VecDeque<Request>,
+    requests: VecDeque<RequestRecord>,
     /// By caller.
     totals: HashMap<Option<String>, Totals>,
 }
@@ -42,7 +42,7 @@ struct Totals {
 }
 
 #[derive(Serialize)]
-struct Request {
+struct RequestRecord {
     id: u64,
     #[serde(skip)]
     caller: Option<String>,
@@ -98,10 +98,10 @@ impl Dashboard {
         }
     }
 
-    pub(crate) fn begin(self: &Arc<Self>, turn: &Turn) -> Ticket {
-        let caller = turn.facts.caller.as_ref().map(|caller| caller.name.clone());
+    pub(crate) fn begin(self: &Arc<Self>, request: &Request) -> Ticket {
+        let caller = request.facts.caller.as_ref().map(|caller| caller.name.clone());
         let (model, unix_ms) = (
-            clipped(&turn.facts.model),
+            clipped(&request.facts.model),
             SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
         );
         let mut records = self.records();
@@ -111,7 +111,7 @@ impl Dashboard {
         if records.requests.len() == MAX_REQUESTS {
             records.requests.pop_front();
         }
-        records.requests.push_back(Request {
+        records.requests.push_back(RequestRecord {
             id,
             caller: caller.clone(),
             unix_ms,
@@ -159,7 +159,7 @@ impl Dashboard {
 }
 
 impl Records {
-    fn find(&mut self, id: u64) -> Option<&mut Request> {
+    fn find(&mut self, id: u64) -> Option<&mut RequestRecord> {
         let at = id.checked_sub(self.requests.front()?.id)?;
         self.requests.get_mut(at.try_into().ok()?)
     }

@@ -22,9 +22,9 @@ mod usage;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use forgeguard_core::Guard;
+use forgeguard_core::{Guard, ToolSpec};
 use forgeguard_llm::Backend;
-use forgeguard_llm::chat::{Adaptations, ToolCache};
+use forgeguard_llm::chat::{ReasoningReplay, ToolCache};
 use serde_json::Value;
 use tokio::sync::watch;
 
@@ -43,8 +43,19 @@ pub const TEMPLATE_IGNORES_TOOLS: &str = "the model's chat template leaves out t
 
 type Observer = Box<dyn Fn(&Served<'_>) + Send + Sync>;
 
-/// All that depends on the set of plugins. A request keeps the one that it began with.
-pub struct Guarding {
+/// How the operator wants every request changed.
+#[derive(Clone, Default)]
+pub struct Adaptations {
+    /// Tools are described in the prompt, and not sent as `tools`.
+    pub prompted: bool,
+    /// Offered after the client's tools, where the client leaves the choice to the model.
+    pub answer_tool: Option<ToolSpec>,
+    /// `None` passes reasoning through.
+    pub reasoning_replay: Option<ReasoningReplay>,
+}
+
+/// The guard and its observers, which are all that depends on the set of plugins. A request keeps the one that it began with.
+pub struct Pipeline {
     guard: Guard,
     adaptations: Adaptations,
     observers: Vec<Observer>,
@@ -52,7 +63,7 @@ pub struct Guarding {
     plugins: Value,
 }
 
-impl Guarding {
+impl Pipeline {
     /// Every chat request is changed by `adaptations`.
     pub fn new(guard: Guard, adaptations: Adaptations) -> Self {
         Self {
@@ -87,7 +98,7 @@ impl Guarding {
 
 /// A guard in front of one backend.
 pub struct Proxy {
-    guarding: watch::Receiver<Arc<Guarding>>,
+    pipeline: watch::Receiver<Arc<Pipeline>>,
     backend: Arc<Backend>,
     tools: ToolCache,
     limits: Limits,
@@ -102,10 +113,10 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Each request takes the latest `guarding`.
-    pub fn new(guarding: watch::Receiver<Arc<Guarding>>, backend: Backend, limits: Limits) -> Self {
+    /// Each request takes the latest `pipeline`.
+    pub fn new(pipeline: watch::Receiver<Arc<Pipeline>>, backend: Backend, limits: Limits) -> Self {
         Self {
-            guarding,
+            pipeline,
             backend: Arc::new(backend),
             tools: ToolCache::default(),
             limits,

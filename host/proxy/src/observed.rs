@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use forgeguard_core::{Caller, Delivery, Report, Turn};
+use forgeguard_core::{Caller, Delivery, Report, Request};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 
@@ -27,7 +27,7 @@ pub struct Served<'a> {
     /// Since the body came.
     pub duration: Duration,
     /// The request, as the plugins saw it.
-    pub turn: &'a Turn,
+    pub request: &'a Request,
     /// Its number on the dashboard.
     pub dashboard_id: Option<u64>,
     /// What the plugins did.
@@ -67,7 +67,7 @@ impl Arrival {
 
     pub(crate) fn served<'a>(
         &'a self,
-        turn: &'a Turn,
+        request: &'a Request,
         report: &'a Report,
         usage: Option<Value>,
         result: Result<Option<&'a Delivery>, u16>,
@@ -79,7 +79,7 @@ impl Arrival {
             caller: caller.as_deref(),
             body,
             duration: time.elapsed(),
-            turn,
+            request,
             dashboard_id: None,
             report,
             usage,

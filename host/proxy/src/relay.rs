@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forgeguard_llm::{ApiError, BackendError, BackendKind, Credentials};
+use forgeguard_llm::{ApiError, BackendError, Credentials};
 use futures_util::stream;
 use http::{Method, StatusCode, Uri};
 use serde::de::IgnoredAny;
@@ -37,7 +37,7 @@ impl Proxy {
         body: Bytes,
         Admitted { credentials, mut slot, .. }: Admitted<'_>,
     ) -> Result<Response, ApiError> {
-        if self.backend.kind() == BackendKind::Anthropic {
+        if !self.backend.capabilities().has_openai_routes {
             return Err(ApiError::cannot_carry(path));
         }
         self.queue.line_up(&mut slot)?;
@@ -57,16 +57,17 @@ impl Proxy {
         slot: Slot,
         observation: Option<Observation>,
     ) -> Result<Response, BackendError> {
-        if !answer.is_event_stream() {
+        let Some(content_type) = answer.content_type().filter(|_| answer.is_stream()).cloned()
+        else {
             let body = answer.bytes().await?;
             serde_json::from_slice::<IgnoredAny>(&body)
                 .map_err(|error| BackendError::Malformed(error.to_string()))?;
             let tokens = observation.as_ref().and_then(|_| find_tokens(&body));
             self.usage.record(observation, tokens);
             return Ok(response::json(StatusCode::OK, self.backend.without_key(body)));
-        }
+        };
         let relay = Relay { proxy: self, answer, observation, tokens: None, _slot: slot };
-        Ok(response::events(stream::try_unfold(relay, Relay::next)))
+        Ok(response::events(content_type, stream::try_unfold(relay, Relay::next)))
     }
 }
 

@@ -30,17 +30,18 @@ pub(crate) fn json(status: StatusCode, body: impl Into<Bytes>) -> Response {
 }
 
 pub(crate) fn events(
+    content_type: HeaderValue,
     events: impl Stream<Item = Result<Bytes, BackendError>> + Send + 'static,
 ) -> Response {
     let mut response = Response::new(StreamBody::new(events.map_ok(Frame::data)).boxed_unsync());
     let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+    headers.insert(CONTENT_TYPE, content_type);
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     response
 }
 
-pub(crate) fn error(error: ApiError, protocol: Protocol) -> Response {
-    let mut response = json(error.status, error.body(protocol));
+pub(crate) fn error(error: ApiError, protocol: &dyn Protocol) -> Response {
+    let mut response = json(error.status, protocol.error_body(&error));
     response.headers_mut().extend(error.headers);
     response
 }

@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use forgeguard_core::Caller;
+use forgeguard_llm::protocol::chat::Chat;
+use forgeguard_llm::protocol::messages::Messages;
+use forgeguard_llm::protocol::responses::Responses;
 use forgeguard_llm::{ApiError, Credentials, Protocol};
 use http::header::{
     ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN,
@@ -19,12 +22,12 @@ use crate::dashboard::page;
 use crate::observed::Arrival;
 use crate::queue::Slot;
 use crate::response::{self, Response};
-use crate::{Dashboard, Guarding, Proxy};
+use crate::{Dashboard, Pipeline, Proxy};
 
 /// The routes that take a body.
 #[derive(Clone, Copy)]
 enum Post {
-    Reply(Protocol),
+    Reply(&'static dyn Protocol),
     CountTokens,
     Check,
     Relay,
@@ -33,9 +36,9 @@ enum Post {
 impl Post {
     fn at(path: &str) -> Option<Self> {
         Some(match path {
-            "/v1/chat/completions" | "/chat/completions" => Self::Reply(Protocol::Chat),
-            "/v1/messages" => Self::Reply(Protocol::Messages),
-            "/v1/responses" | "/responses" => Self::Reply(Protocol::Responses),
+            "/v1/chat/completions" | "/chat/completions" => Self::Reply(&Chat),
+            "/v1/messages" => Self::Reply(&Messages),
+            "/v1/responses" | "/responses" => Self::Reply(&Responses),
             "/v1/messages/count_tokens" => Self::CountTokens,
             "/forge/check" => Self::Check,
             "/v1/embeddings" | "/v1/completions" => Self::Relay,
@@ -43,18 +46,18 @@ impl Post {
         })
     }
 
-    fn protocol(self) -> Protocol {
+    fn protocol(self) -> &'static dyn Protocol {
         match self {
             Self::Reply(protocol) => protocol,
-            Self::CountTokens => Protocol::Messages,
-            Self::Check | Self::Relay => Protocol::Chat,
+            Self::CountTokens => &Messages,
+            Self::Check | Self::Relay => &Chat,
         }
     }
 }
 
 /// All of a request but its body, once it has been let in.
 pub(crate) struct Admitted<'a> {
-    pub(crate) guarding: Arc<Guarding>,
+    pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) credentials: Credentials,
     pub(crate) caller: Option<&'a Caller>,
     pub(crate) arrival: Option<Arrival>,
@@ -70,7 +73,7 @@ impl Proxy {
     ) -> Response {
         let (head, body) = request.into_parts();
         let post = Post::at(head.uri.path());
-        let failed = |error| response::error(error, post.map_or(Protocol::Chat, Post::protocol));
+        let failed = |error| response::error(error, post.unwrap_or(Post::Relay).protocol());
         let response = match self.access.check_browser(&head.headers, self.is_on_loopback) {
             Err(error) => failed(error),
             Ok(origin) => {
@@ -112,7 +115,8 @@ impl Proxy {
             (&Method::OPTIONS, _) => return Ok(preflight(&head.headers)),
             _ => {}
         }
-        let mut credentials = Credentials::of(&head.headers, post.map(Post::protocol));
+        let mut credentials =
+            Credentials::of(&head.headers, post.map(|post| post.protocol().auth_scheme()));
         let key = self.access.authenticate(&mut credentials);
         if head.method == Method::GET
             && let Some((dashboard, rest)) =
@@ -129,11 +133,11 @@ impl Proxy {
         key.map_or(Ok(()), Key::spend)?;
         let ((body, slot), caller) =
             (self.receive(body, activity).await?, key.map(|key| &key.caller));
-        let guarding = Arc::clone(&self.guarding.borrow());
+        let pipeline = Arc::clone(&self.pipeline.borrow());
         *arrival =
-            (!guarding.observers.is_empty()).then(|| Arrival::new(&head.headers, caller, &body));
+            (!pipeline.observers.is_empty()).then(|| Arrival::new(&head.headers, caller, &body));
         let admitted = Admitted {
-            guarding,
+            pipeline,
             credentials,
             caller,
             arrival: arrival.clone(),
@@ -189,7 +193,7 @@ impl Proxy {
         let data = match path.strip_prefix("/requests/") {
             Some(id) => id.parse().ok().and_then(|id| dashboard.detail(caller, id)),
             None => {
-                (path == "/state").then(|| dashboard.state(caller, &self.guarding.borrow().plugins))
+                (path == "/state").then(|| dashboard.state(caller, &self.pipeline.borrow().plugins))
             }
         };
         let mut response = response::json(StatusCode::OK, data.ok_or_else(not_found)?.to_string());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use forgeguard_core::{Delivery, Listener, Report, Text};
 use forgeguard_llm::{ApiError, Protocol, Writer};
 use futures_util::{StreamExt, stream};
-use http::StatusCode;
+use http::{HeaderValue, StatusCode};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
@@ -27,7 +27,7 @@ enum Part {
 struct Outlet(mpsc::Sender<Part>);
 
 impl Listener for Outlet {
-    async fn hear(&mut self, text: Text) {
+    async fn send_text(&mut self, text: Text) {
         // If the client has left, the task that runs the guard is about to notice.
         let _ = self.0.send(Part::Text(text)).await;
     }
@@ -35,7 +35,10 @@ impl Listener for Outlet {
 
 impl Job {
     /// The head waits for the first part, so that an early failure still gets its own status.
-    pub(crate) async fn stream(mut self, protocol: Protocol) -> Result<Response, ApiError> {
+    pub(crate) async fn stream(
+        mut self,
+        protocol: &'static dyn Protocol,
+    ) -> Result<Response, ApiError> {
         let (sender, mut receiver) = mpsc::channel(1);
         let (mut writer, period) = (self.exchange.writer(), self.keep_alive());
         let mut ticks = tokio::time::interval_at(Instant::now() + period, period);
@@ -55,10 +58,7 @@ impl Job {
         let mut parts =
             stream::poll_fn(move |context| next_part(&mut receiver, &mut ticks, context));
         let first = match parts.next().await {
-            // Codex knows a full context only as an event.
-            Some(Part::Failure(error))
-                if !(protocol == Protocol::Responses && error.is_context_full()) =>
-            {
+            Some(Part::Failure(error)) if !protocol.sends_as_event(&error) => {
                 return Err(error);
             }
             Some(part) => part,
@@ -76,7 +76,8 @@ impl Job {
         };
         let events =
             stream::iter([first]).chain(parts).map(move |part| Ok(write(&mut writer, part).into()));
-        let mut response = response::events(events);
+        let mut response =
+            response::events(HeaderValue::from_static(protocol.stream_type()), events);
         response.headers_mut().extend(headers.into_iter().flatten());
         Ok(response)
     }
@@ -99,7 +100,7 @@ fn next_part(
 fn write(writer: &mut Writer, part: Part) -> String {
     match part {
         Part::Text(text) => writer.text(text),
-        Part::End(end) => writer.end(&end.0.exchange, end.1),
+        Part::End(end) => writer.end(end.0.exchange.final_answer(end.1)),
         Part::Failure(error) => writer.error(&error),
         Part::Silence => writer.keep_alive(),
     }

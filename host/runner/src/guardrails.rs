@@ -3,9 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use forgeguard_core::{Call, Checked, Facts, Output, Reply, Report, ToolSet, Turn, WorkflowRules};
+use forgeguard_core::{
+    Call, CallLog, CheckOutcome, Conversation, Facts, Output, Reply, Report, Request, ToolSet,
+    WorkflowRules,
+};
+use forgeguard_llm::ClientRequest;
 use forgeguard_llm::chat::check;
-use forgeguard_tools::{Error, Ids, Ledger, Source, ToolCall, random_id};
+use forgeguard_tools::{Error, Ids, SourceFile, ToolCall, random_id};
 use serde_json::{Value, json};
 
 use crate::Runner;
@@ -37,8 +41,8 @@ pub struct Guardrails<'a> {
     runner: &'a Runner,
     tools: Arc<ToolSet>,
     rules: WorkflowRules,
-    ledger: Arc<Ledger>,
-    /// Since the last accepted reply.
+    conversation: Conversation,
+    /// The replies since the last accepted one.
     attempts: Vec<Reply>,
     recorded: Vec<(Call, Output)>,
     after_user: bool,
@@ -51,12 +55,13 @@ impl<'a> Guardrails<'a> {
         let tools =
             Arc::new(check::read_tools(tools).map_err(|error| Error::config(error.message()))?);
         runner.toolbox.warn_of_idle_rules(tools.specs());
-        let (rules, ledger, attempts, recorded) = Default::default();
+        let (rules, attempts, recorded) = Default::default();
+        let conversation = Conversation::with_call_log(CallLog::default());
         Ok(Self {
             runner,
             tools,
             rules,
-            ledger,
+            conversation,
             attempts,
             recorded,
             after_user: true,
@@ -82,14 +87,25 @@ impl<'a> Guardrails<'a> {
         self
     }
 
+    /// Shows the validators the conversation, which is the `messages` that you send to the model, without any `append`.
+    /// Call it before each [`check`](Self::check) if a plugin reads the conversation, since that is empty otherwise.
+    pub fn set_messages(&mut self, messages: &Value) -> Result<(), Error> {
+        let client = ClientRequest::from_json(&json!({"messages": messages}));
+        let client = client.map_err(|error| Error::config(error.message()))?;
+        self.conversation.set_messages(client.request.conversation);
+        Ok(())
+    }
+
     /// Judges the model's reply: a completion, one of its choices, or just the message. The last
     /// has no `finish_reason`, so a call that was cut off is harder to tell.
     pub async fn check(&mut self, reply: &Value) -> Result<Check, Error> {
         let names: Vec<_> = self.tools.specs().map(|tool| tool.name.as_str()).collect();
-        check_rules(&self.rules, &names, self.runner.has_policy, &Source::default())?;
+        check_rules(&self.rules, &names, self.runner.has_policy, &SourceFile::default())?;
         if !self.recorded.is_empty() {
-            self.ledger
-                .add(std::mem::take(&mut self.after_user), &std::mem::take(&mut self.recorded));
+            self.conversation.log_step(
+                std::mem::take(&mut self.after_user),
+                &std::mem::take(&mut self.recorded),
+            );
         }
         let mut attempts = self.attempts.clone();
         attempts.push(check::read_reply(reply).map_err(|error| Error::config(error.message()))?);
@@ -99,14 +115,18 @@ impl<'a> Guardrails<'a> {
             workflow: Some(self.rules.clone()),
             ..Facts::default()
         };
-        let turn =
-            Turn { tools: Arc::clone(&self.tools), history: Arc::clone(&self.ledger) as _, facts };
+        let request = Request {
+            tools: Arc::clone(&self.tools),
+            conversation: self.conversation.clone(),
+            facts,
+            ..Request::default()
+        };
         let (mut report, start) = (Report::default(), Instant::now());
         let checked = self
             .runner
             .toolbox
             .guard
-            .check(turn, &attempts, &mut report)
+            .check(request, &attempts, &mut report)
             .await
             .map_err(Error::validator);
         if let Some(audit) = &self.runner.toolbox.audit {
@@ -122,19 +142,19 @@ impl<'a> Guardrails<'a> {
         }
         self.attempts.clear();
         Ok(match checked? {
-            Checked::Accepted(delivery) if delivery.calls.is_empty() => Check::Answer {
+            CheckOutcome::Accepted(delivery) if delivery.calls.is_empty() => Check::Answer {
                 message: check::accepted_json(&delivery),
                 text: delivery.text.prose,
             },
-            Checked::Accepted(delivery) => Check::Execute {
+            CheckOutcome::Accepted(delivery) => Check::Execute {
                 message: check::accepted_json(&delivery),
                 calls: delivery.calls.iter().map(ToolCall::of).collect(),
             },
-            Checked::Retry(messages) => {
+            CheckOutcome::Retry(messages) => {
                 self.attempts = attempts;
                 Check::Retry { append: messages.iter().map(check::message_json).collect() }
             }
-            Checked::Exhausted => Check::Fatal {
+            CheckOutcome::Exhausted => Check::Fatal {
                 reason: report
                     .last_problems()
                     .map(|problem| &*problem.message)

@@ -1,11 +1,14 @@
 //! A run's model: the backend, behind the slot, the backoff and the run's budgets.
 
-use forgeguard_core::{Ask, Message, Model, Progress, Reply, RetryFailure};
+use forgeguard_core::compaction::clip;
+use forgeguard_core::{
+    Attempt, BackendInfo, Conversation, LazyMessage, Message, Model, Progress, Reply, Request,
+    RetryFailure, Source,
+};
 use forgeguard_llm::{BackendError, Exchange};
 use forgeguard_tools::{Error, ErrorKind};
 
 use crate::backoff::{Breaker, MAX_DELAY, delays};
-use crate::conversation::{IMAGE_BYTES, MARKUP_BYTES, clip};
 use crate::event::Observer;
 use crate::slot::Ticket;
 use crate::{Event, Recovery};
@@ -31,14 +34,14 @@ impl From<BackendError> for Failure {
     }
 }
 
-/// What all inferences of a run go through.
+/// What all inferences of a run go through: the circuit breaker, the priority queue and the backoff.
 #[derive(Clone, Copy)]
 pub(crate) struct InferenceContext<'a> {
     pub(crate) breaker: &'a Breaker,
     pub(crate) ticket: Option<&'a Ticket<'a>>,
     pub(crate) recovery: &'a Recovery,
     pub(crate) observer: &'a Observer<'a>,
-    /// If not, a backend that is out of memory can only be waited for.
+    /// Whether compaction could still help. If not, a backend that is out of memory can only be waited for.
     pub(crate) can_shrink: bool,
 }
 
@@ -47,13 +50,13 @@ impl InferenceContext<'_> {
     pub(crate) async fn infer(
         self,
         exchange: &mut Exchange,
-        ask: Ask<'_>,
+        attempt: Attempt<'_>,
     ) -> Result<Reply, Failure> {
         let mut delays = delays(self.recovery.backoff_ms, self.recovery.backend_retries);
         self.breaker.admit().map_err(Failure::Other)?;
         loop {
-            let error = match self.try_once(exchange, ask).await {
-                Err(error) if error.is_passing() && !(error.is_overflow() && self.can_shrink) => {
+            let error = match self.try_once(exchange, attempt).await {
+                Err(error) if error.is_transient() && !(error.is_overflow() && self.can_shrink) => {
                     error
                 }
                 answer => {
@@ -75,11 +78,11 @@ impl InferenceContext<'_> {
     pub(crate) async fn try_once(
         self,
         exchange: &mut Exchange,
-        ask: Ask<'_>,
+        attempt: Attempt<'_>,
     ) -> Result<Reply, BackendError> {
-        let Some(ticket) = self.ticket else { return fetch(exchange, ask).await };
+        let Some(ticket) = self.ticket else { return exchange.infer(attempt).await };
         loop {
-            match ticket.in_turn(fetch(exchange, ask)).await {
+            match ticket.in_turn(exchange.infer(attempt)).await {
                 Some(ended) => return ended,
                 None => (self.observer)(&Event::Preempted {}),
             }
@@ -87,18 +90,11 @@ impl InferenceContext<'_> {
     }
 }
 
-async fn fetch(exchange: &mut Exchange, ask: Ask<'_>) -> Result<Reply, BackendError> {
-    exchange.ask(ask).await?;
-    let mut reply = Reply::default();
-    while exchange.read(&mut reply).await? == Progress::Streaming {}
-    Ok(reply)
-}
-
 /// The model for one step. A reply is handed on only when it is whole, since it may be asked for again.
 pub(crate) struct StepModel<'a> {
     pub(crate) inference_context: InferenceContext<'a>,
     pub(crate) exchange: Exchange,
-    /// Of the run, retries included.
+    /// The inferences of the run so far, retries included.
     pub(crate) iterations: u32,
     pub(crate) max_iterations: u32,
     /// The estimate for the first attempt.
@@ -113,12 +109,12 @@ pub(crate) struct StepModel<'a> {
 impl Model for StepModel<'_> {
     type Error = Failure;
 
-    fn tool_messages(&self) -> Vec<Message> {
-        self.exchange.tool_messages()
+    fn backend(&self) -> BackendInfo {
+        self.exchange.backend()
     }
 
-    fn takes_constraint(&self) -> bool {
-        self.exchange.takes_constraint()
+    fn takes_constraint(&self, request: &Request) -> bool {
+        self.exchange.takes_constraint(request)
     }
 
     /// A run makes room itself when the context is full.
@@ -126,13 +122,13 @@ impl Model for StepModel<'_> {
         RetryFailure::Unavailable
     }
 
-    async fn ask(&mut self, ask: Ask<'_>) -> Result<(), Failure> {
-        let unseen = &ask.events[std::mem::replace(&mut self.shown, ask.events.len())..];
+    async fn ask(&mut self, attempt: Attempt<'_>) -> Result<(), Failure> {
+        let unseen = &attempt.events[std::mem::replace(&mut self.shown, attempt.events.len())..];
         unseen.iter().for_each(|event| (self.inference_context.observer)(&Event::guarded(event)));
         if self.iterations >= self.max_iterations {
             return Err(Failure::OutOfIterations);
         }
-        let appended = fitted(ask.appended, self.spare_bytes).ok_or(Failure::NoRoom)?;
+        let appended = fitted(attempt.appended, self.spare_bytes).ok_or(Failure::NoRoom)?;
         self.iterations += 1;
         (self.inference_context.observer)(&Event::Asking {
             iteration: self.iterations,
@@ -140,7 +136,7 @@ impl Model for StepModel<'_> {
         });
         self.reply = self
             .inference_context
-            .infer(&mut self.exchange, Ask { appended: &appended, ..ask })
+            .infer(&mut self.exchange, Attempt { appended: appended.lazy_messages(), ..attempt })
             .await?;
         Ok(())
     }
@@ -151,29 +147,23 @@ impl Model for StepModel<'_> {
     }
 }
 
-/// The messages of a retry within `room`, with the refused replies shortened if need be.
-fn fitted(appended: &[Message], room: usize) -> Option<Vec<Message>> {
-    let bytes = |message: &Message| match message {
-        Message::User(content) | Message::Result { content, .. } => content.len() + MARKUP_BYTES,
-        Message::Images(images) => images.len() * IMAGE_BYTES,
-        Message::Assistant { content, calls } => {
-            content.len()
-                + calls.iter().map(|call| call.arguments.len() + MARKUP_BYTES).sum::<usize>()
-                + MARKUP_BYTES
-        }
-    };
-    let fits = |messages: &Vec<Message>| messages.iter().map(bytes).sum::<usize>() <= room;
-    let mut messages = appended.to_vec();
-    if fits(&messages) {
-        return Some(messages);
+/// The messages of a retry within `room` bytes, with the refused replies shortened if need be.
+fn fitted(appended: &[LazyMessage], room: usize) -> Option<Conversation> {
+    let mut messages: Conversation = appended.iter().cloned().collect();
+    if messages.bytes() > room {
+        let replies = messages
+            .lazy_messages_mut()
+            .iter_mut()
+            .filter(|message| message.get().source == Source::Model);
+        replies.for_each(|reply| reply.edit(shorten));
     }
-    for message in &mut messages {
-        if let Message::Assistant { content, calls } = message {
-            clip(content, REFUSED_BYTES);
-            for call in calls.iter_mut().filter(|call| call.arguments.len() > REFUSED_BYTES) {
-                "{}".clone_into(&mut call.arguments);
-            }
-        }
+    Some(messages).filter(|messages| messages.bytes() <= room)
+}
+
+fn shorten(reply: &mut Message) {
+    clip(&mut reply.text, REFUSED_BYTES);
+    reply.clip_reasoning(REFUSED_BYTES);
+    for call in reply.calls.iter_mut().filter(|call| call.arguments.len() > REFUSED_BYTES) {
+        "{}".clone_into(&mut call.arguments);
     }
-    Some(messages).filter(fits)
 }

@@ -2,14 +2,11 @@
 //!
 //! Sessions store records as JSON, so a change to their form needs a migration in `sessions.rs`.
 
-use std::sync::Arc;
+mod snapshot;
 
-use forgeguard_core::{Call, Output};
+use forgeguard_core::{Attachment, Call, Conversation, Message, Meta, Output, Source};
 use forgeguard_sandbox::Remembered;
-use forgeguard_tools::Ledger;
 use serde::{Deserialize, Serialize};
-
-use crate::conversation::{Conversation, Entry, Exchange};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -24,6 +21,8 @@ pub(crate) enum Record {
     Step {
         text: String,
         calls: Vec<Call>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reasoning: Option<Reasoning>,
     },
     /// The call at this place in the step may have its effect from now on.
     Started {
@@ -45,6 +44,7 @@ pub(crate) enum Record {
         text: String,
     },
     Compacted {
+        #[serde(with = "snapshot")]
         conversation: Conversation,
     },
     Finished {
@@ -55,6 +55,26 @@ pub(crate) enum Record {
     },
 }
 
+/// What the backend must get back with a step.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Reasoning {
+    text: String,
+    provider_data: Meta,
+}
+
+impl Reasoning {
+    /// `None` if the backend has set nothing apart, and so may not take any reasoning either.
+    pub(crate) fn new(text: String, provider_data: Meta) -> Option<Self> {
+        (!provider_data.is_empty()).then_some(Self { text, provider_data })
+    }
+}
+
+fn reply(text: String, calls: Vec<Call>, reasoning: Option<Reasoning>) -> Message {
+    let Reasoning { text: reasoning, provider_data } = reasoning.unwrap_or_default();
+    Message { reasoning, provider_data, ..Message::model(text, calls) }
+}
+
+/// How far a call of the open step is.
 #[derive(Debug, Clone)]
 pub(crate) enum Progress {
     Waiting,
@@ -64,7 +84,7 @@ pub(crate) enum Progress {
 
 /// A step whose results are not all in.
 pub(crate) struct OpenStep {
-    text: String,
+    reply: Message,
     pub(crate) calls: Vec<(Call, Progress)>,
 }
 
@@ -87,7 +107,7 @@ pub(crate) struct State {
     pub(crate) task: String,
     pub(crate) folder: Option<String>,
     pub(crate) conversation: Conversation,
-    pub(crate) ledger: Arc<Ledger>,
+
     /// Whether the user has spoken since the last step.
     pub(crate) after_user: bool,
 }
@@ -101,31 +121,40 @@ impl State {
         let is_compaction = matches!(record, Record::Compacted { .. });
         self.apply(record);
         if is_compaction {
-            self.conversation.report_cuts(remembered);
+            self.report_cuts(remembered);
         }
+    }
+
+    /// Tells `remembered` of each result that compaction has cut, once.
+    pub(crate) fn report_cuts(&mut self, remembered: &mut Remembered) {
+        self.conversation
+            .take_keys_of_cut_results()
+            .iter()
+            .for_each(|key| remembered.mark_shortened(key));
     }
 
     pub(crate) fn apply(&mut self, record: Record) {
         match record {
             Record::Task { text, folder } => {
                 self.folder = folder;
-                self.conversation.push(Entry::Task(text.clone()));
+                self.conversation.push(Message::new(Source::User, &text));
                 (self.task, self.after_user, self.stage) = (text, true, Stage::Asking);
             }
-            Record::Step { text, calls } => {
+            Record::Step { text, calls, reasoning } => {
+                let reply = reply(text, calls.clone(), reasoning);
                 let calls = calls.into_iter().map(|call| (call, Progress::Waiting)).collect();
-                self.stage = Stage::Executing(OpenStep { text, calls });
+                self.stage = Stage::Executing(OpenStep { reply, calls });
             }
             Record::Started { call } => self.advance(call, Progress::Started),
             Record::Result { call, output } => self.advance(call, Progress::Done(output)),
-            Record::Said { text } => self.conversation.push(Entry::Said(text)),
-            Record::Notice { text } => self.conversation.push(Entry::Notice(text)),
+            Record::Said { text } => self.conversation.push(Message::new(Source::Model, text)),
+            Record::Notice { text } => self.conversation.push(Message::new(Source::Guard, text)),
             Record::RolledBack { text } => {
                 self.conversation.drop_last_failures();
-                self.conversation.push(Entry::Notice(text));
+                self.conversation.push(Message::new(Source::Guard, text));
                 self.stage = Stage::Asking;
             }
-            Record::Compacted { conversation } => self.conversation = conversation,
+            Record::Compacted { conversation } => self.conversation.set_messages(conversation),
             Record::Finished { output } => self.stage = Stage::Finished(output),
             Record::Failed { .. } if matches!(self.stage, Stage::Concluding(_)) => {
                 self.stage = Stage::Asking
@@ -148,18 +177,15 @@ impl State {
             _ => None,
         };
         let results: Vec<_> = step.calls.drain(..).filter_map(done).collect();
-        self.ledger.add(std::mem::take(&mut self.after_user), &results);
-        let exchange = |(call, output): &(Call, Output)| Exchange {
-            call: call.clone(),
-            result: output.content.clone(),
-            is_error: output.is_error,
-            images: output.images().map(str::to_owned).collect(),
-            remembered: Remembered::asked_by(output).map(|(key, _)| key.clone()).collect(),
-        };
-        self.conversation.push(Entry::Step {
-            text: std::mem::take(&mut step.text),
-            calls: results.iter().map(exchange).collect(),
-        });
+        self.conversation.log_step(std::mem::take(&mut self.after_user), &results);
+        self.conversation.push(std::mem::take(&mut step.reply));
+        for (call, output) in &results {
+            self.conversation.push(Message {
+                attachments: output.images().map(|url| Attachment::Image(url.to_owned())).collect(),
+                remembered: Remembered::asked_by(output).map(|(key, _)| key.clone()).collect(),
+                ..Message::result(&call.id, &output.content, output.is_error)
+            });
+        }
         self.stage = Stage::Concluding(results);
     }
 }

@@ -7,7 +7,7 @@
 //! The `forgeguard` crate re-exports the part of this that is public.
 
 mod backoff;
-mod conversation;
+
 mod event;
 mod guardrails;
 mod inference;

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
+use forgeguard_core::compaction::MARKUP_BYTES;
 use forgeguard_core::{ToolSet, ToolSpec};
-
-use crate::conversation::MARKUP_BYTES;
 
 pub(crate) struct Offer {
     /// In the workflow's order, which keeps the prompt the same for as long as the choice is.
@@ -13,7 +12,7 @@ pub(crate) struct Offer {
     ranking: Vec<usize>,
     pinned: usize,
     budget_bytes: Option<usize>,
-    pub(crate) described: Vec<ToolSpec>,
+    described: Vec<ToolSpec>,
     /// All of them, with those that are not described flagged as `deferred`.
     pub(crate) callable: Arc<ToolSet>,
 }

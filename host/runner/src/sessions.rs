@@ -125,7 +125,7 @@ impl Sessions {
         self.visit(None, |session, time, record| {
             let texts = match record {
                 Record::Task { text, .. } | Record::Said { text } => vec![text],
-                Record::Step { text, calls } => calls
+                Record::Step { text, calls, .. } => calls
                     .iter()
                     .map(|call| format!("{} {}", call.name, call.arguments))
                     .chain([text])
@@ -268,7 +268,7 @@ struct OpenSession {
 }
 
 impl Session {
-    /// `plugin_state` get what the session's tools have left for later calls.
+    /// Locks the session and replays it, which also restores what its tools have left in `plugin_state`.
     pub(crate) async fn open(
         path: PathBuf,
         name: String,

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use forgeguard_core::{Meta, Prerequisite, WorkflowRules};
-use forgeguard_tools::{Error, Source, Tool};
+use forgeguard_tools::{Error, SourceFile, Tool};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -29,7 +29,7 @@ pub struct Workflow {
     pub(crate) sampling: Meta,
     pub(crate) context: Context,
     pub(crate) recovery: Recovery,
-    source: Source,
+    source: SourceFile,
 }
 
 /// The file.
@@ -59,12 +59,12 @@ enum Names {
 impl Workflow {
     /// One with this system prompt, in which `{name}` is a variable, and no tools yet.
     pub fn new(system: impl Into<String>) -> Self {
-        Self::of(Written { system: system.into(), ..Written::default() }, Source::default())
+        Self::of(Written { system: system.into(), ..Written::default() }, SourceFile::default())
     }
 
     /// Reads a workflow file. Its tools are checked when it runs, so native ones can be added first.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let source = Source::read(path.as_ref())?;
+        let source = SourceFile::read(path.as_ref())?;
         let written: Written = source.parse()?;
         if written.system.trim().is_empty() && written.tools.is_empty() {
             return Err(source
@@ -73,7 +73,7 @@ impl Workflow {
         Ok(Self::of(written, source))
     }
 
-    fn of(written: Written, source: Source) -> Self {
+    fn of(written: Written, source: SourceFile) -> Self {
         let Written {
             system, tools, required_steps, prerequisites, vars, context, recovery, ..
         } = written;

@@ -62,6 +62,15 @@ impl Access {
         self.denials.as_ref().map(take).unwrap_or_default()
     }
 
+    /// Refuses a plugin that has not declared `need`.
+    pub(crate) fn require(&self, need: Need) -> Result<(), String> {
+        let Authority { plugin, needs, .. } = &*self.authority;
+        if needs.contains(&need) {
+            return Ok(());
+        }
+        Err(self.record(format!("plugin `{plugin}` has not declared the need `{}`.", need.name())))
+    }
+
     /// Records and returns the message for a `resource` that `grant` would allow.
     pub(crate) fn deny(&self, need: Need, resource: &str, grant: &str) -> String {
         let Authority { plugin, needs, .. } = &*self.authority;

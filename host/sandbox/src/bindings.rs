@@ -17,6 +17,7 @@ mod generated {
                 export forge:plugin/nudge@0.1.0;
                 export forge:plugin/tool@0.1.0;
                 export forge:plugin/filter@0.1.0;
+                export forge:plugin/preparer@0.1.0;
             }
         ",
         world: "forge:host/roles",
@@ -31,7 +32,9 @@ mod generated {
     });
 }
 
-pub(crate) use generated::exports::forge::plugin::{about, filter, nudge, parser, tool, validator};
+pub(crate) use generated::exports::forge::plugin::{
+    about, filter, nudge, parser, preparer, tool, validator,
+};
 pub(crate) use generated::forge::plugin::{
     catalog, files, host, mcp, process, session, state, tools, types,
 };
@@ -62,16 +65,12 @@ impl TryFrom<types::ToolSpec> for core::ToolSpec {
     fn try_from(
         types::ToolSpec { name, description, parameters, meta }: types::ToolSpec,
     ) -> Result<Self, Fault> {
-        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
-        if !(1..=64).contains(&name.len()) || !name.bytes().all(is_allowed) {
-            return Err(nonsense(
-                "a tool's name must be 1 to 64 of letters, digits, `_`, `-` and `.`",
-            ));
-        }
-        parse_meta(&meta)?;
-        serde_json::from_str::<Meta>(&parameters)
+        let spec = Self { name, description, parameters, meta };
+        spec.check_name().map_err(nonsense)?;
+        parse_meta(&spec.meta)?;
+        serde_json::from_str::<Meta>(&spec.parameters)
             .map_err(|_| nonsense("`parameters` is not a JSON object"))?;
-        Ok(Self { name, description, parameters, meta })
+        Ok(spec)
     }
 }
 
@@ -128,7 +127,7 @@ impl TryFrom<parser::Span> for core::Span {
     fn try_from(span: parser::Span) -> Result<Self, Fault> {
         let kind = match (span.kind.as_str(), span.problem) {
             ("call", _) => SpanKind::Call(span.calls.into_iter().map(Into::into).collect()),
-            ("attempt", Some(problem)) => SpanKind::Attempt(problem.try_into()?),
+            ("attempt", Some(problem)) => SpanKind::BrokenCall(problem.try_into()?),
             ("attempt", None) => return Err(nonsense("an attempt has no problem")),
             ("reasoning", _) => {
                 let meta = parse_meta(&span.meta)?;
@@ -151,7 +150,7 @@ impl TryFrom<parser::Span> for core::Span {
     }
 }
 
-impl TryFrom<parser::Parsed> for core::Parsed {
+impl TryFrom<parser::Parsed> for core::ParserOutput {
     type Error = Fault;
 
     fn try_from(parsed: parser::Parsed) -> Result<Self, Fault> {

@@ -5,7 +5,7 @@ use wasmtime::Store;
 use wasmtime::component::{Component, Instance, InstancePre};
 
 use crate::LoadError;
-use crate::bindings::{about, filter, nudge, parser, tool, validator};
+use crate::bindings::{about, filter, nudge, parser, preparer, tool, validator};
 use crate::guest_log::one_line;
 use crate::state::State;
 
@@ -62,6 +62,7 @@ pub(crate) struct Exports {
     pub(crate) nudge: Option<nudge::GuestIndices>,
     pub(crate) tool: Option<tool::GuestIndices>,
     pub(crate) filter: Option<filter::GuestIndices>,
+    pub(crate) preparer: Option<preparer::GuestIndices>,
 }
 
 impl Exports {
@@ -76,6 +77,7 @@ impl Exports {
             nudge: has(Role::Nudge).then(|| nudge::GuestIndices::new(pre)).transpose()?,
             tool: has(Role::Tool).then(|| tool::GuestIndices::new(pre)).transpose()?,
             filter: has(Role::Filter).then(|| filter::GuestIndices::new(pre)).transpose()?,
+            preparer: has(Role::Preparer).then(|| preparer::GuestIndices::new(pre)).transpose()?,
         })
     }
 
@@ -90,6 +92,7 @@ impl Exports {
         self.nudge.as_ref().map(|role| role.load(&mut *store, at)).transpose()?;
         self.tool.as_ref().map(|role| role.load(&mut *store, at)).transpose()?;
         self.filter.as_ref().map(|role| role.load(&mut *store, at)).transpose()?;
+        self.preparer.as_ref().map(|role| role.load(&mut *store, at)).transpose()?;
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 //! Looking at paths only picks a grant and words a denial. Whatever is opened goes through that
 //! grant's handle, so a path that changes in between still cannot lead out.
 
-mod locking;
+pub(crate) mod locking;
 mod reading;
 mod writing;
 
@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use forgeguard_core::Need;
 
-pub(crate) use self::locking::FileLock;
+use self::locking::FileLock;
 pub(crate) use self::writing::unshare;
 use self::writing::{Change, Place};
 use crate::access::Access;

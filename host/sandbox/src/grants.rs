@@ -174,7 +174,7 @@ impl Grants {
             }
             Need::Net => self.origins.is_empty().then_some("--allow-net"),
             Need::Run => (!self.may_run).then_some("--allow-run"),
-            Need::Session | Need::Catalog | Need::Mcp | Need::Tools => None,
+            Need::Session | Need::Catalog | Need::Mcp | Need::Tools | Need::Conversation => None,
         }
     }
 

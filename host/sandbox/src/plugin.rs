@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forgeguard_core::{
-    About, Answer, Call, Fault, Need, Output, ParseInput, Parsed, Pending, Plugin, ToolSpec, Turn,
-    Verdict,
+    About, Call, Fault, Need, Output, ParseInput, ParserOutput, Pending, Plugin, PluginResult,
+    Request, ToolSpec, Verdict,
 };
 
 use crate::access::{Access, Authority};
@@ -25,7 +25,7 @@ const SLOW_FILE_BYTES: usize = 2 << 20;
 /// What came of running a tool.
 pub struct Execution {
     /// The tool's answer, if it gave one.
-    pub answer: Result<Answer<Output>, Fault>,
+    pub answer: Result<PluginResult<Output>, Fault>,
     /// What it was not allowed to do, each with the setting that would allow it.
     pub denials: Vec<String>,
 }
@@ -80,7 +80,7 @@ impl WasmPlugin {
     pub async fn run_tool(
         &self,
         call: &Call,
-        turn: &Arc<Turn>,
+        request: &Arc<Request>,
         environment: Environment,
         timeout: Duration,
     ) -> Execution {
@@ -94,7 +94,7 @@ impl WasmPlugin {
             Some(tool_call),
             // A tool that took all the shares would wait for ever for a call that it makes itself.
             Allowance { timeout, ..self.runner.limits.for_input(0) },
-            Some(turn),
+            Some(request),
             async |store, instance| {
                 let tool = exported(&self.exports.tool)?.load(&mut *store, &instance)?;
                 tool.call_run(store, &call.into(), State::lend_turn()).await
@@ -108,11 +108,11 @@ impl WasmPlugin {
         &self,
         call: &Call,
         output: Output,
-        turn: &Arc<Turn>,
-    ) -> Result<Answer<Output>, Fault> {
+        request: &Arc<Request>,
+    ) -> Result<PluginResult<Output>, Fault> {
         let answer = self.runner.run(
             call.arguments.len() + output.content.len(),
-            Some(turn),
+            Some(request),
             async |store, instance| {
                 let filter = exported(&self.exports.filter)?.load(&mut *store, &instance)?;
                 filter.call_apply(store, &call.into(), &output.into(), State::lend_turn()).await
@@ -179,9 +179,12 @@ impl WasmPlugin {
             self.about = about;
         }
         self.about.order = config.order.unwrap_or(self.about.order);
+        let every_role = Vec::from_iter(
+            self.about.needs.iter().copied().find(|need| *need == Need::Conversation),
+        );
         let authority = |needs: &[_]| Arc::new(setup.authority(&self.about.name, needs));
         (self.runner.authority, self.tool_authority) =
-            (authority(&[]), authority(&self.about.needs));
+            (authority(&every_role), authority(&self.about.needs));
         Ok(())
     }
 }
@@ -212,8 +215,10 @@ fn exported<T>(role: &Option<T>) -> wasmtime::Result<&T> {
     role.as_ref().ok_or_else(|| wasmtime::format_err!("the role is not exported"))
 }
 
-fn convert<T, U: TryFrom<T, Error = Fault>>(answer: Answer<T>) -> Result<Answer<U>, Fault> {
-    Ok(Answer { value: answer.value.try_into()?, notes: answer.notes })
+fn convert<T, U: TryFrom<T, Error = Fault>>(
+    answer: PluginResult<T>,
+) -> Result<PluginResult<U>, Fault> {
+    Ok(PluginResult { value: answer.value.try_into()?, notes: answer.notes })
 }
 
 impl Plugin for WasmPlugin {
@@ -221,11 +226,23 @@ impl Plugin for WasmPlugin {
         &self.about
     }
 
-    fn parse<'a>(&'a self, input: ParseInput<'a>, turn: &'a Arc<Turn>) -> Pending<'a, Parsed> {
-        let call = self.runner.run(input.text.len(), Some(turn), async move |store, instance| {
-            let parser = exported(&self.exports.parser)?.load(&mut *store, &instance)?;
-            parser.call_parse(store, &input.into(), State::lend_turn()).await
-        });
+    fn prepare<'a>(&'a self, input: &'a str, request: &'a Arc<Request>) -> Pending<'a, String> {
+        Box::pin(self.runner.run(input.len(), Some(request), async move |store, instance| {
+            let preparer = exported(&self.exports.preparer)?.load(&mut *store, &instance)?;
+            preparer.call_prepare(store, &input.to_owned(), State::lend_turn()).await
+        }))
+    }
+
+    fn parse<'a>(
+        &'a self,
+        input: ParseInput<'a>,
+        request: &'a Arc<Request>,
+    ) -> Pending<'a, ParserOutput> {
+        let call =
+            self.runner.run(input.text.len(), Some(request), async move |store, instance| {
+                let parser = exported(&self.exports.parser)?.load(&mut *store, &instance)?;
+                parser.call_parse(store, &input.into(), State::lend_turn()).await
+            });
         Box::pin(async { convert(call.await?) })
     }
 
@@ -233,12 +250,12 @@ impl Plugin for WasmPlugin {
         &'a self,
         text: &'a str,
         calls: &'a [Call],
-        turn: &'a Arc<Turn>,
+        request: &'a Arc<Request>,
     ) -> Pending<'a, Verdict> {
         let call_bytes = |call: &Call| size_of::<Call>() + call.name.len() + call.arguments.len();
         let bytes = text.len() + calls.iter().map(call_bytes).sum::<usize>();
         let calls: Vec<_> = calls.iter().map(Into::into).collect();
-        let call = self.runner.run(bytes, Some(turn), async move |store, instance| {
+        let call = self.runner.run(bytes, Some(request), async move |store, instance| {
             let validator = exported(&self.exports.validator)?.load(&mut *store, &instance)?;
             validator.call_validate(store, text, &calls, State::lend_turn()).await
         });
@@ -249,9 +266,9 @@ impl Plugin for WasmPlugin {
         &'a self,
         kind: &'a str,
         data: &'a str,
-        turn: &'a Arc<Turn>,
+        request: &'a Arc<Request>,
     ) -> Pending<'a, Option<String>> {
-        Box::pin(self.runner.run(data.len(), Some(turn), async move |store, instance| {
+        Box::pin(self.runner.run(data.len(), Some(request), async move |store, instance| {
             let nudge = exported(&self.exports.nudge)?.load(&mut *store, &instance)?;
             nudge.call_render(store, kind, &data.to_owned(), State::lend_turn()).await
         }))

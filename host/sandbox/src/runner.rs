@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use forgeguard_core::{Answer, Fault, Turn};
+use forgeguard_core::{Fault, Need, PluginResult, Request};
 use tokio::sync::Semaphore;
 use wasmtime::component::{Instance, InstancePre};
 use wasmtime::{Store, UpdateDeadline, WasmBacktrace};
@@ -48,11 +48,17 @@ impl Runner {
     pub(crate) async fn run<T>(
         &self,
         input_bytes: usize,
-        turn: Option<&Arc<Turn>>,
+        request: Option<&Arc<Request>>,
         call: impl AsyncFnOnce(&mut Store<State>, Instance) -> wasmtime::Result<T>,
-    ) -> Result<Answer<T>, Fault> {
-        let allowance = self.limits.for_input(input_bytes);
-        self.run_with(Access::logged(&self.authority), None, allowance, turn, call).await
+    ) -> Result<PluginResult<T>, Fault> {
+        // Time and memory also grow with a conversation that the plugin may read. Its shares do not, since most calls read
+        // little of it, and one long conversation must not hold up the other requests.
+        let readable = request.filter(|_| self.authority.needs.contains(&Need::Conversation));
+        let conversation_bytes = readable.map_or(0, |request| request.conversation.bytes());
+        let shares = self.limits.for_input(input_bytes).shares;
+        let allowance =
+            Allowance { shares, ..self.limits.for_input(input_bytes + conversation_bytes) };
+        self.run_with(Access::logged(&self.authority), None, allowance, request, call).await
     }
 
     pub(crate) async fn run_with<T>(
@@ -60,9 +66,9 @@ impl Runner {
         access: Access,
         tool_call: Option<Box<ToolCallContext>>,
         allowance: Allowance,
-        turn: Option<&Arc<Turn>>,
+        request: Option<&Arc<Request>>,
         call: impl AsyncFnOnce(&mut Store<State>, Instance) -> wasmtime::Result<T>,
-    ) -> Result<Answer<T>, Fault> {
+    ) -> Result<PluginResult<T>, Fault> {
         // Neither semaphore is ever closed. The permits outlive the store, which frees the slots.
         let _permits =
             (self.own_shares.acquire_many(allowance.shares).await, self.pool_slots.acquire().await);
@@ -70,7 +76,7 @@ impl Runner {
         let state = State::new(
             allowance.memory,
             Arc::clone(&self.settings),
-            turn.cloned(),
+            request.cloned(),
             access,
             tool_call,
         );
@@ -95,7 +101,7 @@ impl Runner {
         }
         match result {
             Some(Ok(value)) => {
-                Ok(Answer { value, notes: std::mem::take(&mut store.data_mut().notes) })
+                Ok(PluginResult { value, notes: std::mem::take(&mut store.data_mut().notes) })
             }
             Some(Err(error)) => Err(fault(&error, log.as_deref())),
             None => Err(Fault::Deadline(allowance.timeout)),

@@ -4,7 +4,8 @@ pub(crate) mod capabilities;
 
 use std::sync::Arc;
 
-use forgeguard_core::{Arguments, Note, Turn};
+use forgeguard_core::{Message, Need, Note, Request};
+use serde_json::{Value, json};
 use wasmtime::component::{Resource, ResourceTable};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
@@ -13,7 +14,7 @@ use self::capabilities::ToolCallContext;
 use crate::Grants;
 use crate::access::Access;
 use crate::bindings::{host, types};
-use crate::files::FileLock;
+use crate::files::locking::FileLock;
 use crate::guest_log::{GuestLog, one_line};
 use crate::limits::{MAX_RANDOM_BYTES, MAX_RESOURCES, MemoryBudget};
 
@@ -28,7 +29,7 @@ pub(crate) struct State {
     pub(crate) tool_call: Option<Box<ToolCallContext>>,
     pub(crate) file_lock: Option<Arc<FileLock>>,
     /// Absent in calls that are lent no turn, and so cannot ask for it.
-    turn: Option<Arc<Turn>>,
+    request: Option<Arc<Request>>,
     settings: Arc<str>,
     /// Made on first use, since most calls never touch WASI.
     wasi: Option<Box<Wasi>>,
@@ -63,7 +64,7 @@ impl State {
     pub(crate) fn new(
         memory: usize,
         settings: Arc<str>,
-        turn: Option<Arc<Turn>>,
+        request: Option<Arc<Request>>,
         access: Access,
         tool_call: Option<Box<ToolCallContext>>,
     ) -> Self {
@@ -73,7 +74,7 @@ impl State {
             access,
             tool_call,
             file_lock: None,
-            turn,
+            request,
             settings,
             wasi: None,
         }
@@ -89,8 +90,8 @@ impl State {
         Resource::new_borrow(0)
     }
 
-    fn ask<T: Default>(&self, question: impl FnOnce(&Turn) -> T) -> T {
-        self.turn.as_deref().map(question).unwrap_or_default()
+    fn read_request<T: Default>(&self, question: impl FnOnce(&Request) -> T) -> T {
+        self.request.as_deref().map(question).unwrap_or_default()
     }
 }
 
@@ -131,20 +132,24 @@ impl host::Host for State {
 
 impl host::HostTurn for State {
     fn tool_names(&mut self, _: Resource<host::Turn>) -> Vec<String> {
-        self.ask(|turn| turn.tools.specs().map(|tool| tool.name.clone()).collect())
+        self.read_request(|request| request.tools.specs().map(|tool| tool.name.clone()).collect())
     }
 
     fn tool(&mut self, _: Resource<host::Turn>, name: String) -> Option<types::ToolSpec> {
-        self.ask(|turn| turn.tools.get(&name).map(Into::into))
+        self.read_request(|request| request.tools.get(&name).map(Into::into))
     }
 
     fn check(&mut self, _: Resource<host::Turn>, call: types::Call) -> Vec<types::Problem> {
-        self.ask(|turn| turn.tools.check(&call.into()).into_iter().map(Into::into).collect())
+        self.read_request(|request| {
+            request.tools.check(&call.into()).into_iter().map(Into::into).collect()
+        })
     }
 
     fn history(&mut self, _: Resource<host::Turn>, last: Option<u32>) -> String {
         let last = last.map(|count| count as usize);
-        self.ask(|turn| serde_json::to_string(&turn.history.steps(last)).unwrap_or_default())
+        self.read_request(|request| {
+            serde_json::to_string(&request.conversation.steps(last)).unwrap_or_default()
+        })
     }
 
     fn has_succeeded(
@@ -153,19 +158,48 @@ impl host::HostTurn for State {
         tool: String,
         argument: Option<(String, String)>,
     ) -> bool {
-        self.ask(|turn| match argument {
-            None => turn.history.has_succeeded(&tool, Arguments::Any),
-            Some((key, json)) => serde_json::from_str(&json).is_ok_and(|value| {
-                turn.history.has_succeeded(&tool, Arguments::Including(&key, &value))
-            }),
+        let argument =
+            argument.map(|(key, json)| serde_json::from_str(&json).map(|value| (key, value)));
+        let Ok(argument) = argument.transpose() else { return false };
+        self.read_request(|request| {
+            request
+                .conversation
+                .has_succeeded(&tool, argument.as_ref().map(|(key, value)| (&**key, value)))
         })
     }
 
+    fn messages(&mut self, _: Resource<host::Turn>, last: Option<u32>) -> Result<String, String> {
+        self.access.require(Need::Conversation)?;
+        Ok(self.read_request(|request| {
+            let all = request.conversation.lazy_messages().iter().enumerate();
+            let older = last.map_or(0, |last| all.len().saturating_sub(last as usize));
+            all.skip(older)
+                .map(|(index, message)| message_json(index, message.get()))
+                .collect::<Value>()
+                .to_string()
+        }))
+    }
+
     fn facts(&mut self, _: Resource<host::Turn>) -> String {
-        self.ask(|turn| serde_json::to_string(&turn.facts).unwrap_or_default())
+        self.read_request(|request| serde_json::to_string(&request.facts).unwrap_or_default())
     }
 
     fn drop(&mut self, _: Resource<host::Turn>) -> wasmtime::Result<()> {
         Ok(())
     }
+}
+
+/// A message as `turn.messages` gives it.
+fn message_json(index: usize, message: &Message) -> Value {
+    let Message { source, text, reasoning, calls, call_id, attachments, .. } = message;
+    json!({
+    "index": index,
+    "source": source,
+    "text": text,
+    "reasoning": reasoning,
+    "calls": calls,
+    "call-id": call_id,
+    "is-error": message.is_error(),
+    "attachments": attachments.len(),
+    })
 }

@@ -120,6 +120,7 @@ impl Audit {
 
     fn action(&self, Event { attempt, plugin, action }: &Event) -> Value {
         let (name, code, detail) = match action {
+            Action::Prepared(_) => ("prepared", None, None),
             Action::Rescued(_) => ("rescued", None, None),
             Action::Shielded => ("shielded", None, None),
             Action::Rewrote => ("rewrote", None, None),
@@ -130,7 +131,7 @@ impl Audit {
             Action::Nudged(text) => ("nudged", None, Some(text.clone())),
             Action::Constrained => ("constrained", None, None),
             Action::DroppedRepeat => ("dropped-repeat", None, None),
-            Action::Overruled => ("overruled", None, None),
+            Action::DeliveredDespiteDoubt => ("overruled", None, None),
             Action::Faulted(fault) => ("faulted", None, Some(fault.to_string())),
         };
         // The detail may quote the conversation.

@@ -1,12 +1,11 @@
 //! Tools for a loop that is not ours.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use forgeguard_core::{Facts, Output, ToolSpec, Turn};
+use forgeguard_core::{Conversation, Output, ToolSpec};
 use serde_json::{Value, json};
 
 use crate::audit::random_id;
-use crate::ledger::Ledger;
 use crate::scope::{CallScope, EnvironmentState};
 use crate::{Ids, ToolSession, Toolbox};
 
@@ -17,7 +16,8 @@ pub struct Environment {
     toolbox: Arc<Toolbox>,
     session: Arc<dyn ToolSession>,
     state: Arc<EnvironmentState>,
-    ledger: Arc<Ledger>,
+    /// It has a call log, and no messages.
+    conversation: Arc<Mutex<Conversation>>,
     /// Ties its lines in the audit log together.
     id: String,
 }
@@ -26,8 +26,8 @@ impl Toolbox {
     /// The tools for one conversation of a caller's own loop.
     pub fn environment(self: &Arc<Self>, session: Arc<dyn ToolSession>) -> Environment {
         self.warn_of_idle_rules(std::iter::empty());
-        let (state, ledger) = Default::default();
-        Environment { toolbox: Arc::clone(self), session, state, ledger, id: random_id() }
+        let (state, conversation) = Default::default();
+        Environment { toolbox: Arc::clone(self), session, state, conversation, id: random_id() }
     }
 }
 
@@ -56,15 +56,12 @@ impl Environment {
 
     /// The same for arguments as a model wrote them, which may need repair.
     pub async fn call_as_written(&self, name: &str, arguments: &str) -> Output {
-        let Self { toolbox, session, state, ledger, id } = self.clone();
-        let (index, facts) =
-            (toolbox.index(), Facts { attempt: 1, after_user: true, ..Facts::default() });
-        let turn = Turn { tools: Arc::clone(&index.set), history: ledger, facts };
-        let scope = CallScope::new(toolbox, index, state, session, turn, Ids::fresh(Some(&id)));
-        let done = [scope.call(name, arguments).await];
-        self.ledger.add(true, &done);
-        let [(_, output)] = done;
-        output
+        let Self { toolbox, session, state, conversation, id } = self.clone();
+        let (index, ids) = (toolbox.index(), Ids::fresh(Some(&id)));
+        let request = CallScope::direct_request(&index, Conversation::default());
+        CallScope::new(toolbox, index, state, session, request, ids)
+            .call_and_log(name, arguments, &conversation)
+            .await
     }
 }
 

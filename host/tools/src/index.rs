@@ -71,7 +71,7 @@ impl ToolEntry {
         self.spec.answer_argument().is_none()
             && self
                 .plugin()
-                .is_some_and(|plugin| !plugin.needs.iter().any(|need| need.is_callers()))
+                .is_some_and(|plugin| !plugin.needs.iter().any(|need| need.is_served_by_caller()))
     }
 }
 

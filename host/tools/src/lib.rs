@@ -11,7 +11,7 @@ mod authority;
 mod environment;
 mod error;
 mod index;
-mod ledger;
+
 mod log_writer;
 mod mentions;
 mod native;
@@ -28,13 +28,13 @@ pub use authority::{AuthorityLimits, Installable, Installer};
 pub use environment::Environment;
 pub use error::{Error, ErrorKind};
 pub use index::{ToolEntry, ToolIndex};
-pub use ledger::Ledger;
+
 pub use log_writer::LogWriter;
-pub use mentions::{IdleRule, Mentions};
+pub use mentions::{RuleTargets, UnmatchedRule};
 pub use native::{Tool, ToolCall};
 pub use rules::{Approval, ToolRules, name_matches};
 pub use scope::{CallScope, EnvironmentState};
-pub use source::{Source, suggest};
+pub use source::{SourceFile, suggest};
 pub use tool_session::{
     Choice, Consent, Plan, PlanStep, Proposal, Question, StepStatus, ToolSession, Unattended,
 };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
-use forgeguard_core::{Mention, Plugin, ToolSpec};
+use forgeguard_core::{Plugin, RuleTarget, ToolSpec};
 use forgeguard_sandbox::Registry;
 use serde_json::Value;
 
@@ -13,13 +13,13 @@ use crate::{Error, suggest};
 const MAX_TYPO_EDITS: usize = 2;
 
 /// The names in the rules of all plugins.
-pub struct Mentions {
-    by_plugin: Vec<(String, Mention)>,
+pub struct RuleTargets {
+    by_plugin: Vec<(String, RuleTarget)>,
     warned: Mutex<BTreeSet<String>>,
 }
 
 /// A rule that cannot apply to the tools at hand.
-pub struct IdleRule<'a> {
+pub struct UnmatchedRule<'a> {
     /// The plugin whose settings hold it.
     pub plugin: &'a str,
     /// The tool that it names.
@@ -28,7 +28,7 @@ pub struct IdleRule<'a> {
     pub error: Error,
 }
 
-impl Mentions {
+impl RuleTargets {
     /// Those of the enabled plugins.
     pub fn of(registry: &Registry) -> Self {
         let abouts = registry.enabled().map(|entry| entry.plugin.about());
@@ -45,9 +45,9 @@ impl Mentions {
 
     /// One config may also serve a proxy's clients, so a rule about quite another tool is left out,
     /// unless it forbids something.
-    pub fn idle<'a>(&'a self, tools: &[&ToolSpec]) -> Vec<IdleRule<'a>> {
-        let idle = |(plugin, mention): &'a (String, Mention)| {
-            Some(IdleRule {
+    pub fn idle<'a>(&'a self, tools: &[&ToolSpec]) -> Vec<UnmatchedRule<'a>> {
+        let idle = |(plugin, mention): &'a (String, RuleTarget)| {
+            Some(UnmatchedRule {
                 plugin,
                 tool: mention.tool.as_deref(),
                 error: mistake(mention, tools)?,
@@ -58,7 +58,7 @@ impl Mentions {
 
     /// For tools that are not known at the start, when it is too late to refuse. Each rule is told of once.
     pub fn warn_of_idle(&self, tools: &[&ToolSpec]) {
-        for IdleRule { plugin, error, .. } in self.idle(tools) {
+        for UnmatchedRule { plugin, error, .. } in self.idle(tools) {
             // The help quotes a client's names, so it would let the set grow without end.
             let message = format!("plugin `{plugin}`: {error}");
             let rule = message.lines().next().unwrap_or_default().to_owned();
@@ -69,7 +69,10 @@ impl Mentions {
     }
 }
 
-fn mistake(Mention { tool, argument, forbids }: &Mention, all: &[&ToolSpec]) -> Option<Error> {
+fn mistake(
+    RuleTarget { tool, argument, forbids }: &RuleTarget,
+    all: &[&ToolSpec],
+) -> Option<Error> {
     let is_meant = |spec: &&&ToolSpec| {
         tool.as_ref().is_none_or(|name| *name == spec.name || *name == spec.name.replace('.', "_"))
     };

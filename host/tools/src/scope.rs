@@ -7,7 +7,7 @@ mod services;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use forgeguard_core::{Call, Fault, Output, Plugin, ToolSpec, Turn, meter};
+use forgeguard_core::{Call, Conversation, Facts, Fault, Output, Plugin, Request, ToolSpec, meter};
 use forgeguard_nats::Channel;
 use forgeguard_sandbox::{Environment, Execution, PluginState, ToolSource};
 
@@ -48,7 +48,7 @@ pub struct CallScope {
     pub(crate) index: Arc<ToolIndex>,
     pub(crate) state: Arc<EnvironmentState>,
     pub(crate) session: Arc<dyn ToolSession>,
-    pub(crate) turn: Arc<Turn>,
+    pub(crate) request: Arc<Request>,
     pub(crate) ids: Ids,
     /// On a worker, the timeout that the caller has set.
     pub(crate) timeout: Option<Duration>,
@@ -63,7 +63,7 @@ impl CallScope {
         index: Arc<ToolIndex>,
         state: Arc<EnvironmentState>,
         session: Arc<dyn ToolSession>,
-        turn: Turn,
+        request: Request,
         ids: Ids,
     ) -> Self {
         Self {
@@ -71,7 +71,7 @@ impl CallScope {
             index,
             state,
             session,
-            turn: Arc::new(turn),
+            request: Arc::new(request),
             ids,
             timeout: None,
             trail: Arc::default(),
@@ -82,6 +82,27 @@ impl CallScope {
     #[must_use]
     pub fn for_call(&self) -> Self {
         Self { trail: Arc::default(), ..self.clone() }
+    }
+
+    /// The request behind calls that come from a program, and not from a model in a conversation.
+    pub(crate) fn direct_request(index: &ToolIndex, conversation: Conversation) -> Request {
+        let facts = Facts { attempt: 1, after_user: true, ..Facts::default() };
+        Request { conversation, tools: Arc::clone(&index.set), facts, ..Request::default() }
+    }
+
+    /// Calls a tool as the next step of `conversation`, and adds the call to its log.
+    pub(crate) async fn call_and_log(
+        &self,
+        name: &str,
+        arguments: &str,
+        conversation: &Mutex<Conversation>,
+    ) -> Output {
+        let lock = || conversation.lock().unwrap_or_else(PoisonError::into_inner);
+        let request = Request { conversation: lock().clone(), ..Request::clone(&self.request) };
+        let done = [Self { request: request.into(), ..self.clone() }.call(name, arguments).await];
+        lock().log_step(true, &done);
+        let [(_, output)] = done;
+        output
     }
 
     /// Validates, approves and executes a call that no guard loop has seen. Returns it as it was repaired.
@@ -112,7 +133,7 @@ impl CallScope {
     /// The call as the validators have repaired it, or the result that refuses it.
     pub async fn vet(&self, written: &Call) -> Result<Call, Output> {
         let (mut calls, mut report) = (vec![written.clone()], Default::default());
-        let problems = self.toolbox.guard.vet(&mut calls, &self.turn, &mut report).await;
+        let problems = self.toolbox.guard.vet(&mut calls, &self.request, &mut report).await;
         self.trail.add_events(report);
         let (class, cause) = match problems {
             Ok(problems) if !problems.is_empty() => (
@@ -195,7 +216,7 @@ impl CallScope {
     /// Runs an approved call once. Whatever goes wrong is a result that the model can read.
     pub async fn execute(&self, call: &Call, tool: &ToolEntry) -> Output {
         let mut record = self.record(call, Some(tool));
-        let _timer = meter::Step::start("tool");
+        let _timer = meter::StepTimer::start("tool");
         let set = self.toolbox.rules.timeout(&call.name);
         let answer = match &tool.executor {
             Executor::Plugin(plugin) => {
@@ -237,7 +258,7 @@ impl CallScope {
         }
         for filter in &self.toolbox.filters {
             let (name, answer) =
-                (&filter.about().name, filter.filter(call, output, &self.turn).await);
+                (&filter.about().name, filter.filter(call, output, &self.request).await);
             let Ok(filtered) = record.note_plugin_result(name, answer) else {
                 let message = format!(
                     "`{}` has run, but its result is withheld: filter `{name}` failed.",
@@ -270,7 +291,7 @@ impl CallScope {
             services: Arc::new(ToolServices::new(self.clone())),
         };
         let Execution { answer, denials } =
-            plugin.run_tool(call, &self.turn, environment, timeout).await;
+            plugin.run_tool(call, &self.request, environment, timeout).await;
         record.denials = denials;
         record.note_plugin_result(&source.name, answer)
     }

@@ -29,12 +29,12 @@ pub fn suggest<'a>(error: Error, written: &str, known: impl Iterator<Item = &'a 
 
 /// The default stands for settings that come from no file.
 #[derive(Debug, Clone, Default)]
-pub struct Source {
+pub struct SourceFile {
     path: PathBuf,
     text: String,
 }
 
-impl Source {
+impl SourceFile {
     /// Reads the file.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let text = std::fs::read_to_string(path);

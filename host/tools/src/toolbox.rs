@@ -10,8 +10,8 @@ use forgeguard_sandbox::{Registry, ToolSource, WasmPlugin};
 use crate::index::Executor;
 use crate::rules::Rules;
 use crate::{
-    Approval, Audit, AuthorityLimits, IdleRule, Mentions, ToolEntry, ToolIndex, ToolRules, Workers,
-    name_matches,
+    Approval, Audit, AuthorityLimits, RuleTargets, ToolEntry, ToolIndex, ToolRules, UnmatchedRule,
+    Workers, name_matches,
 };
 
 /// What a [`Toolbox`] has besides its plugins.
@@ -37,7 +37,7 @@ pub struct Toolbox {
     pub guard: Guard,
     pub(crate) filters: Vec<Arc<WasmPlugin>>,
     pub(crate) rules: Rules,
-    pub(crate) mentions: Mentions,
+    pub(crate) mentions: RuleTargets,
     pub(crate) approval: Approval,
     /// Where replies and calls are recorded.
     pub audit: Option<Audit>,
@@ -79,7 +79,7 @@ impl Toolbox {
             registry.enabled().filter(|entry| entry.plugin.about().roles.contains(&Role::Filter));
         let filters = filters.map(|entry| Arc::clone(&entry.plugin)).collect();
         let index = Mutex::new((0, ToolIndex::new(tools)));
-        let mentions = Mentions::of(registry);
+        let mentions = RuleTargets::of(registry);
         Self {
             guard,
             filters,
@@ -114,7 +114,7 @@ impl Toolbox {
     }
 
     /// The same for the rules of plugins, such as `[policy]`.
-    pub fn idle_plugin_rules(&self) -> Vec<IdleRule<'_>> {
+    pub fn idle_plugin_rules(&self) -> Vec<UnmatchedRule<'_>> {
         let index = self.index();
         let mut idle =
             self.mentions.idle(&index.tools.iter().map(|tool| &tool.spec).collect::<Vec<_>>());

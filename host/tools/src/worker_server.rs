@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use forgeguard_core::{Arguments, Facts, History, Output, Step, Turn};
+use forgeguard_core::{CallLog, Conversation, Output};
 use forgeguard_nats::{Channel, ChannelError, Listener};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
@@ -12,7 +12,7 @@ use crate::scope::CallScope;
 use crate::workers::{GRACE, RemoteTool, ToCaller, ToWorker};
 use crate::{Consent, Ids, Proposal, ToolEntry, ToolIndex, ToolSession, Toolbox};
 
-/// A worker with this many is silent, so callers turn to another.
+/// With this many a worker accepts no more, so callers turn to another.
 const MAX_CHANNELS: usize = 256;
 
 impl Toolbox {
@@ -38,19 +38,6 @@ impl Toolbox {
     }
 }
 
-/// The order of calls is for the caller to judge, who has their history.
-struct InOrder;
-
-impl History for InOrder {
-    fn steps(&self, _: Option<usize>) -> Vec<Step> {
-        Vec::new()
-    }
-
-    fn has_succeeded(&self, _: &str, _: Arguments<'_>) -> bool {
-        true
-    }
-}
-
 struct Caller(mpsc::Sender<(Proposal, oneshot::Sender<Consent>)>);
 
 #[async_trait]
@@ -69,10 +56,11 @@ async fn serve(
     mut stopping: watch::Receiver<bool>,
 ) -> Result<(), ChannelError> {
     let (caller, mut proposals) = mpsc::channel(1);
-    let facts = Facts { attempt: 1, after_user: true, ..Facts::default() };
-    let turn = Turn { tools: Arc::clone(&index.set), history: Arc::new(InOrder), facts };
+    let request =
+        CallScope::direct_request(&index, Conversation::with_call_log(CallLog::kept_elsewhere()));
     let session = Arc::new(Caller(caller));
-    let mut scope = CallScope::new(toolbox, index, Arc::default(), session, turn, Ids::fresh(None));
+    let mut scope =
+        CallScope::new(toolbox, index, Arc::default(), session, request, Ids::fresh(None));
     // The id of a session that was lost with another worker must not mean one here.
     scope.state.plugin_state.number_processes_after(fastrand::u32(1..1_000_000) * 1000);
     let mut message = channel.receive().await?;
@@ -89,7 +77,7 @@ async fn serve(
             ToWorker::Call { call, timeout_ms, for_program, request, session, remembered } => {
                 *scope.state.plugin_state.remembered() = remembered;
                 let timeout = timeout_ms.map(std::time::Duration::from_millis);
-                Arc::make_mut(&mut scope.turn).facts.for_program = for_program;
+                Arc::make_mut(&mut scope.request).facts.for_program = for_program;
                 (scope.ids, scope.timeout) = (Ids { request, session, caller: None }, timeout);
                 let mut work = std::pin::pin!(scope.call(&call.name, &call.arguments));
                 let mut waiting = None;

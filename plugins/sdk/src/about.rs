@@ -13,6 +13,8 @@ pub struct About {
     #[serde(skip_serializing_if = "Option::is_none")]
     order: Option<i32>,
     markers: Vec<Marker>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    triggers: Vec<Trigger>,
     shield: bool,
     reads_prompted: bool,
     phase: Phase,
@@ -68,6 +70,12 @@ impl About {
         self
     }
 
+    /// A preparer is called only for a request that meets one of its triggers.
+    pub fn trigger(mut self, trigger: Trigger) -> Self {
+        self.triggers.push(trigger);
+        self
+    }
+
     /// Lets a parser mark quotes and reasoning. If it fails on a reply, nothing is rescued.
     pub fn shield(self) -> Self {
         Self { shield: true, ..self }
@@ -97,14 +105,31 @@ impl About {
         self
     }
 
-    /// Lets the operator's grants of this kind reach the plugin's tools.
+    /// Asks for a kind of access. The operator's grants of that kind then reach the plugin's tools.
     pub fn needs(mut self, need: Need) -> Self {
         self.needs.push(need);
         self
     }
 }
 
-/// What a tool cannot work without.
+/// A condition under which a preparer is worth calling.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Trigger {
+    /// Every request.
+    Always,
+    /// The request offers some tool.
+    Tools,
+    /// It offers the tool with this name.
+    Tool(String),
+    /// It has this parameter.
+    Parameter(String),
+    /// One of its messages holds this text. ASCII case is ignored.
+    Text(String),
+}
+
+/// A kind of access that a plugin must declare before it can have it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -125,6 +150,8 @@ pub enum Need {
     Mcp,
     /// [`tools`](crate::tools).
     Tools,
+    /// [`Turn::messages`](crate::Turn::messages), in any role.
+    Conversation,
 }
 
 /// Text that wakes a parser, and where it must stand. ASCII case is ignored.

@@ -42,6 +42,7 @@ role!(
 role!(nudge, "sdk:role/n", "package sdk:role; world n { export forge:plugin/nudge@0.1.0; }");
 role!(tool, "sdk:role/t", "package sdk:role; world t { export forge:plugin/tool@0.1.0; }");
 role!(filter, "sdk:role/f", "package sdk:role; world f { export forge:plugin/filter@0.1.0; }");
+role!(preparer, "sdk:role/r", "package sdk:role; world r { export forge:plugin/preparer@0.1.0; }");
 
 pub use about::exports::forge::plugin::about::Guest as About;
 pub use about::forge::plugin::{files, host, types};
@@ -49,6 +50,7 @@ pub use filter::exports::forge::plugin::filter::Guest as Filter;
 pub use nudge::exports::forge::plugin::nudge::Guest as Nudge;
 pub(crate) use parser::exports::forge::plugin::parser as parsing;
 pub use parsing::Guest as Parser;
+pub use preparer::exports::forge::plugin::preparer::Guest as Preparer;
 pub use tool::exports::forge::plugin::tool::Guest as Tool;
 pub use validating::Guest as Validator;
 pub(crate) use validator::exports::forge::plugin::validator as validating;

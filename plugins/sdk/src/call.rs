@@ -3,12 +3,13 @@
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::bindings::types;
 
 /// A request by the model to run a tool.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Call {
     /// Empty in a new call; the host gives it one.
     pub id: String,
@@ -16,6 +17,7 @@ pub struct Call {
     pub name: String,
     /// As the model wrote them, so perhaps not JSON yet.
     pub arguments: String,
+    #[serde(skip)]
     meta: String,
 }
 
@@ -98,7 +100,7 @@ impl From<Problem> for types::Problem {
 }
 
 /// A tool as the model is offered it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ToolSpec {
     /// What the model calls it by.
@@ -108,6 +110,7 @@ pub struct ToolSpec {
     /// The JSON Schema of its arguments.
     pub parameters: Value,
     /// Details for the host; `plugin.wit` lists the keys.
+    #[serde(default)]
     pub meta: Map<String, Value>,
 }
 

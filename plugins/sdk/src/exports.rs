@@ -4,8 +4,10 @@ use std::marker::PhantomData;
 
 use crate::Turn;
 use crate::bindings::{
-    About, Filter, Nudge, Parser, Tool, Validator, convert_all, host, parsing, types, validating,
+    About, Filter, Nudge, Parser, Preparer, Tool, Validator, convert_all, host, parsing, types,
+    validating,
 };
+use crate::host::from_host;
 
 /// Implements the generated traits for a plugin that implements the SDK's.
 pub struct Export<P>(PhantomData<P>);
@@ -51,5 +53,11 @@ impl<P: crate::Tool> Tool for Export<P> {
 impl<P: crate::Filter> Filter for Export<P> {
     fn apply(call: types::Call, output: types::Output, turn: &host::Turn) -> types::Output {
         P::apply(&call.into(), output.into(), &Turn(turn)).into()
+    }
+}
+
+impl<P: crate::Preparer> Preparer for Export<P> {
+    fn prepare(input: String, turn: &host::Turn) -> String {
+        serde_json::json!(P::prepare(&from_host(&input), &Turn(turn))).to_string()
     }
 }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::bindings::{convert_all, host};
@@ -54,6 +54,19 @@ impl Turn<'_> {
         from_host(&self.0.history(last))
     }
 
+    /// The conversation, oldest first: all of its messages, or the `last` few.
+    ///
+    /// # Panics
+    ///
+    /// Unless the plugin declares [`Need::Conversation`](crate::Need::Conversation).
+    #[expect(
+        clippy::expect_used,
+        reason = "a validator must not take a denial for an empty conversation"
+    )]
+    pub fn messages(&self, last: Option<u32>) -> Vec<Message> {
+        from_host(&self.0.messages(last).expect("the conversation is readable"))
+    }
+
     /// Whether a call to `tool` has ever succeeded, with this value for this argument if one is given.
     pub fn has_succeeded(&self, tool: &str, argument: Option<(&str, &Value)>) -> bool {
         let argument = argument.map(|(key, value)| (key, value.to_string()));
@@ -67,7 +80,7 @@ impl Turn<'_> {
 }
 
 #[expect(clippy::expect_used, reason = "a validator must not go on with made-up facts")]
-fn from_host<T: DeserializeOwned>(json: &str) -> T {
+pub(crate) fn from_host<T: DeserializeOwned>(json: &str) -> T {
     serde_json::from_str(json).expect("the host keeps to the contract")
 }
 
@@ -174,4 +187,44 @@ pub struct PastCall {
     pub result: Option<String>,
     /// Whether it has a result that is no error.
     pub succeeded: bool,
+}
+
+/// Who has written a message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Source {
+    /// The system prompt, or a later instruction from the application.
+    System,
+    /// The user.
+    User,
+    /// The model, in an earlier reply.
+    Model,
+    /// A tool, as the result of a call.
+    Tool,
+    /// forgeguard itself, in a workflow's notice or summary.
+    Guard,
+}
+
+/// A message of the conversation.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub struct Message {
+    /// Its place in the whole conversation, from 0.
+    pub index: usize,
+    /// Who has written it.
+    pub source: Source,
+    /// Its text.
+    pub text: String,
+    /// The model's reasoning.
+    pub reasoning: String,
+    /// The calls that the model makes in it.
+    pub calls: Vec<Call>,
+    /// For a result, the id of its call.
+    pub call_id: Option<String>,
+    /// Whether it is the result of a call that failed.
+    pub is_error: bool,
+    /// How many images and files it has.
+    pub attachments: usize,
 }

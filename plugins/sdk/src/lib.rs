@@ -1,7 +1,7 @@
 //! Write forgeguard plugins in Rust.
 //!
-//! Implement [`Plugin`] and one or more roles ([`Parser`], [`Validator`], [`Nudge`], [`Tool`],
-//! [`Filter`]), name them in [`export!`], and build a `cdylib` for `wasm32-wasip2`. Every call
+//! Implement [`Plugin`] and one or more roles ([`Preparer`], [`Parser`], [`Validator`], [`Nudge`],
+//! [`Tool`], [`Filter`]), name them in [`export!`], and build a `cdylib` for `wasm32-wasip2`. Every call
 //! runs in a fresh instance, so a plugin has no state and its methods take no `self`.
 //!
 //! ```
@@ -38,17 +38,20 @@ mod exports;
 pub mod files;
 mod host;
 mod parser;
+mod preparer;
 mod roles;
 
-pub use about::{About, Marker, Need, Phase, RunsOn};
+pub use about::{About, Marker, Need, Phase, RunsOn, Trigger};
 pub use call::{Call, Output, Problem, ToolSpec};
 pub use capabilities::{catalog, mcp, process, session, state, tools};
 #[doc(hidden)]
 pub use exports::Export;
 pub use host::{
-    Caller, Facts, PastCall, Step, TextReplies, ToolChoice, Turn, find_secrets, note, settings,
+    Caller, Facts, Message, PastCall, Source, Step, TextReplies, ToolChoice, Turn, find_secrets,
+    note, settings,
 };
 pub use parser::{Input, Parsed, Parser, Span, StreamingParser};
+pub use preparer::{Backend, Edit, MessageChange, Preparation, Preparer};
 pub use roles::{Filter, Nudge, Plugin, Tool, Validator, Verdict};
 
 /// Makes a type the component's plugin, in the roles named: `export!(MyPlugin: Parser, Nudge)`.
@@ -64,6 +67,7 @@ macro_rules! export {
             $($crate::export!(@$role);)+
         };
     };
+    (@Preparer) => { $crate::export!(@role preparer, Preparer); };
     (@Parser) => { $crate::export!(@role parser, Parser); };
     (@Validator) => { $crate::export!(@role validator, Validator); };
     (@Nudge) => { $crate::export!(@role nudge, Nudge); };

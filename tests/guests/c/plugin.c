@@ -4,8 +4,8 @@
 #include "forgeguard.h"
 
 const char fg_about[] =
-    "{\"name\": \"probe\", \"needs\": [\"write\"], \"markers\": [{\"anywhere\": \"@probe\"}],"
-    " \"phase\": \"repair\", \"runs-on\": \"invalid-calls\"}";
+    "{\"name\": \"probe\", \"needs\": [\"write\", \"conversation\"], \"markers\": [{\"anywhere\": \"@probe\"}],"
+    " \"phase\": \"repair\", \"runs-on\": \"replies\"}";
 
 const fg_tool fg_tools[] = {{"probe", "", "{}"}, {0}};
 
@@ -20,6 +20,13 @@ void fg_parse(const char *text, fg_turn turn) {
 }
 
 void fg_validate(const char *text, fg_call *calls, size_t count, fg_turn turn) {
+  if (!strcmp(text, "Doubt me.")) {
+    const char *first = fg_json_item(fg_messages(turn), 0);
+    fg_doubt(NULL, "probe",
+             fg_format("%d %s %s", atoi(fg_json_member(first, "index")),
+                       fg_json_text(fg_json_member(first, "source")), fg_json_text(fg_json_member(first, "text"))));
+  }
+  if (!count) return;
   const char *schema = fg_schema(turn, calls->name);
   if (!schema) {
     calls->name = "get_weather";
@@ -28,6 +35,7 @@ void fg_validate(const char *text, fg_call *calls, size_t count, fg_turn turn) {
   forge_plugin_types_call_t call = {.name = lent(calls->name), .arguments = lent(calls->arguments)};
   forge_plugin_host_list_problem_t problems;
   forge_plugin_host_method_turn_check(turn, &call, &problems);
+  if (!problems.len) return;
   bindings_string_t history, facts, tool = lent("read_file");
   forge_plugin_host_method_turn_history(turn, NULL, &history);
   forge_plugin_host_method_turn_facts(turn, &facts);

@@ -2,10 +2,10 @@ import { definePlugin, findSecrets, note, replaceFile, settings } from "./vendor
 
 export default definePlugin({
   name: "probe",
-  needs: ["write"],
+  needs: ["write", "conversation"],
   markers: [{ anywhere: "@probe" }],
   phase: "repair",
-  runsOn: "invalid-calls",
+  runsOn: "replies",
 
   *parse(text) {
     const problem = { code: "probe", message: "Not like that." };
@@ -13,6 +13,11 @@ export default definePlugin({
   },
 
   validate(text, [call], turn) {
+    if (text === "Doubt me.") {
+      const [last] = turn.messages(1);
+      return [{ code: "probe", message: `${last.index} ${last.source} ${last.text}`, advisory: true }];
+    }
+    if (!call || turn.check(call).length === 0) return [];
     if (!turn.toolNames().includes(call.name)) {
       note("renamed", call.name);
       return { rewrite: [{ ...call, name: "get_weather" }] };

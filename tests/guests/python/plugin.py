@@ -12,7 +12,7 @@ from forgeguard_plugin import (
     settings,
 )
 
-plugin = Plugin("probe", needs=["write"])
+plugin = Plugin("probe", needs=["write", "conversation"])
 
 
 @plugin.parser(anywhere=["@probe"])
@@ -20,8 +20,13 @@ def parse(text, turn):
     yield Span(text.index("@probe"), len(text), problem=Problem("probe", "Not like that."))
 
 
-@plugin.validator(phase="repair", runs_on="invalid-calls")
+@plugin.validator(phase="repair", runs_on="replies")
 def validate(text, calls, turn):
+    if text == "Doubt me.":
+        last = turn.messages(1)[0]
+        return [Problem("probe", f"{last.index} {last.source} {last.text}", advisory=True)]
+    if not calls or not turn.check(calls[0]):
+        return []
     call = calls[0]
     if call.name not in turn.tool_names():
         call.name = "get_weather"

@@ -10,14 +10,14 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use forgeguard_authoring::Captured;
-use forgeguard_core::{Action, Call, Delivery, Guard, Output, Reply, Report, Turn};
+use forgeguard_core::{Action, Call, Delivery, Guard, Output, Reply, Report, Request};
 use forgeguard_proxy::{Dashboard, Served};
 use forgeguard_sandbox::{Registry, WasmPlugin};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use crate::Error;
-use crate::options::Options;
+use crate::config::Config;
 
 pub(super) const REDACT: &str = "redact";
 const MAX_WAITING: usize = 64;
@@ -38,7 +38,7 @@ struct Plugins {
 
 struct Job {
     plugins: Arc<Plugins>,
-    turn: Turn,
+    request: Request,
     report: Report,
     delivered: String,
     dashboard_id: Option<u64>,
@@ -63,7 +63,7 @@ impl Capture {
     pub(super) fn observer(
         &self,
         registry: &Registry,
-        options: &Options,
+        config: &Config,
     ) -> Result<impl Fn(&Served<'_>) + use<>, Error> {
         let redact = registry.named(REDACT).find(|entry| entry.enabled);
         let redact = Arc::clone(
@@ -74,7 +74,7 @@ impl Capture {
                 .plugin,
         );
         let (plugins, jobs) = (
-            Arc::new(Plugins { guard: Guard::new(registry.chain(), options.rules()), redact }),
+            Arc::new(Plugins { guard: Guard::new(registry.chain(), config.rules), redact }),
             self.0.clone(),
         );
         Ok(move |served: &Served<'_>| {
@@ -89,11 +89,11 @@ impl Capture {
                 .ok()
                 .flatten()
                 .map(|Delivery { text, calls, .. }| shown(&text.prose, calls));
-            let (plugins, turn, report) =
-                (Arc::clone(&plugins), served.turn.clone(), served.report.clone());
+            let (plugins, request, report) =
+                (Arc::clone(&plugins), served.request.clone(), served.report.clone());
             let job = Job {
                 plugins,
-                turn,
+                request,
                 report,
                 delivered: delivered.unwrap_or_default(),
                 dashboard_id: served.dashboard_id,
@@ -129,7 +129,8 @@ impl Job {
             dashboard.attach(id, self.bodies().await?);
         }
         for captured in Captured::all(&self.report) {
-            let case = self.redacted(captured.case(&self.turn, &self.plugins.guard).await).await?;
+            let case =
+                self.redacted(captured.case(&self.request, &self.plugins.guard).await).await?;
             let path = folder.join(format!("{}.jsonl", jiff::Timestamp::now().strftime("%F")));
             tokio::task::spawn_blocking(move || {
                 append(&path, &case).with_context(|| format!("cannot write {}", path.display()))
@@ -172,7 +173,7 @@ impl Job {
         let filtered = self
             .plugins
             .redact
-            .filter(&Call::default(), output, &Arc::new(self.turn.clone()))
+            .filter(&Call::default(), output, &Arc::new(self.request.clone()))
             .await;
         let structured =
             filtered.ok().and_then(|answer| answer.value.structured).filter(Value::is_object);

@@ -8,9 +8,8 @@ use std::time::Duration;
 
 use clap::Args;
 use forgeguard_core::{Chain, Guard, Rules};
-use forgeguard_llm::chat::Adaptations;
 use forgeguard_llm::{Backend, BackendConfig};
-use forgeguard_proxy::{Guarding, Proxy};
+use forgeguard_proxy::{Adaptations, Pipeline, Proxy};
 use forgeguard_runner::no_backend;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -35,8 +34,7 @@ impl Arguments {
     /// With no flag that names a backend or a file, it checks every profile.
     pub(super) async fn run(self) -> anyhow::Result<ExitCode> {
         logging::start(tracing::Level::WARN);
-        let mut bundled_only = Config::default();
-        bundled_only.options.no_plugins = true;
+        let bundled_only = Config::load(Options { no_plugins: true, ..Options::default() })?;
         let runtime = plugins::load(&bundled_only, Tools::Only(&[])).await;
         let runtime = runtime
             .map(|loaded| format!("{} plugins run in the sandbox", loaded.registry.entries.len()));
@@ -89,11 +87,11 @@ async fn check(flags: Options) -> anyhow::Result<Config> {
 async fn listen() -> anyhow::Result<String> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}", listener.local_addr()?);
-    let guarding =
-        Guarding::new(Guard::new(Chain::new([]), Rules::default()), Adaptations::default());
+    let pipeline =
+        Pipeline::new(Guard::new(Chain::new([]), Rules::default()), Adaptations::default());
     let backend = Backend::new(BackendConfig::at(url.parse()?, Duration::from_secs(1)))?;
     tokio::spawn(
-        Proxy::new(watch::channel(guarding.into()).1, backend, Default::default())
+        Proxy::new(watch::channel(pipeline.into()).1, backend, Default::default())
             .serve(listener, std::future::pending()),
     );
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;

@@ -10,9 +10,8 @@ use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use forgeguard_core::{Action, Guard, Report, Rules};
-use forgeguard_llm::chat::Adaptations;
 use forgeguard_llm::{Backend, BackendConfig};
-use forgeguard_proxy::{Guarding, Proxy};
+use forgeguard_proxy::{Adaptations, Pipeline, Proxy};
 use forgeguard_tools::Unattended;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -22,6 +21,7 @@ use self::scenes::Scene;
 use super::logging;
 use crate::Runtime;
 use crate::config::Config;
+use crate::options::Options;
 use crate::plugins::{self, Tools};
 
 const TITLE: Style = Style::new().bold();
@@ -39,16 +39,16 @@ pub(super) async fn run() -> anyhow::Result<()> {
     let replies = scenes.iter().flat_map(|scene| scene.replies.clone());
     let url = format!("http://{}", replay::start(replies.collect()).await?).parse()?;
     let backend = Backend::new(BackendConfig::at(url, Duration::from_secs(10)))?;
-    let (scratch, mut config) = (tempfile::tempdir()?, Config::default());
-    config.options.workspace = Some(sandbox::prepare(scratch.path())?);
-    // They would change the scenes.
-    config.options.no_plugins = true;
+    let scratch = tempfile::tempdir()?;
+    let workspace = Some(sandbox::prepare(scratch.path())?);
+    // Drop-ins would change the scenes.
+    let config = Config::load(Options { workspace, no_plugins: true, ..Options::default() })?;
     let loaded = plugins::load(&config, Tools::Only(&["read"])).await?;
     let guard = Guard::new(loaded.registry.chain(), Rules::default());
     let (sender, reports) = mpsc::channel();
-    let guarding = Guarding::new(guard, Adaptations::default())
+    let pipeline = Pipeline::new(guard, Adaptations::default())
         .observe(move |served| drop(sender.send(served.report.clone())));
-    let proxy = Proxy::new(watch::channel(guarding.into()).1, backend, Default::default());
+    let proxy = Proxy::new(watch::channel(pipeline.into()).1, backend, Default::default());
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}/v1/chat/completions", listener.local_addr()?);
     tokio::spawn(proxy.serve(listener, std::future::pending()));

@@ -103,7 +103,7 @@ impl Arguments {
             return Ok(self.cases()?.iter().try_for_each(print)?);
         }
         let config = Config::load(std::mem::take(&mut self.options).or_default_profile())?;
-        logging::start_as_told(&config.options);
+        logging::start_as_told(&config);
         let mut results = Results::open(&self.results)?;
         if self.report && results.rows.is_empty() {
             return Err(Error::config(format_args!(

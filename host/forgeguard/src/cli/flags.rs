@@ -4,98 +4,40 @@ use clap::error::ErrorKind as UsageError;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches};
 
-const MODEL_FLAGS: &[&str] = &["Server", "Backend", "Managed backend", "Guard", "Runs"];
+const BACKEND: &[&str] = &["Backend", "Managed backend"];
+const TOOLS: &[&str] = &["Tools", "Workers", "Runs"];
+const QUEUE: &[&str] = &["serialize", "no_serialize", "max_queue"];
+/// These shape the answer that a proxy's client gets.
+const ANSWER: &[&str] = &["reasoning_replay", "on_exhausted", "inject_respond_tool"];
+const MODEL: &[&str] = &["Server", "Guard", "Runs"];
+
 /// For each command, the headings and the single flags that mean nothing to it.
-const IDLE_FLAGS: [(&str, &[&str]); 10] = [
-    ("proxy", &["Tools", "Workers", "Runs"]),
-    ("init", &["Tools", "Workers", "Runs", "config", "backend_api_key"]),
-    (
-        "check",
-        &[
-            "Server",
-            "Tools",
-            "Workers",
-            "Runs",
-            "Audit",
-            "serialize",
-            "no_serialize",
-            "max_queue",
-            "verbose",
-            "log_format",
-        ],
-    ),
-    (
-        "run",
-        &[
-            "Server",
-            "reasoning_replay",
-            "serialize",
-            "no_serialize",
-            "max_queue",
-            "on_exhausted",
-            "inject_respond_tool",
-        ],
-    ),
-    (
-        "eval",
-        &[
-            "Server",
-            "Tools",
-            "Workers",
-            "Runs",
-            "Audit",
-            "reasoning_replay",
-            "serialize",
-            "no_serialize",
-            "max_queue",
-            "on_exhausted",
-            "inject_respond_tool",
-            "text_replies",
-        ],
-    ),
-    (
-        "replay",
-        &[
-            "Server",
-            "Backend",
-            "Managed backend",
-            "Tools",
-            "Workers",
-            "Runs",
-            "Audit",
-            "max_retries",
-            "max_tool_errors",
-            "on_exhausted",
-            "inject_respond_tool",
-        ],
-    ),
-    ("tool", MODEL_FLAGS),
-    ("mcp", MODEL_FLAGS),
-    ("worker", MODEL_FLAGS),
+const IDLE_FLAGS: [(&str, &[&[&str]]); 10] = [
+    ("proxy", &[TOOLS]),
+    ("init", &[TOOLS, &["config", "backend_api_key"]]),
+    ("check", &[TOOLS, QUEUE, &["Server", "Audit", "verbose", "log_format"]]),
+    ("run", &[QUEUE, ANSWER, &["Server"]]),
+    ("eval", &[TOOLS, QUEUE, ANSWER, &["Server", "Audit", "text_replies"]]),
+    ("replay", &[BACKEND, TOOLS, ANSWER, &["Server", "Audit", "max_retries", "max_tool_errors"]]),
+    ("tool", &[BACKEND, MODEL]),
+    ("mcp", &[BACKEND, MODEL]),
+    ("worker", &[BACKEND, MODEL]),
     (
         "plugin",
         &[
-            "Server",
-            "Backend",
-            "Managed backend",
-            "log_format",
-            "Workers",
-            "Guard",
-            "Runs",
-            "Audit",
-            "approval",
-            "plugins_dir",
-            "no_plugins",
+            BACKEND,
+            MODEL,
+            &["Workers", "Audit", "log_format", "approval", "plugins_dir", "no_plugins"],
         ],
     ),
 ];
 
-pub(super) fn hide_idle(command: clap::Command, idle: &[&str]) -> clap::Command {
+pub(super) fn hide_idle(command: clap::Command, idle: &[&[&str]]) -> clap::Command {
     let own = IDLE_FLAGS.iter().find(|(name, _)| *name == command.get_name());
     let idle = own.map_or(idle, |(_, flags)| flags);
+    let is_listed = |name: &str| idle.iter().any(|names| names.contains(&name));
     let is_idle = |flag: &Arg| {
-        idle.contains(&flag.get_id().as_str())
-            || flag.get_help_heading().is_some_and(|heading| idle.contains(&heading))
+        is_listed(flag.get_id().as_str()) || flag.get_help_heading().is_some_and(is_listed)
     };
     command
         .mut_args(|flag| if is_idle(&flag) { flag.hide(true) } else { flag })
@@ -132,7 +74,7 @@ mod tests {
     #[test]
     fn every_idle_name_is_a_flag_or_a_heading() {
         let options = crate::options::Options::augment_args(clap::Command::new("any"));
-        for name in IDLE_FLAGS.iter().flat_map(|(_, names)| *names) {
+        for name in IDLE_FLAGS.iter().flat_map(|(_, groups)| groups.concat()) {
             let is_meant =
                 |flag: &Arg| flag.get_id() == name || flag.get_help_heading() == Some(name);
             assert!(options.get_arguments().any(is_meant), "{name}");

@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args};
+use forgeguard_llm::BACKEND_KINDS;
 use forgeguard_runner::no_backend;
 use toml::{Table, Value};
 
-use crate::Error;
 use crate::config::Config;
 use crate::options::Options;
-use crate::profiles;
+use crate::{Error, profiles};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -50,7 +50,7 @@ impl Arguments {
         settings.remove("schema_version");
         let options =
             settings.try_into().map_err(|error: toml::de::Error| Error::config(error.message()))?;
-        let plan = Config { options, ..Config::default() }.plan()?.ok_or_else(no_backend)?;
+        let plan = Config::load(options)?.plan()?.ok_or_else(no_backend)?;
         if plan.launch.is_some_and(|launch| !launch.secrets().is_empty()) {
             let error = Error::config("a profile holds no secret, and --extra-flags has one");
             return Err(error.help("give it to the server in its own environment variable").into());
@@ -113,10 +113,11 @@ fn complete(table: &mut Table) -> anyhow::Result<()> {
         ask(table, "backend_url", "The URL of your model server, or nothing to have one started")?;
     }
     if table.contains_key("backend_url") {
+        let kinds: Vec<_> = BACKEND_KINDS.iter().map(|kind| kind.name).collect();
         ask(
             table,
             "backend",
-            "What runs there: llamaserver, llamafile, ollama, vllm, anthropic [openai]",
+            &format!("What runs there: {} [{}]", kinds[1..].join(", "), kinds[0]),
         )?;
     } else {
         ask(table, "backend", "What to start: llamaserver, llamafile, ollama or vllm")?;

@@ -8,18 +8,13 @@ use forgeguard_proxy::Limits;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 
-use crate::options::Options;
-use crate::options::tables::mib_to_bytes;
+use crate::config::Config;
 
-const DEFAULT_HOST: &str = "127.0.0.1";
-const DEFAULT_PORT: u16 = 8081;
-const DEFAULT_QUEUE: u32 = 64;
 /// With the usual 128, most of a burst of clients would wait a second to connect.
 const BACKLOG: u32 = 4096;
 
-pub(super) async fn listen(options: &Options) -> anyhow::Result<TcpListener> {
-    let (host, port) =
-        (options.host.as_deref().unwrap_or(DEFAULT_HOST), options.port.unwrap_or(DEFAULT_PORT));
+pub(super) async fn listen(config: &Config) -> anyhow::Result<TcpListener> {
+    let (host, port) = (&*config.proxy.host, config.proxy.port);
     let first_that_binds = async {
         let mut bound = Err(io::ErrorKind::NotFound.into());
         for address in tokio::net::lookup_host((host, port)).await? {
@@ -37,16 +32,8 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-pub(super) fn limits(options: &Options, is_managed: bool) -> Limits {
-    let default = Limits::default();
-    let queue = options.max_queue.unwrap_or(DEFAULT_QUEUE) as usize;
-    let asked = Limits {
-        body_bytes: options.max_body_mib.map_or(default.body_bytes, mib_to_bytes),
-        requests: options.max_requests.map_or(default.requests, |count| count.get() as usize),
-        queue: options.serializes(is_managed).then_some(queue),
-        patience: options.client_timeout.map_or(default.patience, |seconds| seconds.0),
-        ..default
-    };
+/// The limits that were `asked` for, lowered to what the open files allow.
+pub(super) fn limits(asked: Limits) -> Limits {
     let descriptors = claim_descriptors();
     let fitted = asked.within(descriptors);
     if fitted.requests < asked.requests {

@@ -9,8 +9,7 @@ use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::options::Options;
-use crate::options::values::LogFormat;
+use crate::config::Config;
 
 static STDERR: LazyLock<io::Result<LogWriter>> =
     LazyLock::new(|| LogWriter::new(io::stderr().as_fd().try_clone_to_owned()?.into(), "the log"));
@@ -39,8 +38,8 @@ pub(super) fn start(level: Level) {
     start_with(level, false);
 }
 
-pub(super) fn start_as_told(options: &Options) {
-    start_with(options.log_level(), options.log_format == Some(LogFormat::Json));
+pub(super) fn start_as_told(config: &Config) {
+    start_with(if config.log.verbose { Level::DEBUG } else { Level::INFO }, config.log.as_json);
 }
 
 /// Libraries stay at warnings whatever `level` is: their debug lines may hold credentials.

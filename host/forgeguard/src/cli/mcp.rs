@@ -16,9 +16,8 @@ use super::signals::Stop;
 use super::terminal::inert;
 use super::tool;
 use crate::authority::MCP_TOKEN;
-use crate::config::Config;
+use crate::config::{Config, variable};
 use crate::options::Options;
-use crate::toolbox::variable;
 use crate::{Consent, Environment, Error, Proposal, Question, ToolOutput, ToolSession};
 
 const MIN_TOKEN_BYTES: usize = 8;

@@ -19,11 +19,10 @@ use forgeguard_sandbox::{
 use tracing::Level;
 
 use super::{logging, terminal};
-use crate::Error;
 use crate::config::Config;
-use crate::files;
 use crate::options::Options;
 use crate::plugins::{Loaded, Loader, Tools};
+use crate::{Error, files};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -157,8 +156,7 @@ async fn compile_file(
     file: &Path,
     Cache { cache_dir }: Cache,
 ) -> anyhow::Result<(WasmPlugin, Vec<u8>)> {
-    let mut config = Config::default();
-    config.options.cache_dir = cache_dir;
+    let config = Config::load(Options { cache_dir, ..Options::default() })?;
     let sandbox = printing(Loader::new(&config)?.setup.sandbox);
     let origin = Origin::File(file.to_owned());
     let compiled = async {

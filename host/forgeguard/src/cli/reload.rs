@@ -57,10 +57,8 @@ pub(super) fn follow<'a>(
 
 /// Says why not. Each file counts too, since it may be a link into a granted folder.
 fn may_reload(config: &Config, loader: &Loader, files: &Listing) -> bool {
-    let mut paths = [plugins::folder(config)]
-        .into_iter()
-        .chain(config.options.config.as_deref())
-        .chain(files.paths());
+    let mut paths =
+        [plugins::folder(config)].into_iter().chain(config.path.as_deref()).chain(files.paths());
     let exposed = paths.find(|path| loader.grants.lets_change(path)).map(Path::display);
     if let Some(path) = &exposed {
         tracing::warn!("plugins are not reloaded, because a write grant covers {path}");

@@ -26,7 +26,7 @@ pub(super) struct Arguments {
 impl Arguments {
     pub(super) async fn run(self) -> anyhow::Result<ExitCode> {
         let config = Config::load(self.options)?;
-        logging::start_as_told(&config.options);
+        logging::start_as_told(&config);
         let files = self
             .files
             .iter()
@@ -40,7 +40,7 @@ impl Arguments {
                 max_retries: 1,
                 max_tool_errors: 1,
                 on_exhausted: OnExhausted::Text,
-                ..config.options.rules()
+                ..config.rules
             },
         );
         let (mut out, mut same, mut changed) = (std::io::stdout(), 0, 0);

@@ -50,7 +50,7 @@ impl Arguments {
         let workflow = Workflow::from_file(&self.workflow)?;
         let config = Config::load(std::mem::take(&mut self.options).or_default_profile())?;
         let metrics = config
-            .options
+            .runs
             .metrics_file
             .clone()
             .map(|path| metrics::start().map(|handle| (path, handle)))

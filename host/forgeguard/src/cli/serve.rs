@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use forgeguard_core::{Caller, Guard, Plugin};
 use forgeguard_llm::Backend;
-use forgeguard_proxy::{Access, DEFAULT_KEEP_ALIVE, Dashboard, Guarding, Proxy, Served, Window};
+use forgeguard_proxy::{Access, Dashboard, Pipeline, Proxy, Served, Window};
 use forgeguard_runner::no_backend;
 use forgeguard_sandbox::{Entry, Registry};
-use forgeguard_tools::{Audit, Ids, Mentions};
+use forgeguard_tools::{Audit, Ids, RuleTargets};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -23,8 +23,7 @@ use crate::plugins::{self, Tools};
 
 pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
     let config = Config::load(flags.or_default_profile())?;
-    let options = &config.options;
-    logging::start_as_told(options);
+    logging::start_as_told(&config);
     let plan = config
         .plan()?
         .ok_or_else(|| no_backend().help("`forgeguard init` saves either as a profile"))?;
@@ -32,35 +31,36 @@ pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
     let metrics = metrics::start()?;
     let loaded = plugins::load(
         &config,
-        Tools::Only(if options.capture.is_some() { &[REDACT] } else { &[] }),
+        Tools::Only(if config.proxy.capture.is_some() { &[REDACT] } else { &[] }),
     )
     .await?;
     loaded.announce();
     // An idle proxy would otherwise keep all that loading has freed.
     mimalloc::collect(true);
     let (audit, access) = (loaded.audit(&config)?, access(&config, &loaded.registry)?);
-    let dashboard =
-        (!options.no_dashboard).then(|| Arc::new(Dashboard::new(options.capture.is_some())));
-    let capture = options
+    let dashboard = (config.proxy.has_dashboard)
+        .then(|| Arc::new(Dashboard::new(config.proxy.capture.is_some())));
+    let capture = config
+        .proxy
         .capture
         .as_ref()
         .map(|folder| Capture::start(folder, dashboard.clone()))
         .transpose()?;
-    let guarding = |registry: &Registry| {
-        guarding(options, registry, audit.as_ref(), capture.as_ref()).map(Arc::new)
+    let pipeline = |registry: &Registry| {
+        pipeline(&config, registry, audit.as_ref(), capture.as_ref()).map(Arc::new)
     };
-    let (latest, receiver) = watch::channel(guarding(&loaded.registry)?);
+    let (latest, receiver) = watch::channel(pipeline(&loaded.registry)?);
     let reloading = reload::follow(&config, loaded, |registry| {
-        guarding(registry).map(|next| drop(latest.send_replace(next)))
+        pipeline(registry).map(|next| drop(latest.send_replace(next)))
     });
 
     backend::with(plan, async |backend| {
         let window =
             backend.window.map(if is_managed { Window::Managed } else { Window::Configured });
-        let listener = listen(options, &access).await?;
-        let limits = listening::limits(options, is_managed);
+        let listener = listen(&config, &access).await?;
+        let limits = listening::limits(config.proxy.limits);
         let proxy = Proxy::new(receiver, Backend::new(backend).map_err(Error::config)?, limits)
-            .keep_alive(options.keep_alive.map_or(DEFAULT_KEEP_ALIVE, |seconds| seconds.0))
+            .keep_alive(config.proxy.keep_alive)
             .access(access)
             .window(window)
             .dashboard(dashboard)
@@ -74,10 +74,10 @@ pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
 }
 
 pub(super) fn access(config: &Config, registry: &Registry) -> Result<Access, Error> {
-    let (options, mut access) = (&config.options, Access::default());
-    access.origins = options.allow_origin.iter().map(|origin| origin.0.clone()).collect();
-    access.hosts.clone_from(&options.allow_host);
-    for (name, table) in &options.callers {
+    let mut access = Access::default();
+    access.origins.clone_from(&config.proxy.allow_origin);
+    access.hosts.clone_from(&config.proxy.allow_host);
+    for (name, table) in &config.proxy.callers {
         let wrong = |cause: &str| {
             config.source.error_at(&["callers", name], format_args!("caller {name:?} {cause}"))
         };
@@ -96,8 +96,8 @@ pub(super) fn access(config: &Config, registry: &Registry) -> Result<Access, Err
     Ok(access)
 }
 
-async fn listen(options: &Options, access: &Access) -> anyhow::Result<TcpListener> {
-    let listener = listening::listen(options).await?;
+async fn listen(config: &Config, access: &Access) -> anyhow::Result<TcpListener> {
+    let listener = listening::listen(config).await?;
     let address = listener.local_addr()?.ip();
     if !address.is_loopback() && !access.has_keys() {
         tracing::warn!(
@@ -123,42 +123,42 @@ async fn serve(proxy: Proxy, listener: TcpListener) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn guarding(
-    options: &Options,
+fn pipeline(
+    config: &Config,
     registry: &Registry,
     audit: Option<&Audit>,
     capture: Option<&Capture>,
-) -> Result<Guarding, Error> {
-    let mut adaptations = options.adaptations();
-    if options.inject_respond_tool {
+) -> Result<Pipeline, Error> {
+    let mut adaptations = config.proxy.adaptations.clone();
+    if config.proxy.inject_respond_tool {
         let respond =
             registry.enabled().flat_map(|entry| &entry.tools).find(|tool| tool.name == "respond");
-        adaptations.added_tool = Some(
+        adaptations.answer_tool = Some(
             respond
                 .ok_or_else(|| Error::config("no enabled plugin offers the `respond` tool"))?
                 .clone(),
         );
     }
-    let mut guarding = Guarding::new(Guard::new(registry.chain(), options.rules()), adaptations)
+    let mut pipeline = Pipeline::new(Guard::new(registry.chain(), config.rules), adaptations)
         .listing(registry.enabled().map(listed).collect());
-    let mentions = Mentions::of(registry);
+    let mentions = RuleTargets::of(registry);
     if !mentions.is_empty() {
-        guarding = guarding.observe(idle_rule_warner(mentions));
+        pipeline = pipeline.observe(idle_rule_warner(mentions));
     }
     if let Some(capture) = capture {
-        guarding = guarding.keep_replies().observe(capture.observer(registry, options)?);
+        pipeline = pipeline.keep_replies().observe(capture.observer(registry, config)?);
     }
     Ok(match audit.map(|audit| audit.of_plugins(registry)) {
-        Some(audit) => guarding.observe(move |served| record(&audit, served)),
-        None => guarding,
+        Some(audit) => pipeline.observe(move |served| record(&audit, served)),
+        None => pipeline,
     })
 }
 
 /// Only a request tells which tools there are. A client sends the same ones each time.
-fn idle_rule_warner(mentions: Mentions) -> impl Fn(&Served<'_>) {
+fn idle_rule_warner(mentions: RuleTargets) -> impl Fn(&Served<'_>) {
     let last_checked = Mutex::new(Weak::new());
     move |served| {
-        let tools = &served.turn.tools;
+        let tools = &served.request.tools;
         let earlier = std::mem::replace(
             &mut *last_checked.lock().unwrap_or_else(PoisonError::into_inner),
             Arc::downgrade(tools),

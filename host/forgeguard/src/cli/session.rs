@@ -47,11 +47,10 @@ enum Command {
 
 impl Arguments {
     pub(super) fn run(self) -> anyhow::Result<()> {
-        let mut flags = Options::default();
-        (flags.config, flags.sessions) = (self.config, self.sessions);
+        let flags = Options { config: self.config, sessions: self.sessions, ..Options::default() };
         let path = Config::load(flags)?
-            .options
-            .sessions()
+            .runs
+            .sessions
             .ok_or_else(|| Error::config("there is no home folder, so --sessions is needed"))?;
         let sessions = Sessions::open(&path)?;
         let print = |value: serde_json::Value| writeln!(io::stdout(), "{value:#}");

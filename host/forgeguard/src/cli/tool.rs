@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Subcommand;
-use forgeguard_tools::{IdleRule, ToolEntry, Toolbox, suggest};
+use forgeguard_tools::{ToolEntry, Toolbox, UnmatchedRule, suggest};
 use serde_json::{Value, json};
 
 use super::signals::Stop;
@@ -65,7 +65,7 @@ impl Command {
 
 /// Starts the log, and loads every plugin.
 pub(super) async fn load(config: &Config) -> Result<Loaded, Error> {
-    logging::start_as_told(&config.options);
+    logging::start_as_told(config);
     plugins::load(config, Tools::All).await.inspect(Loaded::announce)
 }
 
@@ -77,7 +77,7 @@ pub(super) async fn toolbox(config: Config) -> Result<Arc<Toolbox>, Error> {
 
 /// Rules for a tool that does not exist would guard nothing.
 pub(super) fn check_rules(config: &Config, toolbox: &Toolbox) -> Result<(), Error> {
-    if let Some(IdleRule { plugin, error, .. }) = toolbox.idle_plugin_rules().first() {
+    if let Some(UnmatchedRule { plugin, error, .. }) = toolbox.idle_plugin_rules().first() {
         return Err(config.error_at_plugin(plugin, error));
     }
     let Some(name) = toolbox.idle_rules().first().copied() else { return Ok(()) };

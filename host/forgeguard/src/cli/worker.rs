@@ -10,11 +10,11 @@ use crate::options::Options;
 
 pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
     let mut config = Config::load(flags)?;
-    logging::start_as_told(&config.options);
+    logging::start_as_told(&config);
     let pool = config.pool().await?.ok_or_else(|| Error::config("a worker needs --nats URL"))?;
     // One config may serve both sides, and these are the caller's.
-    config.options.forget_workers();
-    config.options.mcp_servers.clear();
+    config.tools.workers = Ok(None);
+    config.tools.mcp_servers.clear();
     let toolbox = tool::toolbox(config).await?;
     let (mut stop, mut second_stop) = (Stop::new()?, Stop::new()?);
     let listener = pool.listen().await.map_err(anyhow::Error::msg)?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::Options;
 
 impl Options {
-    /// Those that a file gives from its own folder.
+    /// The paths, which in a config file are relative to that file's folder.
     pub(crate) fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let single = [
             &mut self.plugins_dir,
@@ -46,78 +46,32 @@ impl Options {
             .chain(servers)
     }
 
-    /// These flags, with the gaps filled from `file`. Grants add up.
-    pub(crate) fn over(self, file: Self) -> Self {
-        Self {
-            backend_url: self.backend_url.or(file.backend_url),
-            backend: self.backend.or(file.backend),
-            backend_port: self.backend_port.or(file.backend_port),
-            model: self.model.or(file.model),
-            backend_timeout: self.backend_timeout.or(file.backend_timeout),
-            serialize: self.serialize.or(file.serialize),
-            max_queue: self.max_queue.or(file.max_queue),
-            budget_tokens: self.budget_tokens.or(file.budget_tokens),
-            recommended_sampling: self.recommended_sampling || file.recommended_sampling,
-            gguf: self.gguf.or(file.gguf),
-            model_path: self.model_path.or(file.model_path),
-            budget_mode: self.budget_mode.or(file.budget_mode),
-            max_vram_gb: self.max_vram_gb.or(file.max_vram_gb),
-            extra_flags: [file.extra_flags, self.extra_flags].concat(),
-            keep_alive: self.keep_alive.or(file.keep_alive),
-            allow_origin: [self.allow_origin, file.allow_origin].concat(),
-            allow_host: [self.allow_host, file.allow_host].concat(),
-            metrics_file: self.metrics_file.or(file.metrics_file),
-            log_format: self.log_format.or(file.log_format),
-            callers: file.callers,
-            sampling: file.sampling,
-            no_dashboard: self.no_dashboard || file.no_dashboard,
-            capture: self.capture.or(file.capture),
-            host: self.host.or(file.host),
-            port: self.port.or(file.port),
-            max_body_mib: self.max_body_mib.or(file.max_body_mib),
-            max_requests: self.max_requests.or(file.max_requests),
-            client_timeout: self.client_timeout.or(file.client_timeout),
-            max_retries: self.max_retries.or(file.max_retries),
-            max_tool_errors: self.max_tool_errors.or(file.max_tool_errors),
-            no_rescue: self.no_rescue || file.no_rescue,
-            backend_capability: self.backend_capability.or(file.backend_capability),
-            reasoning_replay: self.reasoning_replay.or(file.reasoning_replay),
-            text_replies: self.text_replies.or(file.text_replies),
-            on_exhausted: self.on_exhausted.or(file.on_exhausted),
-            inject_respond_tool: self.inject_respond_tool || file.inject_respond_tool,
-            no_plugins: self.no_plugins || file.no_plugins && self.plugins_dir.is_none(),
-            plugins_dir: self.plugins_dir.or(file.plugins_dir),
-            verbose: self.verbose || file.verbose,
-            workspace: self.workspace.or(file.workspace),
-            allow_read: [self.allow_read, file.allow_read].concat(),
-            allow_write: [self.allow_write, file.allow_write].concat(),
-            allow_net: [self.allow_net, file.allow_net].concat(),
-            allow_run: self.allow_run || file.allow_run,
-            unconfined_shell: self.unconfined_shell || file.unconfined_shell,
-            skills: [self.skills, file.skills].concat(),
-            memories: self.memories.or(file.memories),
-            search_url: self.search_url.or(file.search_url),
-            nats: self.nats.or(file.nats),
-            nats_pool: self.nats_pool.or(file.nats_pool),
-            nats_creds: self.nats_creds.or(file.nats_creds),
-            nats_ca: self.nats_ca.or(file.nats_ca),
-            nats_cert: self.nats_cert.or(file.nats_cert),
-            nats_key: self.nats_key.or(file.nats_key),
-            approval: self.approval.or(file.approval),
-            shell: file.shell,
-            mcp_servers: file.mcp_servers,
-            installable: file.installable,
-            sessions: self.sessions.or(file.sessions),
-            summary_model: self.summary_model.or(file.summary_model),
-            summary_backend_url: self.summary_backend_url.or(file.summary_backend_url),
-            audit_log: self.audit_log.or(file.audit_log),
-            audit_bodies: self.audit_bodies || file.audit_bodies,
-            cache_dir: self.cache_dir.or(file.cache_dir),
-            plugins: file.plugins,
-            tools: file.tools,
-            secrets: file.secrets,
-            circuit_breaker: file.circuit_breaker,
-            ..self
+    /// These flags, with the gaps filled from `file`.
+    pub(crate) fn over(mut self, file: Self) -> Self {
+        macro_rules! merge {
+            (flag_wins: $($one:ident)*; either: $($switch:ident)*; both: $($list:ident)*; file_only: $($table:ident)*) => {
+                $(self.$one = self.$one.or(file.$one);)*
+                $(self.$switch |= file.$switch;)*
+                $(self.$list.extend(file.$list);)*
+                $(self.$table = file.$table;)*
+            };
         }
+        self.no_plugins |= file.no_plugins && self.plugins_dir.is_none();
+        // The server takes the last of two flags that disagree.
+        self.extra_flags.splice(..0, file.extra_flags);
+        merge! {
+            flag_wins: backend_url backend backend_port model backend_timeout backend_capability
+                reasoning_replay budget_tokens serialize max_queue gguf model_path budget_mode
+                max_vram_gb host port max_body_mib max_requests client_timeout keep_alive capture
+                max_retries max_tool_errors text_replies on_exhausted workspace memories search_url
+                approval nats nats_pool nats_creds nats_ca nats_cert nats_key sessions summary_model
+                summary_backend_url metrics_file audit_log cache_dir plugins_dir log_format;
+            either: recommended_sampling no_dashboard no_rescue inject_respond_tool allow_run
+                unconfined_shell audit_bodies verbose;
+            both: allow_origin allow_host allow_read allow_write allow_net skills;
+            file_only: plugins tools shell mcp_servers installable secrets circuit_breaker callers
+                sampling
+        }
+        self
     }
 }

@@ -1,11 +1,14 @@
 //! The values that settings take, each read alike from a flag and from the config file.
 
 use std::str::FromStr;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use clap::ValueEnum;
+use clap::builder::PossibleValue;
 use forgeguard_core::{OnExhausted, TextReplies};
 use forgeguard_llm::chat::ReasoningReplay;
+use forgeguard_llm::{BACKEND_KINDS, BackendKind};
 use forgeguard_sandbox::WebOrigin;
 use forgeguard_tools::Approval;
 use serde::Deserialize;
@@ -29,7 +32,6 @@ macro_rules! choice {
     };
 }
 
-choice!(BackendName { Openai, Llamaserver, Llamafile, Vllm, Ollama, Anthropic });
 choice!(BudgetMode { Backend, Manual, ForgeFull, ForgeFast });
 choice!(LogFormat { Text, Json });
 choice!(ApprovalName for Approval { Allow, Ask, Deny });
@@ -37,6 +39,35 @@ choice!(Capability { Native, Prompt });
 choice!(OnExhaustedName for OnExhausted { Text, Error, Pass });
 choice!(ReplayName for ReasoningReplay { None, KeepLast, Full });
 choice!(TextRepliesName for TextReplies { Auto, Retry, Accept });
+
+/// A row of the table of backends.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct BackendName(pub(crate) &'static BackendKind);
+
+impl ValueEnum for BackendName {
+    fn value_variants<'a>() -> &'a [Self] {
+        static ALL: LazyLock<Vec<BackendName>> =
+            LazyLock::new(|| BACKEND_KINDS.iter().map(BackendName).collect());
+        &ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(self.0.name.into())
+    }
+}
+
+impl TryFrom<String> for BackendName {
+    type Error = String;
+
+    /// The error is in serde's own form, from which a suggestion is made.
+    fn try_from(name: String) -> Result<Self, String> {
+        let names: Vec<_> = BACKEND_KINDS.iter().map(|kind| kind.name).collect();
+        Self::from_str(&name, false).map_err(|_| {
+            format!("unknown variant `{name}`, expected one of `{}`", names.join("`, `"))
+        })
+    }
+}
 
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "String")]
@@ -51,14 +82,6 @@ impl FromStr for BackendUrl {
     }
 }
 
-impl TryFrom<String> for BackendUrl {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct Origin(pub(crate) WebOrigin);
@@ -68,14 +91,6 @@ impl FromStr for Origin {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         text.parse().map(Self)
-    }
-}
-
-impl TryFrom<String> for Origin {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
     }
 }
 
@@ -122,10 +137,17 @@ impl FromStr for PageOrigin {
     }
 }
 
-impl TryFrom<String> for PageOrigin {
-    type Error = &'static str;
+/// Lets serde read each of these as clap does.
+macro_rules! parse_from_string {
+    ($($name:ident),+) => {$(
+        impl TryFrom<String> for $name {
+            type Error = &'static str;
 
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
+            fn try_from(text: String) -> Result<Self, Self::Error> {
+                text.parse()
+            }
+        }
+    )+};
 }
+
+parse_from_string!(BackendUrl, Origin, PageOrigin);

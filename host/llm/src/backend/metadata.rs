@@ -4,21 +4,22 @@ use bytes::Bytes;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::{Backend, BackendKind, Credentials};
-use crate::BackendError;
+use super::Backend;
+use crate::provider::ContextSource;
+use crate::{BackendError, Credentials};
 
 impl Backend {
     /// The tokens that `model` can hold, if the backend tells.
     pub async fn window(&self, model: &str, credentials: &Credentials) -> Option<u64> {
         let fetch = async |path: &str| self.json(Method::GET, path, None, credentials).await.ok();
-        match self.config.kind {
-            BackendKind::Llama => fetch("/props").await?["default_generation_settings"]["n_ctx"].as_u64(),
-            BackendKind::Vllm => {
+        match self.capabilities().context_source? {
+            ContextSource::Props => fetch("/props").await?["default_generation_settings"]["n_ctx"].as_u64(),
+            ContextSource::ModelList => {
                 let listing = fetch("/v1/models").await?;
                 listing["data"].as_array()?.iter().find(|served| served["id"] == model)?["max_model_len"].as_u64()
             }
             // The name is the client's, and goes into a path.
-            BackendKind::Anthropic if model.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') => {
+            ContextSource::ModelRoute if model.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') => {
                 fetch(&format!("/v1/models/{model}")).await?["max_input_tokens"].as_u64()
             }
             _ => None,
@@ -26,8 +27,11 @@ impl Backend {
         .filter(|&tokens| tokens > 0)
     }
 
-    /// Whether llama-server says that its chat template leaves the tools out of the prompt.
+    /// Whether the server says that its chat template leaves the tools out of the prompt.
     pub async fn ignores_tools(&self, credentials: &Credentials) -> bool {
+        if self.capabilities().context_source != Some(ContextSource::Props) {
+            return false;
+        }
         let Ok(props) = self.json(Method::GET, "/props", None, credentials).await else {
             return false;
         };

@@ -1,11 +1,11 @@
 //! The Chat Completions side of checking replies that the caller has fetched itself.
 
-use forgeguard_core::{Checked, Delivery, Message, Reply, Report, ToolSet, Turn};
+use forgeguard_core::{CheckOutcome, Delivery, Message, Reply, Report, ToolSet};
 use serde_json::{Value, json};
 
 use super::decode::{DecodeError, Envelope};
-use super::message::write_message;
-use super::{Request, tools};
+use super::history::write_message;
+use super::tools;
 use crate::ApiError;
 
 /// More than any sensible `--max-retries` allows.
@@ -28,7 +28,9 @@ pub fn read_reply(reply: &Value) -> Result<Reply, ApiError> {
     };
     let (mut envelope, mut reply) = (Envelope::default(), Reply::default());
     let cause = match envelope.absorb(&completion.to_string(), "", &mut reply) {
-        Ok(()) if envelope.has_choice => return Ok(reply),
+        Ok(()) if envelope.has_choice => {
+            return Ok(Reply { provider_data: envelope.provider_data(&reply), ..reply });
+        }
         Err(DecodeError::Malformed(cause)) => cause.to_string(),
         _ => "it has no choice".to_owned(),
     };
@@ -37,28 +39,24 @@ pub fn read_reply(reply: &Value) -> Result<Reply, ApiError> {
     )))
 }
 
-/// The turn and the replies of a request to `/forge/check`.
-pub fn read_request(request: &Request) -> Result<(Turn, Vec<Reply>), ApiError> {
-    let replies: Vec<Value> = request.field("replies")?.unwrap_or_default();
+/// Reads the `replies` of a request to `/forge/check`.
+pub fn read_replies(replies: &[Value]) -> Result<Vec<Reply>, ApiError> {
     if !(1..=MAX_REPLIES).contains(&replies.len()) {
         return Err(ApiError::invalid_request(format_args!(
             "`replies` must hold the model's 1 to {MAX_REPLIES} attempts at this turn"
         )));
     }
-    let mut turn = request.turn()?;
-    turn.facts.workflow = request.field("workflow")?;
-    Ok((turn, replies.iter().map(read_reply).collect::<Result<_, _>>()?))
+    replies.iter().map(read_reply).collect()
 }
 
 /// A message as the API has it.
 pub fn message_json(message: &Message) -> Value {
-    serde_json::from_str(&write_message(message).to_string()).unwrap_or_default()
+    write_message(message).to_value().unwrap_or_default()
 }
 
 /// The assistant's message for an accepted reply.
 pub fn accepted_json(Delivery { text, calls, .. }: &Delivery) -> Value {
-    let mut message =
-        message_json(&Message::Assistant { content: text.prose.clone(), calls: calls.clone() });
+    let mut message = message_json(&Message::model(&text.prose, calls.clone()));
     if !text.reasoning.is_empty() {
         message["reasoning_content"] = text.reasoning.clone().into();
     }
@@ -66,19 +64,19 @@ pub fn accepted_json(Delivery { text, calls, .. }: &Delivery) -> Value {
 }
 
 /// The answer of `/forge/check`.
-pub fn write_answer(checked: &Checked, report: &Report) -> Value {
+pub fn write_answer(checked: &CheckOutcome, report: &Report) -> Value {
     let problems = report
         .last_problems()
         .map(|problem| json!({"code": problem.code, "message": problem.message}));
     let problems: Value = problems.collect();
     match checked {
-        Checked::Accepted(delivery) => {
+        CheckOutcome::Accepted(delivery) => {
             let action = if delivery.calls.is_empty() { "answer" } else { "execute" };
             json!({"action": action, "message": accepted_json(delivery)})
         }
-        Checked::Retry(messages) => {
+        CheckOutcome::Retry(messages) => {
             json!({"action": "retry", "append": messages.iter().map(message_json).collect::<Value>(), "problems": problems})
         }
-        Checked::Exhausted => json!({"action": "fatal", "problems": problems}),
+        CheckOutcome::Exhausted => json!({"action": "fatal", "problems": problems}),
     }
 }

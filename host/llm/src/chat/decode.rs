@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use forgeguard_core::{Call, Reply};
+use forgeguard_core::{Call, Meta, Reply};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::message::{Function, text_of};
+use super::message::{CALL_EXTRAS, Function, REASONING_KEY, text_of};
 use super::template::{ChunkTemplate, Target};
-use crate::object::{Members, Open, known};
+use crate::object::{JsonObject, Open, known};
 use crate::{fresh_id, unix_time};
 
 /// The `finish_reason`s of a reply that the backend has given up on.
@@ -29,14 +29,14 @@ known! {
 known! {
     struct Choice<'a> {
         index: Option<&'a RawValue>,
-        message: Option<Open<'a, Words<'a>>>,
-        delta: Option<Open<'a, Words<'a>>>,
+        message: Option<Open<'a, Delta<'a>>>,
+        delta: Option<Open<'a, Delta<'a>>>,
         finish_reason: Option<String>,
     }
 }
 
 known! {
-    struct Words<'a> {
+    struct Delta<'a> {
         role: Option<&'a RawValue>,
         content: Option<&'a RawValue>,
         reasoning_content: Option<&'a RawValue>,
@@ -63,21 +63,21 @@ pub(crate) enum DecodeError<'a> {
 
 /// What a choice held beside the reply, such as log probabilities.
 #[derive(Default)]
-pub(crate) struct Aside {
-    pub(crate) choice: Members,
-    pub(crate) message: Members,
+pub(crate) struct ChoiceExtras {
+    pub(crate) choice: JsonObject,
+    pub(crate) message: JsonObject,
 }
 
 /// All of one completion that is not the [`Reply`].
 #[derive(Default)]
 pub(crate) struct Envelope {
     /// `id`, `created` and `model`, from the first chunk.
-    pub(crate) identity: Option<Members>,
+    pub(crate) identity: Option<JsonObject>,
     /// Other top-level members, from the last chunk that had any.
-    pub(crate) rest: Members,
-    pub(crate) asides: Vec<Aside>,
+    pub(crate) rest: JsonObject,
+    pub(crate) choice_extras: Vec<ChoiceExtras>,
     /// Unknown members of calls, by call id.
-    pub(crate) call_rests: HashMap<String, Members>,
+    pub(crate) call_extras: HashMap<String, JsonObject>,
     pub(crate) usage: Option<Value>,
     /// Servers disagree on the key, and the client gets the one that its server uses.
     pub(crate) reasoning_keys: &'static [&'static str],
@@ -86,7 +86,7 @@ pub(crate) struct Envelope {
     pub(crate) bytes: usize,
     /// The place in the reply of the latest call with each wire index.
     call_places: HashMap<Option<u64>, usize>,
-    /// Of the latest chunk.
+    /// Reads the next chunk quickly, if it differs from the latest in one string alone.
     template: Option<ChunkTemplate>,
 }
 
@@ -132,6 +132,17 @@ impl Envelope {
         Ok(())
     }
 
+    /// What the backend must get back with `reply`, which is complete.
+    pub(crate) fn provider_data(&self, reply: &Reply) -> Meta {
+        let key = self.reasoning_keys.first().filter(|_| !reply.reasoning.is_empty());
+        let extras =
+            |call: &Call| Some((call.id.clone(), self.call_extras.get(&call.id)?.to_value()?));
+        let extras = Some(reply.calls.iter().filter_map(extras).collect::<Meta>())
+            .filter(|all| !all.is_empty());
+        let key = key.map(|key| (REASONING_KEY.to_owned(), Value::from(*key)));
+        key.into_iter().chain(extras.map(|all| (CALL_EXTRAS.to_owned(), all.into()))).collect()
+    }
+
     /// Returns the one string that the choice adds, if it brings nothing else.
     fn absorb_choice<'a>(
         &mut self,
@@ -140,16 +151,16 @@ impl Envelope {
     ) -> serde_json::Result<Option<(&'a RawValue, Target)>> {
         let is_whole = choice.known.message.is_some();
         let words = choice.known.message.take().or(choice.known.delta.take()).unwrap_or_default();
-        let has_aside = is_whole || choice.has_news() || words.has_news();
-        if has_aside {
-            let aside = Aside { choice: choice.rest(), message: words.rest() };
-            self.bytes += aside.choice.len() + aside.message.len();
-            self.asides.push(aside);
+        let has_extras = is_whole || choice.has_unknown_values() || words.has_unknown_values();
+        if has_extras {
+            let extras = ChoiceExtras { choice: choice.rest(), message: words.rest() };
+            self.bytes += extras.choice.len() + extras.message.len();
+            self.choice_extras.push(extras);
         }
         if let Some(reason) = choice.known.finish_reason.filter(|reason| !reason.is_empty()) {
             reply.finish_reason = Some(usual_finish_reason(reason));
         }
-        let Words { content, reasoning_content, reasoning, tool_calls, .. } = words.known;
+        let Delta { content, reasoning_content, reasoning, tool_calls, .. } = words.known;
         self.reasoning_keys = match (reasoning_content, reasoning) {
             (Some(_), Some(_)) => &["reasoning_content", "reasoning"],
             (Some(_), None) => &["reasoning_content"],
@@ -172,7 +183,7 @@ impl Envelope {
             (None, None, 1) => arguments,
             _ => None,
         };
-        Ok(lone.filter(|_| !has_aside))
+        Ok(lone.filter(|_| !has_extras))
     }
 
     /// Returns the piece's arguments, if it brings nothing else.
@@ -182,7 +193,7 @@ impl Envelope {
         is_whole: bool,
         calls: &mut Vec<Call>,
     ) -> Option<(&'a RawValue, Target)> {
-        let rest = piece.has_news().then(|| piece.rest());
+        let rest = piece.has_unknown_values().then(|| piece.rest());
         let CallPiece { index, id, function, .. } = piece.known;
         let (id, function) = (id.unwrap_or_default(), function.unwrap_or_default());
         let (name, arguments) =
@@ -209,7 +220,7 @@ impl Envelope {
         self.bytes += name.len() + arguments.len();
         if let Some(rest) = rest {
             self.bytes += rest.len();
-            self.call_rests.insert(call.id.clone(), rest);
+            self.call_extras.insert(call.id.clone(), rest);
             return None;
         }
         function
@@ -229,17 +240,17 @@ fn usual_finish_reason(reason: String) -> String {
     }
 }
 
-pub(crate) fn made_up_identity(model: &str) -> Members {
+pub(crate) fn made_up_identity(model: &str) -> JsonObject {
     identity(&Completion::default(), model)
 }
 
 /// Clients insist on these members, and not every server sends them.
-fn identity(completion: &Completion<'_>, model: &str) -> Members {
+fn identity(completion: &Completion<'_>, model: &str) -> JsonObject {
     let or = |json: Option<&RawValue>, made_up: &dyn Fn() -> Value| {
         json.map_or_else(|| made_up().to_string(), |json| json.get().to_owned())
     };
 
-    Members::default()
+    JsonObject::default()
         .raw("id", or(completion.id, &|| fresh_id("chatcmpl-").into()))
         .raw("created", or(completion.created, &|| unix_time().into()))
         .raw("model", or(completion.model, &|| model.into()))
@@ -297,7 +308,7 @@ mod tests {
                 envelope.template.take_if(|_| forgets);
                 envelope.absorb(chunk, "m", &mut reply).is_ok()
             });
-            format!("{results:?} {reply:?} {} {}", envelope.bytes, envelope.asides.len())
+            format!("{results:?} {reply:?} {} {}", envelope.bytes, envelope.choice_extras.len())
         };
         for first in &chunks {
             for second in &chunks {

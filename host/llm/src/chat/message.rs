@@ -2,13 +2,18 @@
 
 use std::borrow::Cow;
 
-use forgeguard_core::{Call, Message};
+use forgeguard_core::Call;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::ApiError;
-use crate::object::{Members, Str};
+use crate::object::{JsonObject, Str};
+
+/// The keys of a message's `provider_data`: the member that held its reasoning, and the unknown members of its calls by
+/// their ids. Gemini keeps a call's signature in the latter.
+pub(crate) const REASONING_KEY: &str = "reasoning_key";
+pub(crate) const CALL_EXTRAS: &str = "call_extras";
 
 /// The text of a `content` member, which is a string or a list of parts.
 pub(crate) fn text_of(content: &RawValue) -> serde_json::Result<Cow<'_, str>> {
@@ -41,29 +46,10 @@ impl Function<'_> {
     }
 }
 
-pub(crate) fn write_call(call: &Call) -> Members {
+pub(crate) fn write_call(call: &Call) -> JsonObject {
     let function =
-        Members::default().value("name", &*call.name).value("arguments", &*call.arguments);
-    Members::default().value("id", &*call.id).value("type", "function").raw("function", function)
-}
-
-pub(crate) fn write_message(message: &Message) -> Members {
-    let from =
-        |role, content: &str| Members::default().value("role", role).value("content", content);
-    match message {
-        Message::Assistant { content, calls } if calls.is_empty() => from("assistant", content),
-        Message::Assistant { content, calls } => {
-            from("assistant", content).list("tool_calls", calls.iter().map(write_call))
-        }
-        Message::User(content) => from("user", content),
-        Message::Images(urls) => {
-            let part = |url| json!({"type": "image_url", "image_url": {"url": url}});
-            Members::default().value("role", "user").list("content", urls.iter().map(part))
-        }
-        Message::Result { call_id, content } => {
-            from("tool", content).value("tool_call_id", &**call_id)
-        }
-    }
+        JsonObject::default().value("name", &*call.name).value("arguments", &*call.arguments);
+    JsonObject::default().value("id", &*call.id).value("type", "function").raw("function", function)
 }
 
 /// A past call's arguments, for an API that takes only an object.

@@ -19,14 +19,14 @@ pub enum ReasoningReplay {
 }
 
 impl ReasoningReplay {
-    pub(crate) fn trim_history(self, messages: &mut [Bytes]) {
+    pub(crate) fn trim_history<'a>(self, messages: impl DoubleEndedIterator<Item = &'a mut Bytes>) {
         let to_keep = match self {
             Self::None => 0,
             Self::KeepLast => 1,
             Self::Full => return,
         };
         let with_reasoning =
-            messages.iter_mut().rev().filter_map(|json| Some((without_reasoning(json)?, json)));
+            messages.rev().filter_map(|json| Some((without_reasoning(json)?, json)));
         for (trimmed, json) in with_reasoning.skip(to_keep) {
             *json = trimmed;
         }

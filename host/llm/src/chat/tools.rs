@@ -10,7 +10,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::ApiError;
-use crate::object::Members;
+use crate::object::JsonObject;
 
 const MAX_TOOLS: usize = 1024;
 /// Of one tool: some 60,000 tokens. It bounds the time that compiling it takes.
@@ -42,28 +42,12 @@ impl ToolCache {
     pub(crate) fn tools(&self, json: &str) -> Result<Arc<ToolSet>, ApiError> {
         self.0.get_or_insert_with(json, || read_tools(json).map(Arc::new))
     }
-
-    /// The tools of `json`, which is a list that is not empty, and then `added`: as JSON and decoded.
-    pub(crate) fn with(
-        &self,
-        json: &str,
-        added: &ToolSpec,
-    ) -> Result<(String, Arc<ToolSet>), ApiError> {
-        let tool = write_tool(added);
-        let longer = format!("{},{tool}]", json.strip_suffix(']').unwrap_or(json));
-        // The key is no JSON, so a client that offers the same tool itself gets another entry.
-        let tools = self.0.get_or_insert_with(&format!("+{longer}"), || {
-            let own = read_tools(json)?;
-            Ok::<_, ApiError>(Arc::new(ToolSet::new(own.specs().chain([added]).cloned())))
-        })?;
-        Ok((longer, tools))
-    }
 }
 
-pub(crate) fn write_tool(tool: &ToolSpec) -> Members {
+pub(crate) fn write_tool(tool: &ToolSpec) -> JsonObject {
     let function =
-        Members::default().value("name", &*tool.name).value("description", &*tool.description);
-    Members::default()
+        JsonObject::default().value("name", &*tool.name).value("description", &*tool.description);
+    JsonObject::default()
         .value("type", "function")
         .raw("function", function.raw("parameters", &tool.parameters))
 }

@@ -1,11 +1,12 @@
 //! Counts a request's tokens with no inference.
 
-use forgeguard_core::Ask;
+use forgeguard_core::{Attempt, Request};
 use http::Method;
 use serde_json::{Value, json};
 
 use super::Exchange;
-use crate::{BackendError, BackendKind};
+use crate::BackendError;
+use crate::provider::TokenCounter;
 
 /// On the cautious side for English and code.
 const BYTES_PER_TOKEN: f64 = 3.5;
@@ -14,18 +15,17 @@ const MEDIA_TOKENS: f64 = 1600.0;
 
 impl Exchange {
     /// The answer of `count_tokens`. It is an estimate unless the backend can count.
-    pub async fn count_tokens(&self) -> Result<Value, BackendError> {
-        let chat = self.request.body(Ask::default());
-        let counted = match self.backend.kind() {
-            BackendKind::Anthropic => {
-                let body = Some(self.body(Ask::default())?);
-                return self
-                    .backend
-                    .json(Method::POST, "/v1/messages/count_tokens", body, &self.credentials)
-                    .await;
+    pub async fn count_tokens(&self, request: &Request) -> Result<Value, BackendError> {
+        let chat = self.outgoing(Attempt::first(request)).chat_body();
+        let counted = match self.backend.capabilities().token_counter {
+            Some(TokenCounter::Route(path)) => {
+                let body = Some(self.body(Attempt::first(request))?);
+                return self.backend.json(Method::POST, path, body, &self.credentials).await;
             }
-            BackendKind::Llama => self.backend.count_tokens(chat.clone(), &self.credentials).await,
-            _ => None,
+            Some(TokenCounter::Template) => {
+                self.backend.count_tokens(chat.clone(), &self.credentials).await
+            }
+            None => None,
         };
         let estimated = || {
             let chat: Value = serde_json::from_slice(&chat).unwrap_or_default();

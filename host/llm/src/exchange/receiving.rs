@@ -1,7 +1,6 @@
 //! Reads one reply off the wire: whole, as server-sent events, or as lines of JSON.
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 use std::time::Duration;
 
 use forgeguard_core::{Progress, Reply};
@@ -9,14 +8,15 @@ use http::StatusCode;
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 
+use crate::backend::{EVENT_STREAM, JSON_LINES};
 use crate::chat::decode::{ABORTED, DecodeError, Envelope};
-use crate::messages::reply::{Decoder, Unread};
-use crate::{ApiError, Backend, BackendError, BackendKind, Response, ollama};
+use crate::provider::ReplyReader;
+use crate::{ApiError, Backend, BackendError, Response};
 
 /// The text, reasoning and calls of one reply: about two million tokens.
 const MAX_REPLY_BYTES: usize = 8 << 20;
-/// The events of one, since Anthropic's also hold blocks that are only passed on.
-const MAX_ANTHROPIC_BYTES: usize = 64 << 20;
+/// The events of a reply that its reader keeps whole, with the blocks that are only passed on.
+const MAX_NATIVE_BYTES: usize = 64 << 20;
 /// After the last event, how long to wait for the end of the body, which frees the connection for
 /// the next request.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(50);
@@ -24,8 +24,11 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub(super) struct Receiver {
     pub(super) envelope: Envelope,
+    /// `None` if the reply is Chat Completions already.
+    pub(super) translator: Option<Box<dyn ReplyReader>>,
+    /// How much the translator has been given.
+    native_bytes: usize,
     source: Option<Source>,
-    dialect: Dialect,
 }
 
 enum Source {
@@ -36,47 +39,25 @@ enum Source {
     Failed(Box<ApiError>),
 }
 
-#[derive(Default)]
-enum Dialect {
-    #[default]
-    Chat,
-    Ollama {
-        calls: usize,
-    },
-    Anthropic(Decoder),
-}
-
 impl Receiver {
     /// A server may answer a streamed request whole, so the reply's own type decides.
-    pub(super) fn new(response: Response, kind: BackendKind, unread: Option<Arc<Unread>>) -> Self {
-        let source = if response.is_event_stream() {
+    pub(super) fn new(response: Response, translator: Option<Box<dyn ReplyReader>>) -> Self {
+        let source = if response.has_type(EVENT_STREAM) {
             Source::Events(
                 response,
                 SseDecoder::with_limit(NonZeroUsize::MIN.saturating_add(MAX_REPLY_BYTES)),
             )
-        } else if response.has_type("application/x-ndjson") {
+        } else if response.has_type(JSON_LINES) {
             Source::Lines(response, Vec::new())
         } else {
             Source::Whole(response)
         };
-        let dialect = match kind {
-            BackendKind::Ollama => Dialect::Ollama { calls: 0 },
-            BackendKind::Anthropic => Dialect::Anthropic(Decoder::new(unread)),
-            _ => Dialect::Chat,
-        };
-        Self { envelope: Envelope::default(), source: Some(source), dialect }
+        Self { translator, source: Some(source), ..Self::default() }
     }
 
     /// Its first read gives this error.
     pub(super) fn failed(error: Box<ApiError>) -> Self {
         Self { source: Some(Source::Failed(error)), ..Self::default() }
-    }
-
-    pub(super) fn anthropic(&self) -> Option<&Decoder> {
-        match &self.dialect {
-            Dialect::Anthropic(decoder) => Some(decoder),
-            _ => None,
-        }
     }
 
     /// Takes in all of the next network read. `model` stands in if the backend names none.
@@ -86,42 +67,42 @@ impl Receiver {
         model: &str,
         reply: &mut Reply,
     ) -> Result<Progress, BackendError> {
-        let mut intake = Intake {
-            envelope: &mut self.envelope,
-            dialect: &mut self.dialect,
-            backend,
-            model,
-            reply,
-        };
-        self.source = match self.source.take() {
+        let source = self.source.take();
+        let mut reader = ChunkReader { receiver: self, backend, model, reply };
+        self.source = match source {
             None => None,
             Some(Source::Failed(error)) => return Err(BackendError::Refused(error)),
             Some(Source::Whole(response)) => {
-                intake.take(&String::from_utf8_lossy(&response.bytes().await?)).map(|()| None)?
+                reader.take(&String::from_utf8_lossy(&response.bytes().await?)).map(|()| None)?
             }
-            Some(Source::Events(response, decoder)) => intake.events(response, decoder).await?,
-            Some(Source::Lines(response, unread)) => intake.lines(response, unread).await?,
+            Some(Source::Events(response, decoder)) => reader.events(response, decoder).await?,
+            Some(Source::Lines(response, unread)) => reader.lines(response, unread).await?,
         };
         if let Some(reason) = reply.finish_reason.take_if(|reason| ABORTED.contains(&&**reason)) {
             return Err(BackendError::Aborted(reason));
         }
         match self.source {
             Some(_) => Ok(Progress::Streaming),
-            None if self.envelope.has_choice => Ok(Progress::Complete),
+            None if self.envelope.has_choice => {
+                reply.provider_data = self.envelope.provider_data(reply);
+                reply
+                    .provider_data
+                    .extend(self.translator.iter().flat_map(|reader| reader.provider_data()));
+                Ok(Progress::Complete)
+            }
             None => Err(BackendError::Malformed("it has no choices".to_owned())),
         }
     }
 }
 
-struct Intake<'a> {
-    envelope: &'a mut Envelope,
-    dialect: &'a mut Dialect,
+struct ChunkReader<'a> {
+    receiver: &'a mut Receiver,
     backend: &'a Backend,
     model: &'a str,
     reply: &'a mut Reply,
 }
 
-impl Intake<'_> {
+impl ChunkReader<'_> {
     async fn events(
         &mut self,
         mut response: Response,
@@ -138,8 +119,7 @@ impl Intake<'_> {
             if !is_last && !message.data.is_empty() {
                 self.take(&message.data)?;
             }
-            if is_last || matches!(self.dialect, Dialect::Anthropic(Decoder { is_done: true, .. }))
-            {
+            if is_last || self.receiver.translator.as_ref().is_some_and(|reader| reader.is_done()) {
                 let _ = tokio::time::timeout(DRAIN_TIMEOUT, response.chunk()).await;
                 return Ok(None);
             }
@@ -177,36 +157,32 @@ impl Intake<'_> {
     }
 
     fn take(&mut self, json: &str) -> Result<(), BackendError> {
-        let value = || {
-            serde_json::from_str::<Value>(json)
-                .map_err(|error| BackendError::Malformed(error.to_string()))
+        let Receiver { translator: Some(translator), native_bytes, .. } = self.receiver else {
+            return self.absorb(json);
         };
-        let chunks = match self.dialect {
-            Dialect::Chat => return self.absorb(json),
-            Dialect::Ollama { calls } => vec![ollama::chunk(&value()?, calls)],
-            Dialect::Anthropic(decoder) => {
-                decoder.bytes += json.len();
-                if decoder.bytes > MAX_ANTHROPIC_BYTES {
-                    return Err(BackendError::TooLarge(MAX_ANTHROPIC_BYTES));
-                }
-                decoder.read(value()?)
-            }
-        };
-        chunks.iter().try_for_each(|chunk| self.absorb(&chunk.to_string()))
+        *native_bytes += json.len();
+        if *native_bytes > MAX_NATIVE_BYTES && translator.native_reply().is_some() {
+            return Err(BackendError::TooLarge(MAX_NATIVE_BYTES));
+        }
+        let record = serde_json::from_str(json)
+            .map_err(|error| BackendError::Malformed(error.to_string()))?;
+        translator.read(record).iter().try_for_each(|chunk| self.absorb(&chunk.to_string()))
     }
 
     fn absorb(&mut self, json: &str) -> Result<(), BackendError> {
-        self.envelope.absorb(json, self.model, self.reply).map_err(|error| match error {
-            DecodeError::Malformed(cause) => BackendError::Malformed(cause.to_string()),
-            DecodeError::Reported(error) => {
-                let error: Value = serde_json::from_str(error.get()).unwrap_or_default();
-                let status = error["code"]
-                    .as_u64()
-                    .and_then(|code| StatusCode::from_u16(code.try_into().ok()?).ok());
-                self.backend.refusal(status.unwrap_or(StatusCode::BAD_GATEWAY), json).into()
-            }
-        })?;
-        if self.envelope.bytes > MAX_REPLY_BYTES {
+        self.receiver.envelope.absorb(json, self.model, self.reply).map_err(
+            |error| match error {
+                DecodeError::Malformed(cause) => BackendError::Malformed(cause.to_string()),
+                DecodeError::Reported(error) => {
+                    let error: Value = serde_json::from_str(error.get()).unwrap_or_default();
+                    let status = error["code"]
+                        .as_u64()
+                        .and_then(|code| StatusCode::from_u16(code.try_into().ok()?).ok());
+                    self.backend.refusal(status.unwrap_or(StatusCode::BAD_GATEWAY), json).into()
+                }
+            },
+        )?;
+        if self.receiver.envelope.bytes > MAX_REPLY_BYTES {
             return Err(BackendError::TooLarge(MAX_REPLY_BYTES));
         }
         Ok(())

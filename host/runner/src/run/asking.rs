@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use forgeguard_core::{Call, Delivery, GuardError, Output, Reply, Report};
-use forgeguard_llm::chat::{Composition, Request};
-use forgeguard_llm::{Credentials, Exchange};
+use forgeguard_core::{Call, Delivery, GuardError, Message, Output, Reply, Report, Source};
+use forgeguard_llm::Exchange;
 use forgeguard_tools::{Error, ErrorKind, Ids, ToolIndex};
 use serde_json::json;
 
@@ -15,7 +14,7 @@ use super::compacting::Pressure;
 use super::driver::Driver;
 use crate::Event;
 use crate::inference::{Failure, StepModel};
-use crate::journal::Record;
+use crate::journal::{Reasoning, Record};
 
 /// Each halves the conversation.
 const MAX_OVERFLOWS: u32 = 3;
@@ -31,7 +30,7 @@ impl Driver<'_> {
         loop {
             let mut report = Report::default();
             let cause = match self.guarded_reply(&system, &mut report).await {
-                Ok(delivery) => return self.take(delivery).await,
+                Ok(delivery) => return self.record_delivery(delivery).await,
                 Err(GuardError::Model(Failure::NoRoom)) => {
                     "a retry does not fit in the budget".to_owned()
                 }
@@ -85,19 +84,11 @@ impl Driver<'_> {
         system: &str,
         report: &mut Report,
     ) -> Result<Delivery, GuardError<Failure>> {
-        let warning = self.context_warning().await;
-        let messages = self.state.conversation.messages(warning);
-        let (tools, sampling, prompted) =
-            (&self.offer.described, &self.workflow.sampling, self.backends.prompted);
-        let request = Request::compose(Composition {
-            system,
-            messages: &messages,
-            tools,
-            sampling,
-            prompted,
-        });
-        let exchange =
-            Exchange::new(Arc::clone(&self.backends.main), request, Credentials::default()).await;
+        let (warning, mut request) = (self.context_warning().await, self.request_with(system));
+        let messages = request.conversation.lazy_messages_mut();
+        messages.extend(warning.map(|text| Message::new(Source::Guard, text).into()));
+        self.workflow.sampling.iter().for_each(|(name, value)| request.set_parameter(name, value));
+        let exchange = Exchange::without_client(&self.backends.main).await;
         let mut model = StepModel {
             inference_context: self.inference_context(),
             exchange: exchange.map_err(|error| GuardError::Model(error.into()))?,
@@ -113,7 +104,7 @@ impl Driver<'_> {
             .runner
             .toolbox
             .guard
-            .run(self.turn(), &mut model, None::<&mut Infallible>, report)
+            .run(request, &mut model, None::<&mut Infallible>, report)
             .await;
 
         let StepModel { exchange, iterations, reply, shown, .. } = model;
@@ -145,7 +136,7 @@ impl Driver<'_> {
         match error {
             GuardError::Model(Failure::Other(error)) => error,
             GuardError::Model(_) => {
-                let done = self.state.ledger.tools();
+                let done = self.state.conversation.logged_tools();
                 let pending =
                     self.plan.rules.required_steps.iter().filter(|step| !done.contains(step));
                 let error = Error::new(
@@ -170,13 +161,13 @@ impl Driver<'_> {
                 )
             }
             GuardError::Validator(fault) => Error::validator(fault),
-            GuardError::Unworded(error) => Error::new(ErrorKind::Plugin, error),
+            GuardError::Prepare(error) => Error::new(ErrorKind::Plugin, error),
         }
     }
 
-    async fn take(
+    async fn record_delivery(
         &mut self,
-        Delivery { text, calls, finish_reason }: Delivery,
+        Delivery { text, calls, finish_reason, provider_data }: Delivery,
     ) -> Result<(), Error> {
         if ["length", "content_filter"].contains(&finish_reason.as_str()) {
             (self.observer)(&Event::Said { text: text.prose });
@@ -185,7 +176,7 @@ impl Driver<'_> {
             return Err(Error::new(ErrorKind::InvalidReplies, message)
                 .help("raise `max_tokens` under [sampling], or the size of the model's context"));
         }
-        let text = text.prose;
+        let (text, reasoning) = (text.prose, Reasoning::new(text.reasoning, provider_data));
         if calls.is_empty() && self.plan.rules.terminal_tools.is_empty() {
             self.record(Record::Said { text: text.clone() }).await?;
             return self.record(Record::Finished { output: Output::text(text) }).await;
@@ -193,7 +184,7 @@ impl Driver<'_> {
         if calls.is_empty()
             && let Some(calls) = self.as_answer(&text).await?
         {
-            return self.record(Record::Step { text: String::new(), calls }).await;
+            return self.record(Record::Step { text: String::new(), calls, reasoning: None }).await;
         }
         if !text.trim().is_empty() {
             (self.observer)(&Event::Said { text: text.clone() });
@@ -204,7 +195,7 @@ impl Driver<'_> {
             return self.record(Record::Notice { text }).await;
         }
         calls.iter().for_each(|call| self.offer.mark_used(&call.name));
-        self.record(Record::Step { text, calls }).await
+        self.record(Record::Step { text, calls, reasoning }).await
     }
 
     /// The guard gives text for a call to the tool for answering, and for prose after which the model
@@ -226,7 +217,7 @@ impl Driver<'_> {
             .runner
             .toolbox
             .guard
-            .vet(&mut calls, &Arc::new(self.turn()), &mut Report::default())
+            .vet(&mut calls, &Arc::new(self.request()), &mut Report::default())
             .await;
         Ok(problems.map_err(Error::validator)?.is_empty().then_some(calls))
     }

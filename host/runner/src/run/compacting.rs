@@ -1,17 +1,15 @@
 //! Keeps the conversation within its budget.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Instant;
 
-use forgeguard_core::{Ask, Message, Meta, Report, meter};
-use forgeguard_llm::chat::{Composition, Request};
-use forgeguard_llm::{Credentials, Exchange};
+use forgeguard_core::compaction::clip;
+use forgeguard_core::{Attempt, Conversation, Message, Model, Report, Request, Source, meter};
+use forgeguard_llm::Exchange;
 use forgeguard_tools::{Error, ErrorKind};
 use serde_json::json;
 
 use super::driver::Driver;
-use crate::conversation::{Conversation, clip};
 use crate::journal::Record;
 use crate::{Compaction, Event};
 
@@ -19,7 +17,7 @@ use crate::{Compaction, Event};
 const TARGET_SHARE: f64 = 0.7;
 /// Above this share of the budget, even the steps that are to be kept give way.
 const CEILING_SHARE: f64 = 0.9;
-/// With less beside the task, the conversation is not what a backend cannot hold.
+/// With less than this beside the task, compaction cannot cure an overflow.
 const MIN_SHRINKABLE_BYTES: usize = 2048;
 const SHORTENED_BYTES: usize = 200;
 /// Of each result in the transcript that is summed up.
@@ -54,7 +52,7 @@ impl Driver<'_> {
             ),
             Pressure::Overflow => (bytes_before / 2, bytes_before / 2),
         };
-        let _timer = meter::Step::start("compaction");
+        let _timer = meter::StepTimer::start("compaction");
         let middle = self.state.conversation.middle(context.keep_first, context.keep_recent);
         match context.compaction {
             Compaction::None => {}
@@ -89,7 +87,7 @@ impl Driver<'_> {
                 .record(tokens_after as f64 / tokens_before.max(1) as f64);
             (self.observer)(&Event::Compacted { tokens_before, tokens_after });
             self.store(&Record::Compacted { conversation: conversation.clone() }).await?;
-            self.state.conversation.report_cuts(&mut self.environment.plugin_state.remembered());
+            self.state.report_cuts(&mut self.environment.plugin_state.remembered());
         }
         match context.budget_tokens.filter(|&budget| tokens_after > budget) {
             Some(budget) => Err(Error::new(
@@ -115,7 +113,7 @@ impl Driver<'_> {
                 return;
             }
         }
-        let oldest = conversation.start_holding(middle, conversation.bytes() - target);
+        let oldest = conversation.prefix_of_at_least(middle, conversation.bytes() - target);
         self.remove(oldest).await;
     }
 
@@ -142,7 +140,7 @@ impl Driver<'_> {
 
     async fn remove(&mut self, part: Range<usize>) {
         if let Some(count) = self.state.conversation.steps_in(part.clone()) {
-            let text = self.notice(json!({"code": "steps-removed", "count": count, "tools": self.state.ledger.tools().join(", ")})).await;
+            let text = self.notice(json!({"code": "steps-removed", "count": count, "tools": self.state.conversation.logged_tools().join(", ")})).await;
             self.state.conversation.replace(part, count, text);
         }
     }
@@ -164,23 +162,18 @@ impl Driver<'_> {
     }
 
     async fn ask_for_summary(&self, question: String, max_tokens: usize) -> Option<String> {
-        let (messages, sampling) = (
-            [Message::User(question)],
-            Meta::from_iter([("max_tokens".to_owned(), max_tokens.into())]),
-        );
-        let request = Request::compose(Composition {
-            system: "",
-            messages: &messages,
-            tools: &[],
-            sampling: &sampling,
-            prompted: false,
-        });
-        let mut exchange =
-            Exchange::new(Arc::clone(&self.backends.summary), request, Credentials::default())
-                .await
-                .ok()?;
+        let conversation = [Message::new(Source::Guard, question)].into_iter().collect();
+        let mut request = Request { conversation, ..Request::default() };
+        request.set_parameter("max_tokens", max_tokens);
+        let mut exchange = Exchange::without_client(&self.backends.summary).await.ok()?;
+        let request =
+            self.runner.toolbox.guard.prepare(&request, &exchange.backend()).await.ok()?;
         let start = Instant::now();
-        let reply = self.inference_context().try_once(&mut exchange, Ask::default()).await.ok()?;
+        let reply = self
+            .inference_context()
+            .try_once(&mut exchange, Attempt::first(&request))
+            .await
+            .ok()?;
         if let Some(audit) = &self.runner.toolbox.audit {
             let report = Report { attempts: 1, ..Report::default() };
             audit.reply(

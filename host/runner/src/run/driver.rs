@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use forgeguard_core::{Call, Facts, Output, Turn};
+use forgeguard_core::compaction::clip;
+use forgeguard_core::{Call, Facts, Message, Output, Request, Source};
 use forgeguard_tools::{CallScope, EnvironmentState, Error, ErrorKind, Ids, random_id};
 use serde_json::{Value, json};
 
 use super::context_session::ContextSession;
 use super::gauge::Gauge;
-use crate::conversation::clip;
 use crate::event::Observer;
 use crate::inference::InferenceContext;
 use crate::journal::{Record, Stage, State};
@@ -32,7 +32,7 @@ pub(super) struct Driver<'a> {
     pub(super) state: State,
     pub(super) offer: Offer,
     pub(super) gauge: Gauge,
-    /// Of the step at hand.
+    /// The audit log's ids for the current step.
     pub(super) ids: Ids,
     pub(super) iterations: u32,
     pub(super) environment: Arc<EnvironmentState>,
@@ -209,7 +209,15 @@ impl<'a> Driver<'a> {
         }
     }
 
-    pub(super) fn turn(&self) -> Turn {
+    /// The request as the plugins see it between two inferences.
+    pub(super) fn request(&self) -> Request {
+        self.request_with(&self.plan.system)
+    }
+
+    pub(super) fn request_with(&self, system: &str) -> Request {
+        let mut conversation = self.state.conversation.clone();
+        let system = (!system.is_empty()).then(|| Message::new(Source::System, system).into());
+        conversation.lazy_messages_mut().splice(..0, system);
         let facts = Facts {
             attempt: 1,
             parallel_calls: self
@@ -222,10 +230,11 @@ impl<'a> Driver<'a> {
             workflow: Some(self.plan.rules.clone()),
             ..Facts::default()
         };
-        Turn {
+        Request {
             tools: Arc::clone(&self.offer.callable),
-            history: Arc::clone(&self.state.ledger) as _,
+            conversation,
             facts,
+            ..Request::default()
         }
     }
 
@@ -237,7 +246,7 @@ impl<'a> Driver<'a> {
         };
         let (toolbox, index) = (Arc::clone(&self.runner.toolbox), Arc::clone(&self.plan.index));
         let state = Arc::clone(&self.environment);
-        CallScope::new(toolbox, index, state, Arc::new(session), self.turn(), self.ids.clone())
+        CallScope::new(toolbox, index, state, Arc::new(session), self.request(), self.ids.clone())
     }
 
     pub(super) fn inference_context(&self) -> InferenceContext<'_> {
@@ -251,6 +260,6 @@ impl<'a> Driver<'a> {
     }
 
     pub(super) async fn notice(&self, data: Value) -> String {
-        self.runner.toolbox.guard.notice(&data, &Arc::new(self.turn())).await
+        self.runner.toolbox.guard.notice(&data, &Arc::new(self.request())).await
     }
 }

@@ -39,7 +39,7 @@ impl Driver<'_> {
     }
 
     /// What keeps the call at `index` from counting on the earlier ones of its step.
-    fn obstacle(&self, index: usize) -> Option<String> {
+    fn earlier_failed_or_running(&self, index: usize) -> Option<String> {
         let Stage::Executing(step) = &self.state.stage else { return None };
         step.calls[..index].iter().find_map(|(call, progress)| {
             let Progress::Done(output) = progress else { return None };
@@ -103,10 +103,11 @@ impl Driver<'_> {
     ) -> Result<Record, Error> {
         (self.observer)(&Event::ToolStarted { call: ToolCall::of(call) });
         let scope = &scope.for_call();
-        let approved = match self.obstacle(*index).filter(|_| !self.is(call, "read-only")) {
-            Some(cause) => Err(scope.skip(call, &cause)),
-            None => scope.approved(call).await,
-        };
+        let approved =
+            match self.earlier_failed_or_running(*index).filter(|_| !self.is(call, "read-only")) {
+                Some(cause) => Err(scope.skip(call, &cause)),
+                None => scope.approved(call).await,
+            };
         let output = match approved {
             Ok(tool) => {
                 self.store(&Record::Started { call: *index }).await?;

@@ -1,6 +1,6 @@
 //! How full the context is.
 
-use crate::conversation::Conversation;
+use forgeguard_core::Conversation;
 
 /// Cautious, until the backend has counted a request.
 const FIRST_BYTES_PER_TOKEN: f64 = 3.0;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use forgeguard_core::{Prerequisite, WorkflowRules};
-use forgeguard_tools::{Error, Source, ToolEntry, ToolIndex, name_matches, suggest};
+use forgeguard_tools::{Error, SourceFile, ToolEntry, ToolIndex, name_matches, suggest};
 
 use super::{Workflow, template};
 use crate::Runner;
@@ -174,7 +174,7 @@ pub(crate) fn check_rules(
     rules: &WorkflowRules,
     tools: &[&str],
     has_policy: bool,
-    source: &Source,
+    source: &SourceFile,
 ) -> Result<(), Error> {
     let WorkflowRules { required_steps, terminal_tools, prerequisites } = rules;
     required_steps
@@ -228,7 +228,12 @@ fn needs<'a>(rules: &'a WorkflowRules, tool: &str) -> impl Iterator<Item = &'a s
     needs.map(|(Prerequisite::Tool(tool) | Prerequisite::Matching { tool, .. })| tool.as_str())
 }
 
-fn check_listed(name: &str, tools: &[&str], keys: &[&str], source: &Source) -> Result<(), Error> {
+fn check_listed(
+    name: &str,
+    tools: &[&str],
+    keys: &[&str],
+    source: &SourceFile,
+) -> Result<(), Error> {
     if tools.contains(&name) {
         return Ok(());
     }

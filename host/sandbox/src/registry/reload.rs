@@ -87,6 +87,9 @@ impl Entry {
     fn is_counted_on(&self, setup: &Setup) -> bool {
         let about = self.plugin.about();
         setup.configs.contains_key(&about.name)
-            || about.roles.iter().any(|role| matches!(role, Role::Validator | Role::Filter))
+            || about
+                .roles
+                .iter()
+                .any(|role| matches!(role, Role::Preparer | Role::Validator | Role::Filter))
     }
 }

@@ -107,6 +107,7 @@ pub struct Environment {
     pub services: Arc<dyn Services>,
 }
 
+/// What an instance has only while it runs a tool's call.
 pub(crate) struct ToolCallContext {
     environment: Environment,
     pub(crate) clock: Clock,
@@ -128,14 +129,8 @@ impl State {
     }
 
     fn services(&self, need: Need) -> Result<Arc<dyn Services>, String> {
-        let (tool_call, authority) =
-            (self.tool_call.as_ref().ok_or_else(only_in_tools)?, &self.access.authority);
-        if !authority.needs.contains(&need) {
-            let (plugin, need) = (&authority.plugin, need.name());
-            return Err(self
-                .access
-                .record(format!("plugin `{plugin}` has not declared the need `{need}`.")));
-        }
+        let tool_call = self.tool_call.as_ref().ok_or_else(only_in_tools)?;
+        self.access.require(need)?;
         Ok(Arc::clone(&tool_call.environment.services))
     }
 

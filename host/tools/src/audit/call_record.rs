@@ -3,7 +3,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use forgeguard_core::{Action, Answer, Call, Event, Fault, Output, Report, meter};
+use forgeguard_core::{Action, Call, Event, Fault, Output, PluginResult, Report, meter};
 use forgeguard_sandbox::ToolSource;
 use serde_json::{Value, json};
 
@@ -77,9 +77,9 @@ impl<'a> CallRecord<'a> {
     pub(crate) fn note_plugin_result(
         &mut self,
         name: &str,
-        answer: Result<Answer<Output>, Fault>,
+        answer: Result<PluginResult<Output>, Fault>,
     ) -> Result<Output, Fault> {
-        let Answer { value, notes } = answer.inspect_err(|fault| {
+        let PluginResult { value, notes } = answer.inspect_err(|fault| {
             // What a guest printed has passed no filter.
             tracing::warn!("plugin `{name}` failed on a call to `{}`", self.call.name);
             tracing::debug!("plugin `{name}` {fault}");

@@ -16,7 +16,7 @@ pub(super) async fn call(
     timeout: Option<Duration>,
     scope: &CallScope,
 ) -> Output {
-    // The channel is out of its place during the call, so a cancelled call closes it.
+    // The channel is taken out of the mutex, so a cancelled call drops it, which closes it.
     let mut place = if spec.is("stateful") { Some(scope.state.channel.lock().await) } else { None };
     let kept = place.as_mut().and_then(|place| place.take()).filter(Channel::is_open);
     let losses = if kept.is_some() { " Its sessions are gone." } else { "" };
@@ -34,7 +34,7 @@ pub(super) async fn call(
             .send(&ToWorker::Call {
                 call: call.clone(),
                 timeout_ms: timeout.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX)),
-                for_program: scope.turn.facts.for_program,
+                for_program: scope.request.facts.for_program,
                 request,
                 session,
                 remembered: scope.state.plugin_state.remembered().clone(),

@@ -1,35 +1,20 @@
 //! What a plugin's tool may ask of the runner while it runs.
 
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use forgeguard_core::{Arguments, Facts, History, Need, Output, Step, Turn};
+use forgeguard_core::{Conversation, Facts, Need, Output, Request};
 use forgeguard_sandbox::{McpQuery, Services};
 
 use super::CallScope;
-use crate::ledger::Ledger;
 use crate::{Proposal, Question, ToolEntry, ToolIndex};
 
 pub(super) struct ToolServices {
     scope: CallScope,
-    /// For the calls that the tool makes, and their history.
-    inner: OnceLock<(CallScope, Arc<Extended>)>,
-}
-
-/// A history, and the calls that a tool has made since.
-struct Extended(Arc<dyn History>, Ledger);
-
-impl History for Extended {
-    fn steps(&self, last: Option<usize>) -> Vec<Step> {
-        let own = self.1.steps(last);
-        [self.0.steps(last.map(|last| last - own.len())), own].concat()
-    }
-
-    fn has_succeeded(&self, tool: &str, wanted: Arguments<'_>) -> bool {
-        self.1.has_succeeded(tool, wanted) || self.0.has_succeeded(tool, wanted)
-    }
+    /// The scope of the calls that the tool itself makes, and the conversation with those calls in its log.
+    inner: OnceLock<(CallScope, Mutex<Conversation>)>,
 }
 
 impl ToolServices {
@@ -37,12 +22,12 @@ impl ToolServices {
         Self { scope, inner: OnceLock::new() }
     }
 
-    fn inner(&self) -> &(CallScope, Arc<Extended>) {
+    fn inner(&self) -> &(CallScope, Mutex<Conversation>) {
         self.inner.get_or_init(|| {
-            let CallScope { index, turn, .. } = &self.scope;
+            let CallScope { index, request, .. } = &self.scope;
             let ends_run = |tool: &ToolEntry| {
                 tool.spec.answer_argument().is_some()
-                    || turn
+                    || request
                         .facts
                         .workflow
                         .iter()
@@ -59,15 +44,13 @@ impl ToolServices {
                     .cloned()
                     .collect(),
             );
-            let history = Arc::new(Extended(Arc::clone(&turn.history), Ledger::default()));
-            // A loop in a script is no model that is stuck, so each call counts as asked for.
-            let facts = Facts { after_user: true, for_program: true, ..turn.facts.clone() };
-            let turn = Arc::new(Turn {
-                tools: Arc::clone(&index.set),
-                history: Arc::clone(&history) as _,
-                facts,
-            });
-            (CallScope { index, turn, ..self.scope.clone() }, history)
+
+            // `after_user` keeps a script's repeated calls from being taken for a model that is stuck.
+            let facts = Facts { after_user: true, for_program: true, ..request.facts.clone() };
+            let conversation = Mutex::new(request.conversation.clone());
+            let request =
+                Arc::new(Request { tools: Arc::clone(&index.set), facts, ..Request::default() });
+            (CallScope { index, request, ..self.scope.clone() }, conversation)
         })
     }
 }
@@ -158,10 +141,7 @@ impl Services for ToolServices {
     }
 
     async fn call_tool(&self, name: &str, arguments: &str) -> Output {
-        let (scope, history) = self.inner();
-        let done = [scope.call(name, arguments).await];
-        history.1.add(true, &done);
-        let [(_, output)] = done;
-        output
+        let (scope, conversation) = self.inner();
+        scope.call_and_log(name, arguments, conversation).await
     }
 }

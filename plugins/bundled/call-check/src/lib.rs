@@ -4,7 +4,7 @@ mod leaks;
 mod prose;
 
 use forgeguard_plugin::{
-    About, Call, Facts, Plugin, Problem, RunsOn, ToolChoice, Turn, Validator, Verdict,
+    About, Call, Facts, Need, Plugin, Problem, RunsOn, ToolChoice, Turn, Validator, Verdict,
 };
 use serde_json::Value;
 
@@ -17,7 +17,10 @@ struct CallCheck;
 
 impl Plugin for CallCheck {
     fn about() -> Result<About, String> {
-        Ok(forgeguard_plugin::about!().order(310).runs_on(RunsOn::Replies))
+        Ok(forgeguard_plugin::about!()
+            .order(310)
+            .runs_on(RunsOn::Replies)
+            .needs(Need::Conversation))
     }
 }
 
@@ -25,7 +28,7 @@ impl Validator for CallCheck {
     fn validate(text: &str, calls: Vec<Call>, turn: &Turn) -> Verdict {
         let facts = turn.facts();
         if calls.is_empty() {
-            return prose::check(text, &facts).into_iter().collect();
+            return prose::check(text, &facts, turn).into_iter().collect();
         }
         match check_reply(&calls, &facts) {
             Some(problem) => Verdict::Reject(vec![problem]),

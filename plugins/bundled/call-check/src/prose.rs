@@ -1,11 +1,13 @@
 //! Judges a reply that has no call.
 
-use forgeguard_plugin::{Facts, Problem, TextReplies, ToolChoice};
+use forgeguard_plugin::{Facts, Problem, Source, TextReplies, ToolChoice, Turn};
 
 /// A longer reply has said something besides what it is about to do.
 const MAX_ANNOUNCEMENT_BYTES: usize = 400;
 /// How many words may stand between an intent and its verb, as in "I'll go ahead and run".
 const MAX_GAP_WORDS: usize = 3;
+/// Nearly always enough to reach back to the model's last reply, and far cheaper than the whole conversation.
+const LATEST_MESSAGES: u32 = 8;
 const INTENTS: [&str; 7] =
     ["i'll", "i will", "let me", "let's", "i'm going to", "i am going to", "i need to"];
 const VERBS: &str = "apply call check create delete edit examine execute fetch find fix get inspect invoke \
@@ -13,7 +15,7 @@ const VERBS: &str = "apply call check create delete edit examine execute fetch f
 /// Words that put the deed off, make it depend on the user, or deny it.
 const RESERVATIONS: &str = "after always forward future if later never no not once started tomorrow unless until when whenever your";
 
-pub(super) fn check(text: &str, facts: &Facts) -> Option<Problem> {
+pub(super) fn check(text: &str, facts: &Facts, turn: &Turn) -> Option<Problem> {
     let problem = match (facts.tool_choice, facts.text_replies) {
         _ if matches!(facts.finish_reason.as_deref(), Some("abort" | "error")) => {
             Problem::new("truncated", "The reply broke off before its end. Send all of it again.")
@@ -24,6 +26,7 @@ pub(super) fn check(text: &str, facts: &Facts) -> Option<Problem> {
             "The tool call could not be read. Write it again, in the exact format.",
         )
         .with("constrain", true),
+        (ToolChoice::Auto, TextReplies::Retry) if asks_for_prose(facts, turn) => return None,
         (ToolChoice::Required, _) | (_, TextReplies::Retry) => {
             let message = match facts.chosen_tools.as_slice() {
                 [] => "This reply must be a tool call, not text.".to_owned(),
@@ -39,10 +42,12 @@ pub(super) fn check(text: &str, facts: &Facts) -> Option<Problem> {
             "empty-reply",
             "The reply was empty. Give your answer, or call a tool if you need one.",
         ),
-        _ if only_announces(text) => Problem::new(
+        // To a client that asks for a summary, its next steps are no announcement.
+        _ if only_announces(text) && !asks_for_prose(facts, turn) => Problem::new(
             "call-announced",
             "The reply announces a step but holds no tool call. Make the call, or give your answer if none is needed.",
-).advisory(),
+        )
+        .advisory(),
         _ => return None,
     };
     Some(problem)
@@ -77,6 +82,34 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
 }
 
+/// Whether the user's latest words ask for an answer with no call. A workflow's task cannot lift its rules.
+fn asks_for_prose(facts: &Facts, turn: &Turn) -> bool {
+    let mut messages = turn.messages(Some(LATEST_MESSAGES));
+    if messages.iter().all(|message| message.source != Source::Model) {
+        messages = turn.messages(None);
+    }
+    let mut latest = messages.iter().rev().take_while(|message| message.source != Source::Model);
+    facts.workflow.is_none()
+        && latest.any(|message| message.source == Source::User && forbids_calls(&message.text))
+}
+
+/// Whether a user's message rules out tools. Clients keep offering them when they ask for a summary to
+/// compact with, so that the prompt cache holds.
+fn forbids_calls(message: &str) -> bool {
+    let message = message.to_lowercase().replace('’', "'");
+    message.split(['.', ',', ';', ':', '!', '\n']).any(|clause| {
+        let words: Vec<_> = clause.split_whitespace().filter(|word| *word != "any").collect();
+        let is_negation = |word: &&str| ["not", "don't", "never"].contains(word);
+        match &words[..] {
+            [.., negation, "call" | "use", "tool" | "tools"] => is_negation(negation),
+            [start @ .., "without", "calling" | "using", "tool" | "tools"] => {
+                !start.iter().any(is_negation)
+            }
+            words => words.ends_with(&["summary", "of", "the", "conversation", "so", "far"]),
+        }
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -107,6 +140,23 @@ mod tests {
             "I ran the tests and they pass.",
         ] {
             assert!(!only_announces(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_message_forbids_calls_only_if_it_rules_out_all_tools() {
+        for message in ["Do NOT call any tools.", "Answer without using tools", "Don’t use tools!"]
+        {
+            assert!(forbids_calls(message), "{message}");
+        }
+        for message in [
+            "Use any tools.",
+            "Do not use the Bash tool.",
+            "Never answer without using tools.",
+            "Do not use tools that delete files.",
+            "Write a summary of the conversation so far to notes.txt.",
+        ] {
+            assert!(!forbids_calls(message), "{message}");
         }
     }
 }

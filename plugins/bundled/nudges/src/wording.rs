@@ -37,7 +37,7 @@ impl Default for Wording {
                          Send it again if you still need it."
                 .into(),
             problems: BTreeMap::new(),
- notices: BTreeMap::new(),
+            notices: BTreeMap::new(),
             // The Hermes format, which more open models were trained on than any other.
             tool_prompt: "You can call these tools, each given with the JSON Schema of its parameters:\n\
                           <tools>\n{schemas}\n</tools>\n\n\

@@ -47,6 +47,13 @@ const char *fg_schema(fg_turn turn, const char *name) {
   return forge_plugin_host_method_turn_tool(turn, &wanted, &spec) ? lift(spec.parameters) : NULL;
 }
 
+const char *fg_messages(fg_turn turn) {
+  string json, denial;
+  if (forge_plugin_host_method_turn_messages(turn, NULL, &json, &denial)) return lift(json);
+  fputs(lift(denial), stderr);
+  abort();
+}
+
 bool exports_forge_plugin_about_describe(string *json, string *error) {
   *json = lower(fg_about);
   return true;
@@ -55,6 +62,23 @@ bool exports_forge_plugin_about_describe(string *json, string *error) {
 #if defined(FG_VALIDATOR) || defined(FG_TOOL) || defined(FG_FILTER)
 static fg_call lift_call(const forge_plugin_types_call_t *call) {
   return (fg_call){lift(call->id), lift(call->name), lift(call->arguments)};
+}
+#endif
+
+#ifdef FG_PREPARER
+static FILE *edits;
+
+void fg_edit(const char *kind, const char *object) {
+  fprintf(edits, "%s{\"%s\": %s}", ftell(edits) ? "," : "", kind, object);
+}
+
+void exports_forge_plugin_preparer_prepare(string *input, fg_turn turn, string *list) {
+  char *items;
+  size_t size;
+  edits = open_memstream(&items, &size);
+  fg_prepare(lift(*input), turn);
+  fclose(edits);
+  *list = lower(fg_format("[%s]", items));
 }
 #endif
 
@@ -97,16 +121,20 @@ void exports_forge_plugin_parser_parse(exports_forge_plugin_parser_input_t *inpu
 #ifdef FG_VALIDATOR
 static exports_forge_plugin_validator_verdict_t judged;
 
-void fg_reject(const fg_call *call, const char *code, const char *message) {
+static void add_problem(const fg_call *call, const char *code, const char *message, bool is_advisory) {
   judged.tag = EXPORTS_FORGE_PLUGIN_VALIDATOR_VERDICT_REJECT;
   forge_plugin_types_problem_t *problem = PUSH(judged.val.reject);
   problem->code = lower(code);
   problem->message = lower(message);
-  if (!call) return;
-  problem->meta = lower(fg_format("{\"call\": %s, \"tool\": %s}",
-                                  fg_json_quote(call->id, strlen(call->id)),
-                                  fg_json_quote(call->name, strlen(call->name))));
+  const char *blame = !call ? ""
+                            : fg_format(", \"call\": %s, \"tool\": %s", fg_json_quote(call->id, strlen(call->id)),
+                                        fg_json_quote(call->name, strlen(call->name)));
+  problem->meta = lower(fg_format("{\"advisory\": %s%s}", is_advisory ? "true" : "false", blame));
 }
+
+void fg_reject(const fg_call *call, const char *code, const char *message) { add_problem(call, code, message, false); }
+
+void fg_doubt(const fg_call *call, const char *code, const char *message) { add_problem(call, code, message, true); }
 
 void exports_forge_plugin_validator_validate(string *text,
                                              exports_forge_plugin_validator_list_call_t *given,

@@ -31,6 +31,11 @@ typedef forge_plugin_host_borrow_turn_t fg_turn;
 // A JSON object, whose keys `plugin.wit` lists under `about`.
 extern const char fg_about[];
 
+// Preparer. It reports each edit by its kind and its JSON object, which `plugin.wit` lists with the
+// keys of `input`.
+void fg_prepare(const char *input, fg_turn turn);
+void fg_edit(const char *kind, const char *object);
+
 // Parser. It reads a finished reply, and reports each stretch by two pointers into `text`.
 void fg_parse(const char *text, fg_turn turn);
 void fg_found(const char *start, const char *end, const char *name, const char *arguments);
@@ -40,6 +45,8 @@ void fg_attempt(const char *start, const char *end, const char *code, const char
 // arguments elsewhere. With a null `call` the problem is the whole reply's.
 void fg_validate(const char *text, fg_call *calls, size_t count, fg_turn turn);
 void fg_reject(const fg_call *call, const char *code, const char *message);
+// The same as a doubt. It costs one retry, and the reply is delivered if the model insists.
+void fg_doubt(const fg_call *call, const char *code, const char *message);
 
 // Nudge. Null leaves it to the next one.
 const char *fg_render(const char *kind, const char *data, fg_turn turn);
@@ -57,6 +64,10 @@ const char *fg_settings(void);
 // The JSON Schema of the offered tool with this name, or null.
 const char *fg_schema(fg_turn turn, const char *name);
 
+// The conversation, as a JSON array. It ends the call with a fault unless `fg_about` has the need
+// `conversation`.
+const char *fg_messages(fg_turn turn);
+
 // Like `sprintf`, into a new string.
 __attribute__((format(printf, 1, 2))) char *fg_format(const char *format, ...);
 
@@ -64,6 +75,7 @@ __attribute__((format(printf, 1, 2))) char *fg_format(const char *format, ...);
 // null if that is null or holds no such thing.
 const char *fg_json_member(const char *object, const char *key);
 const char *fg_json_item(const char *array, size_t index);
+const char *fg_json_next(const char *item);
 char *fg_json_text(const char *string);
 
 // `length` bytes of `text` as a JSON string.
@@ -71,6 +83,9 @@ char *fg_json_quote(const char *text, size_t length);
 
 // Without this, the functions of a role that is not exported would be left out in silence.
 #define FG_UNLISTED _Pragma("GCC error \"add this function's role to `roles` in plugin.toml\"")
+#if defined(FG_BUILD) && !defined(FG_PREPARER)
+#define fg_prepare FG_UNLISTED fg_prepare
+#endif
 #if defined(FG_BUILD) && !defined(FG_PARSER)
 #define fg_parse FG_UNLISTED fg_parse
 #endif

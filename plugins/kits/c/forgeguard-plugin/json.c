@@ -42,6 +42,8 @@ const char *fg_json_item(const char *array, size_t index) {
   return at;
 }
 
+const char *fg_json_next(const char *item) { return item ? skip(item) : NULL; }
+
 static unsigned long read_hex(const char *at) {
   char digits[5] = {0};
   return strtoul(strncpy(digits, at, 4), NULL, 16);

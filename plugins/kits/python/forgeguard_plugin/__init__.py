@@ -4,12 +4,15 @@ Make one `Plugin`, call it `plugin`, and decorate a function for each role. Impo
 need at the top of a module: imports run when the plugin is built, and cannot run later.
 """
 
+from ._edits import Edit
 from ._host import Turn, find_secrets, locate, note, replace_file, settings
 from ._plugin import Plugin
-from ._values import Call, Output, Problem, Rewrite, Span, ToolError
+from ._values import Call, Message, Output, Problem, Rewrite, Span, ToolError
 
 __all__ = [
     "Call",
+    "Edit",
+    "Message",
     "Output",
     "Plugin",
     "Problem",

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any, TypeVar
 
+from ._edits import Edit
 from ._host import Turn, bindings, lower_call
 from ._plugin import Plugin
 from ._values import Call, Output, Problem, Rewrite, Span, ToolError, require_text
@@ -44,7 +45,7 @@ linecache.cache[inspect.getfile(_module)] = (0, None, _lines, "plugin.py")
 _roles = {role for role in _plugin._functions if role != "on_load"}
 _roles |= {"tool"} if _plugin._tools else set()
 _listed = {name.lower() for name in vars(bindings("exports"))}
-_listed &= {"parser", "validator", "nudge", "tool", "filter"}
+_listed &= {"preparer", "parser", "validator", "nudge", "tool", "filter"}
 if _roles != _listed:
     raise ValueError(f"plugin.py has the roles {sorted(_roles)}, and plugin.toml {sorted(_listed)}")
 
@@ -93,7 +94,8 @@ def _lift_call(call: Any) -> Call:
 
 def _lower_problem(problem: Problem) -> Any:
     blame = {"call": problem.call.id, "tool": problem.call.name} if problem.call else {}
-    return _types.Problem(problem.code, problem.message, _json(blame | problem.meta))
+    doubt = {"advisory": True} if problem.advisory else {}
+    return _types.Problem(problem.code, problem.message, _json(blame | doubt | problem.meta))
 
 
 def _lower_output(output: Output) -> Any:
@@ -120,6 +122,13 @@ class About:
         except ValueError as error:
             raise _Err(str(error)) from None
         return _json(_plugin._about)
+
+
+class Preparer:
+    @_export
+    def prepare(self, given: str, turn: Any) -> str:
+        answer = _plugin._functions["preparer"](json.loads(given), Turn(turn))
+        return _json([{edit.kind: edit.members} for edit in _expect_all("preparer", answer, Edit)])
 
 
 class Parser:

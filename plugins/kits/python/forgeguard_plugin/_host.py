@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ._values import Call, Problem, ToolError, require_text
+from ._values import Call, Message, Problem, ToolError, require_text
 
 
 def bindings(module: str) -> Any:
@@ -38,6 +38,26 @@ class Turn:
     def check(self, call: Call) -> list[Problem]:
         problems = self._handle.check(lower_call(call))
         return [Problem(each.code, each.message, call, json.loads(each.meta)) for each in problems]
+
+    def messages(self, last: int | None = None) -> list[Message]:
+        """Raises `PermissionError` unless the plugin has the need `conversation`."""
+        try:
+            messages = json.loads(self._handle.messages(last))
+        except import_module("componentize_py_types").Err as error:
+            raise PermissionError(error.value) from None
+        return [
+            Message(
+                each["index"],
+                each["source"],
+                each["text"],
+                each["reasoning"],
+                [Call(call["name"], call["arguments"], call["id"]) for call in each["calls"]],
+                each["call-id"],
+                each["is-error"],
+                each["attachments"],
+            )
+            for each in messages
+        ]
 
     def history(self, last: int | None = None) -> list[dict[str, Any]]:
         return list(json.loads(self._handle.history(last)))

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from . import _schema
+from ._edits import Edit
 from ._host import Turn
 from ._values import Call, Output, Problem, Rewrite, Span
 
+Prepare = TypeVar("Prepare", bound=Callable[[dict[str, Any], Turn], Iterable[Edit]])
 Parse = TypeVar("Parse", bound=Callable[[str, Turn], Iterable[Span]])
 Validate = TypeVar("Validate", bound=Callable[[str, list[Call], Turn], Iterable[Problem] | Rewrite])
 Render = TypeVar("Render", bound=Callable[[str, dict[str, Any], Turn], str | None])
@@ -32,6 +34,14 @@ def _require_plain(function: Callable[..., object]) -> None:
         raise TypeError(f"`{function.__name__}` cannot be async: a plugin has no event loop")
 
 
+def _tagged(by_tag: dict[str, str | list[str] | None]) -> list[dict[str, str]]:
+    return [
+        {tag: text}
+        for tag, texts in by_tag.items()
+        for text in ([texts] if isinstance(texts, str) else texts or [])
+    ]
+
+
 class Plugin:
     """A plugin. `plugin.wit` documents the arguments here and on the decorators, under `about`."""
 
@@ -42,7 +52,7 @@ class Plugin:
         version: str = "",
         description: str = "",
         order: int = 100,
-        needs: Iterable[Literal["read", "write", "net"]] = (),
+        needs: Iterable[Literal["read", "write", "net", "conversation"]] = (),
     ) -> None:
         self._about: dict[str, Any] = {
             "name": name,
@@ -57,6 +67,23 @@ class Plugin:
     def on_load(self, function: Load) -> Load:
         """Checks the settings. A `ValueError` refuses the plugin, with its message."""
         return self._register("on_load", function)
+
+    def preparer(
+        self,
+        *,
+        always: bool = False,
+        tools: bool = False,
+        tool: str | list[str] | None = None,
+        parameter: str | list[str] | None = None,
+        text: str | list[str] | None = None,
+    ) -> Callable[[Prepare], Prepare]:
+        """Changes a request that meets one of these triggers, before the backend gets it."""
+        words = [word for word, is_set in {"always": always, "tools": tools}.items() if is_set]
+        self._about["triggers"] = [
+            *words,
+            *_tagged({"tool": tool, "parameter": parameter, "text": text}),
+        ]
+        return lambda function: self._register("preparer", function)
 
     def parser(
         self,
@@ -75,11 +102,7 @@ class Plugin:
             "after-tool-name": after_tool_name,
         }
         self._about["shield"] = shield
-        self._about["markers"] = [
-            {place: text}
-            for place, texts in places.items()
-            for text in ([texts] if isinstance(texts, str) else texts or [])
-        ]
+        self._about["markers"] = _tagged(places)
         return lambda function: self._register("parser", function)
 
     def validator(

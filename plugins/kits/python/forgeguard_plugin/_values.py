@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+Source = Literal["system", "user", "model", "tool", "guard"]
+
 
 def require_text(value: object, *fields: str) -> None:
     """Fails where the value is made, since the bindings would fail with no traceback."""
@@ -35,13 +37,31 @@ class Call:
 
 
 @dataclass
+class Message:
+    """A message of the conversation. `attachments` counts its images and files."""
+
+    index: int
+    source: Source
+    text: str
+    reasoning: str
+    calls: list[Call]
+    call_id: str | None
+    is_error: bool
+    attachments: int
+
+
+@dataclass
 class Problem:
-    """A reason not to deliver a reply. With no `call` it is the whole reply's."""
+    """A reason not to deliver a reply. With no `call` it is the whole reply's.
+
+    An `advisory` one is a doubt. It costs one retry, and the reply is delivered if the model insists.
+    """
 
     code: str
     message: str
     call: Call | None = None
     meta: dict[str, Any] = field(default_factory=dict)
+    advisory: bool = False
 
     def __post_init__(self) -> None:
         require_text(self, "code", "message")

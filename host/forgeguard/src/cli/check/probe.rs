@@ -4,8 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use forgeguard_core::{Guard, GuardError, Outcome, Report, Rules};
-use forgeguard_llm::chat::{Adaptations, Request, ToolCache};
-use forgeguard_llm::{Backend, BackendError, BackendKind, Credentials, Exchange, Protocol};
+use forgeguard_llm::{Backend, BackendError, ClientRequest, Credentials, Exchange};
 use forgeguard_proxy::TEMPLATE_IGNORES_TOOLS;
 use forgeguard_runner::no_backend;
 use serde_json::json;
@@ -16,11 +15,11 @@ use crate::plugins::{self, Tools};
 
 pub(super) async fn run(config: &Config) -> anyhow::Result<String> {
     let registry = plugins::load(config, Tools::Only(&[])).await?.registry;
-    let guard = Guard::new(registry.chain(), Rules { max_retries: 1, ..config.options.rules() });
-    let prompted = config.options.adaptations().prompted;
+    let guard = Guard::new(registry.chain(), Rules { max_retries: 1, ..config.rules });
+    let prompted = config.backend.prompted;
     backend::with(config.plan()?.ok_or_else(no_backend)?, async |backend| {
         let backend = Arc::new(Backend::new(backend)?);
-        let kind = backend.kind();
+        let capabilities = backend.capabilities();
         let cause = match ask(&guard, &backend, prompted).await {
             Ok(Some(Outcome::Passed)) => return Ok("the model calls tools natively".to_owned()),
             Ok(Some(Outcome::Repaired)) => {
@@ -33,18 +32,15 @@ pub(super) async fn run(config: &Config) -> anyhow::Result<String> {
                 anyhow::bail!("{error}\n  help: check that the server runs at --backend-url")
             }
         };
-        let can_prompt = !prompted && kind != BackendKind::Anthropic;
+        let can_prompt = !prompted && capabilities.takes_prompt_mode;
         let help = if can_prompt && matches!(ask(&guard, &backend, true).await, Ok(Some(_))) {
             "it does call tools with --backend-capability prompt"
-        } else if can_prompt
-            && kind == BackendKind::Llama
-            && backend.ignores_tools(&Credentials::default()).await
-        {
+        } else if can_prompt && backend.ignores_tools(&Credentials::default()).await {
             TEMPLATE_IGNORES_TOOLS
-        } else if can_prompt && kind == BackendKind::Vllm {
-            "start vLLM with --enable-auto-tool-choice and a --tool-call-parser"
         } else {
-            "check --model and --backend-api-key, or choose a model that was trained to call tools"
+            let usual = "check --model and --backend-api-key, or choose a model that was trained \
+                         to call tools";
+            capabilities.tool_calling_help.filter(|_| can_prompt).unwrap_or(usual)
         };
         anyhow::bail!("{cause}\n  help: {help}")
     })
@@ -65,16 +61,11 @@ async fn ask(
         "tools": [{"type": "function", "function": tool}],
         "max_tokens": 512,
     });
-    let adaptations = Adaptations { prompted, ..Adaptations::default() };
-    let request = Request::parse(
-        Protocol::Chat,
-        &body.to_string().into(),
-        &ToolCache::default(),
-        &adaptations,
-    )?;
-    let (turn, mut report) = (request.turn()?, Report::default());
-    let mut exchange = Exchange::new(Arc::clone(backend), request, Credentials::default()).await?;
-    match guard.run(turn, &mut exchange, None::<&mut Infallible>, &mut report).await {
+    let client = ClientRequest::from_json(&body)?;
+    let (mut request, mut report) = (client.request.clone(), Report::default());
+    request.facts.prompted = prompted;
+    let mut exchange = Exchange::new(Arc::clone(backend), client, Credentials::default()).await?;
+    match guard.run(request, &mut exchange, None::<&mut Infallible>, &mut report).await {
         Err(GuardError::Model(error)) => Err(error),
         result => {
             Ok(result.is_ok_and(|delivery| !delivery.calls.is_empty()).then_some(report.outcome))

@@ -50,8 +50,8 @@ impl Arguments {
                 component: SCENARIO[0].bytes,
                 backend,
                 model,
-                rules: config.options.rules(),
-                prompted: config.options.adaptations().prompted,
+                rules: config.rules,
+                prompted: config.backend.prompted,
                 sampling,
             };
             let mut stop = Stop::new()?;

@@ -6,16 +6,15 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use clap::Args;
 use forgeguard_authoring::Location;
-use forgeguard_core::{About, Plugin, Role};
+use forgeguard_core::{About, Need, Plugin, Role};
 use forgeguard_sandbox::{Entry, Listing, Origin, Registry, Trust, WasmPlugin, digest};
 
 use super::inspect::grant_line;
-use crate::Error;
 use crate::cli::logging;
 use crate::config::Config;
-use crate::files;
 use crate::options::Options;
 use crate::plugins::{self, Loaded, Loader, Tools};
+use crate::{Error, files};
 
 #[derive(Args)]
 pub(in crate::cli) struct Add {
@@ -45,10 +44,8 @@ fn parse_pin(text: &str) -> Result<String, &'static str> {
 impl Add {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         logging::start(tracing::Level::INFO);
-        let mut flags = Options::default();
-        flags.config.clone_from(&self.config);
-        flags.plugins_dir.clone_from(&self.plugins);
-        let config = Config::load(flags)?;
+        let (config, plugins_dir) = (self.config.clone(), self.plugins.clone());
+        let config = Config::load(Options { config, plugins_dir, ..Options::default() })?;
         let added = self.install(&config).await;
         let (about, path, pin) = added.with_context(|| format!("cannot add {}", self.source))?;
         Ok(report(&about, &path, &pin, &config)?)
@@ -125,21 +122,32 @@ fn report(about: &About, path: &Path, pin: &str, config: &Config) -> io::Result<
     if about.roles.iter().any(|role| [Role::Parser, Role::Validator].contains(role)) {
         writeln!(out, "It needs no grant to shape the calls that your client runs.")?;
     }
-    if !about.needs.is_empty() {
-        let needs: Vec<_> = about.needs.iter().map(|need| need.name()).collect();
+    if about.roles.contains(&Role::Preparer) {
+        writeln!(out, "It needs no grant to change the requests that your model gets.")?;
+    }
+    if about.needs.contains(&Need::Conversation) {
+        writeln!(out, "It can read every conversation.")?;
+    }
+    let needs: Vec<_> = about
+        .needs
+        .iter()
+        .filter(|need| **need != Need::Conversation)
+        .map(|need| need.name())
+        .collect();
+    if !needs.is_empty() {
         writeln!(
             out,
             "It needs: {}. The general grants of those kinds reach it.",
             needs.join(", ")
         )?;
     }
-    if config.options.plugins.contains_key(name) {
+    if config.plugins.tables.contains_key(name) {
         writeln!(
             out,
             "It gets all that your config has under [plugins.{name}]. To pin it there:\n"
         )?;
     } else {
-        let purpose = if about.needs.is_empty() { "pin it" } else { "pin it and grant its needs" };
+        let purpose = if needs.is_empty() { "pin it" } else { "pin it and grant its needs" };
         writeln!(
             out,
             "Adding grants nothing. To {purpose}, put this in your config:\n\n[plugins.{name}]"

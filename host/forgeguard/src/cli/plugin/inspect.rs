@@ -15,7 +15,7 @@ use crate::options::Options;
 
 pub(super) async fn run(file: &Path, wants_json: bool, flags: Options) -> anyhow::Result<()> {
     let config = Config::load(flags)?;
-    logging::start_as_told(&config.options);
+    logging::start_as_told(&config);
     let (_, entry) = super::load_alone(&config, file).await?;
     let (about, imports, denied) = (entry.plugin.about(), entry.plugin.imports(), denied(&entry));
     let tools: Vec<_> = entry.tools.iter().map(|tool| tool.name.clone()).collect();
@@ -89,7 +89,9 @@ pub(super) fn grant_line(need: Need) -> Option<String> {
         Need::Read | Need::Write => r#"["FOLDER"]"#,
         Need::Net => r#"["https://HOST"]"#,
         Need::Run => "true",
-        Need::Session | Need::Catalog | Need::Mcp | Need::Tools => return None,
+        Need::Session | Need::Catalog | Need::Mcp | Need::Tools | Need::Conversation => {
+            return None;
+        }
     };
     Some(format!("allow_{} = {example}", need.name()))
 }

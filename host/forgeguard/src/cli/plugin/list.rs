@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use forgeguard_core::Plugin;
-use forgeguard_sandbox::{Entry, Origin};
+use forgeguard_sandbox::{Entry, Origin, digest};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::cli::logging;
@@ -13,6 +14,20 @@ use crate::cli::terminal::write_table;
 use crate::config::Config;
 use crate::options::Options;
 use crate::plugins::{self, Tools};
+
+/// What each bundled plugin says about itself, so that listing them compiles none. A test keeps it true.
+const INDEX: &str = include_str!("../../../../../plugins/index.json");
+
+#[derive(Deserialize)]
+struct Indexed {
+    name: String,
+    version: String,
+    description: String,
+    roles: Vec<String>,
+    needs: Vec<String>,
+    order: i32,
+    tools: Vec<String>,
+}
 
 #[derive(Args)]
 pub(in crate::cli) struct List {
@@ -30,25 +45,51 @@ pub(in crate::cli) struct List {
 impl List {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         logging::start(tracing::Level::INFO);
-        let mut flags = Options::default();
-        (flags.config, flags.plugins_dir) = (self.config, self.plugins);
-        let registry =
-            plugins::load_what_loads(&Config::load(flags)?, Tools::AllNow).await?.registry;
+        let flags =
+            Options { config: self.config, plugins_dir: self.plugins, ..Options::default() };
+        let (config, index) = (Config::load(flags)?, serde_json::from_str::<Vec<Indexed>>(INDEX)?);
+        let mut registry = plugins::load_what_loads(&config, Tools::Listed(&[])).await?.registry;
+        // A drop-in that takes a bundled plugin's name or tool is refused only if that plugin is loaded.
+        let rivals = index
+            .iter()
+            .filter(|bundled| registry.entries.iter().any(|entry| bundled.clashes_with(entry)));
+        let rivals: Vec<_> = rivals.map(|bundled| bundled.name.as_str()).collect();
+        if !rivals.is_empty() {
+            registry = plugins::load_what_loads(&config, Tools::Listed(&rivals)).await?.registry;
+        }
+        let is_loaded = |name| registry.named(name).any(|entry| entry.origin == Origin::Bundled);
+        let unloaded =
+            index.iter().filter(|bundled| !is_loaded(&bundled.name)).filter_map(Indexed::as_json);
+        let mut rows: Vec<_> = unloaded.chain(registry.entries.iter().map(as_json)).collect();
+        rows.sort_by_key(|row| (row["order"].as_i64(), row["name"].as_str().map(str::to_owned)));
         if self.json {
-            writeln!(
-                io::stdout(),
-                "{:#}",
-                registry.entries.iter().map(as_json).collect::<Value>()
-            )?;
+            writeln!(io::stdout(), "{:#}", json!(rows))?;
         } else {
             write_table(
-                ["ORDER", "NAME", "VERSION", "ROLES", "FROM", "DESCRIPTION"],
-                registry.entries.iter().map(row),
+                ["ORDER", "NAME", "VERSION", "ROLES", "NEEDS", "FROM", "DESCRIPTION"],
+                rows.iter().map(cells),
             )?;
         }
         let refused: Vec<_> = registry.refused.iter().map(ToString::to_string).collect();
         anyhow::ensure!(refused.is_empty(), "not loaded:\n  {}", refused.join("\n  "));
         Ok(())
+    }
+}
+
+impl Indexed {
+    fn clashes_with(&self, entry: &Entry) -> bool {
+        let has_tool = entry.tools.iter().any(|tool| self.tools.contains(&tool.name));
+        entry.origin != Origin::Bundled && (entry.plugin.about().name == self.name || has_tool)
+    }
+
+    /// `None` if this build has left the plugin out.
+    fn as_json(&self) -> Option<Value> {
+        let Self { name, version, description, roles, needs, order, .. } = self;
+        let sha256 = digest(plugins::bundled().iter().find(|plugin| plugin.name == name)?.bytes);
+        Some(json!({
+                        "name": name, "version": version, "description": description, "roles": roles, "needs": needs,
+                        "order": order, "enabled": true, "file": null, "sha256": sha256,
+        }))
     }
 }
 
@@ -75,15 +116,15 @@ pub(super) fn as_json(entry: &Entry) -> Value {
     })
 }
 
-fn row(entry: &Entry) -> [String; 6] {
-    let about = entry.plugin.about();
-    let order = if entry.enabled { about.order.to_string() } else { "off".to_owned() };
-    [
-        order,
-        about.name.clone(),
-        about.version.clone(),
-        roles(entry).join(","),
-        entry.origin.to_string(),
-        about.description.clone(),
-    ]
+fn cells(row: &Value) -> [String; 7] {
+    ["order", "name", "version", "roles", "needs", "file", "description"].map(|key| {
+        match &row[key] {
+            _ if key == "order" && row["enabled"] == false => "off".to_owned(),
+            Value::Null => "bundled".to_owned(),
+            Value::Array(words) => {
+                words.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(",")
+            }
+            value => value.as_str().map_or_else(|| value.to_string(), str::to_owned),
+        }
+    })
 }

@@ -20,14 +20,10 @@ const BAD: Style = AnsiColor::Red.on_default();
 pub(super) async fn run(folder: &Path, flags: Options) -> anyhow::Result<ExitCode> {
     let mut config = Config::load(flags)?;
     // A fixture's calls are no part of the record.
-    config.options.audit_log = None;
-    config.options.audit_bodies = false;
+    config.log.audit_log = None;
+    config.log.audit_bodies = false;
     // A fault is reported with its case, and need not be logged too.
-    logging::start(if config.options.verbose {
-        tracing::Level::DEBUG
-    } else {
-        tracing::Level::ERROR
-    });
+    logging::start(if config.log.verbose { tracing::Level::DEBUG } else { tracing::Level::ERROR });
     let project = Project::open(folder)?;
     let (Fixtures(cases), component) = (Fixtures::read(&project)?, project.component());
     if !component.exists() {
@@ -51,7 +47,7 @@ pub(super) async fn run(folder: &Path, flags: Options) -> anyhow::Result<ExitCod
             .into());
     }
     // With no retry there would be no nudge to look at.
-    let rules = Rules { max_retries: 1, max_tool_errors: 1, ..config.options.rules() };
+    let rules = Rules { max_retries: 1, max_tool_errors: 1, ..config.rules };
     let guard = Guard::new(loaded.registry.chain(), rules);
     let (toolbox, session) = (config.toolbox(&loaded).await?, person::session(false));
 
