@@ -65,7 +65,9 @@ pub(crate) fn lossy_text(json: Option<&RawValue>) -> String {
         }
 
         fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
-            Ok(String::from_utf8_lossy(bytes).into_owned())
+            // The strict check is several times faster, and nearly every text passes it.
+            Ok(str::from_utf8(bytes)
+                .map_or_else(|_| String::from_utf8_lossy(bytes).into(), String::from))
         }
     }
 

@@ -39,8 +39,6 @@ impl Repeats {
         {
             return None;
         }
-        let history = turn.history(Some(earlier));
-        let (first, rest) = history.split_first().filter(|_| history.len() == earlier as usize)?;
         let makes_these_calls = |step: &Step| {
             step.calls.len() == calls.len()
                 && step.calls.iter().zip(calls).all(|(past, call)| {
@@ -49,6 +47,10 @@ impl Repeats {
                         && decode(&past.arguments) == decode(&call.arguments)
                 })
         };
+        // Results may be long, and the last step nearly always settles it.
+        turn.history(Some(1)).pop().filter(makes_these_calls)?;
+        let history = turn.history(Some(earlier));
+        let (first, rest) = history.split_first().filter(|_| history.len() == earlier as usize)?;
         let brings_nothing_new = |step: &Step| {
             !step.after_user
                 && step.calls.iter().zip(&first.calls).all(|(a, b)| a.result == b.result)
