@@ -9,7 +9,7 @@ from pathlib import Path
 from playwright.sync_api import expect, sync_playwright
 
 proxy, shots, report = sys.argv[1:]
-TOOLS = json.loads((Path(__file__).parent.parent / "fixtures/tools.json").read_text())
+TOOLS = json.loads((Path(__file__).parents[2] / "fixtures/tools.json").read_text())
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
 QUIET = [
     "--disable-background-networking",
