@@ -1,5 +1,6 @@
 //! The parts of Chat Completions that all protocols and providers share, since it is their common form.
 
+mod arguments;
 pub mod check;
 pub(crate) mod decode;
 mod error_text;

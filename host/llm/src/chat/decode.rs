@@ -6,6 +6,7 @@ use forgeguard_core::{Call, Meta, Reply};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::arguments::{Pieces, starts_anew};
 use super::message::{CALL_EXTRAS, Function, REASONING_KEY, text_of};
 use super::template::{ChunkTemplate, Target};
 use crate::object::{JsonObject, Open, known};
@@ -86,6 +87,8 @@ pub(crate) struct Envelope {
     pub(crate) bytes: usize,
     /// The place in the reply of the latest call with each wire index.
     call_places: HashMap<Option<u64>, usize>,
+    /// For each call of the reply.
+    pieces: Vec<Pieces>,
     /// Reads the next chunk quickly, if it differs from the latest in one string alone.
     template: Option<ChunkTemplate>,
 }
@@ -101,12 +104,16 @@ impl Envelope {
         if let Some(template) = &self.template
             && let Some(piece) = template.fill(json)
         {
+            let text = match template.target {
+                Target::Content => &mut reply.content,
+                Target::Reasoning => &mut reply.reasoning,
+                Target::Arguments(place) => {
+                    self.bytes += self.pieces[place].add(&mut reply.calls[place].arguments, &piece);
+                    return Ok(());
+                }
+            };
             self.bytes += piece.len();
-            match template.target {
-                Target::Content => reply.content.push_str(&piece),
-                Target::Reasoning => reply.reasoning.push_str(&piece),
-                Target::Arguments(place) => reply.calls[place].arguments.push_str(&piece),
-            }
+            text.push_str(&piece);
             return Ok(());
         }
         self.template = None;
@@ -130,6 +137,13 @@ impl Envelope {
                 .and_then(|(piece, to)| ChunkTemplate::new(json, piece, to));
         }
         Ok(())
+    }
+
+    /// Settles what only the end of the reply can tell.
+    pub(crate) fn finish(&mut self, reply: &mut Reply) {
+        for (pieces, call) in self.pieces.iter_mut().zip(&mut reply.calls) {
+            pieces.finish(&mut call.arguments);
+        }
     }
 
     /// What the backend must get back with `reply`, which is complete.
@@ -201,14 +215,23 @@ impl Envelope {
         // Some servers send no index, or the same one for every call. A name with a new id, or
         // another name once arguments have begun, starts a call all the same.
         let continues = |call: &Call| {
-            let is_other =
-                !id.is_empty() && id != call.id || name != call.name && !call.arguments.is_empty();
+            let is_other = !id.is_empty() && id != call.id
+                || name != call.name && !call.name.is_empty() && !call.arguments.is_empty();
             !is_whole && (name.is_empty() || !is_other)
         };
         let place = self.call_places.get(&index).copied().filter(|&place| continues(&calls[place]));
+        // Others count the index up with each piece. Arguments with no name and no id of their own start no call.
+        let goes_on = |last: &Call| {
+            !is_whole
+                && name.is_empty()
+                && (id.is_empty() || id == last.id)
+                && !starts_anew(&last.arguments, &arguments)
+        };
+        let place = place.or_else(|| calls.last().is_some_and(goes_on).then(|| calls.len() - 1));
         let place = place.unwrap_or_else(|| {
             self.bytes += size_of::<Call>() + id.len();
             self.call_places.insert(index, calls.len());
+            self.pieces.push(Pieces::default());
             calls.push(Call { id, ..Call::default() });
             calls.len() - 1
         });
@@ -216,8 +239,7 @@ impl Envelope {
         if name != call.name {
             call.name.push_str(name);
         }
-        call.arguments.push_str(&arguments);
-        self.bytes += name.len() + arguments.len();
+        self.bytes += name.len() + self.pieces[place].add(&mut call.arguments, &arguments);
         if let Some(rest) = rest {
             self.bytes += rest.len();
             self.call_extras.insert(call.id.clone(), rest);
@@ -268,6 +290,7 @@ mod tests {
             let chunk = json!({"choices": [{"delta": {"tool_calls": [piece]}}]}).to_string();
             assert!(envelope.absorb(&chunk, "m", &mut reply).is_ok());
         }
+        envelope.finish(&mut reply);
         reply.calls.iter().map(|call| format!("{}{}", call.name, call.arguments)).collect()
     }
 
@@ -315,6 +338,53 @@ mod tests {
                 assert_eq!(read([first, second, first], false), read([first, second, first], true));
             }
         }
+    }
+
+    #[test]
+    fn arguments_read_the_same_in_increments_in_growing_pieces_and_under_a_growing_index() {
+        for arguments in [
+            r#"{"city": "Turku"}"#,
+            r#"{"a":{"a":{"a":{"a":{"a":{"a":{"a":{"a":{"a":{"a":1}}}}}}}}}}"#,
+        ] {
+            for size in 1..arguments.len() {
+                let cuts: Vec<_> = (0..arguments.len())
+                    .step_by(size)
+                    .map(|start| (start, arguments.len().min(start + size)))
+                    .collect();
+                for (is_cumulative, index_step) in [(false, 0), (true, 0), (false, 1), (true, 1)] {
+                    let pieces = cuts.iter().zip(1..).map(|(&(start, end), number)| {
+                        let start = if is_cumulative { 0 } else { start };
+                        piece(Some(number * index_step), None, None, &arguments[start..end])
+                    });
+                    let pieces: Vec<_> = [piece(Some(0), Some("x"), Some("f"), "")]
+                        .into_iter()
+                        .chain(pieces)
+                        .collect();
+                    assert_eq!(
+                        calls_from(&pieces),
+                        [format!("f{arguments}")],
+                        "{size} {is_cumulative}"
+                    );
+                }
+            }
+        }
+        let nested = [r#"{"a":"#, r#"{"a":1}}"#].map(|text| piece(Some(0), None, Some("f"), text));
+        assert_eq!(calls_from(&nested), [r#"f{"a":{"a":1}}"#]);
+    }
+
+    #[test]
+    fn a_nameless_piece_at_a_new_index_starts_a_call_only_after_a_complete_one() {
+        let first = piece(Some(0), Some("x"), Some("f"), "{}");
+        assert_eq!(calls_from(&[first.clone(), piece(Some(1), None, None, "")]), ["f{}"]);
+        let late_name =
+            [first, piece(Some(1), None, None, r#"{"a":1}"#), piece(Some(1), None, Some("g"), "")];
+        assert_eq!(calls_from(&late_name), ["f{}", r#"g{"a":1}"#]);
+    }
+
+    #[test]
+    fn growing_arguments_that_need_repair_are_left_as_they_end() {
+        let pieces = [r#"{"a""#, r#"{"a": 1,}"#].map(|text| piece(Some(0), None, Some("f"), text));
+        assert_eq!(calls_from(&pieces), [r#"f{"a": 1,}"#]);
     }
 
     #[test]

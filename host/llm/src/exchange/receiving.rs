@@ -84,6 +84,7 @@ impl Receiver {
         match self.source {
             Some(_) => Ok(Progress::Streaming),
             None if self.envelope.has_choice => {
+                self.envelope.finish(reply);
                 reply.provider_data = self.envelope.provider_data(reply);
                 reply
                     .provider_data

@@ -7,11 +7,12 @@ use crate::ApiError;
 /// llama-server goes on with a position, a colon and the text from there on.
 const ECHO: &str = "Failed to parse input at pos ";
 /// How Ollama and newer builds of llama-server say it.
-const SIGNS: [&str; 5] = [
+const SIGNS: [&str; 6] = [
     ECHO,
     "error parsing tool call",
     "tool call parsing failed",
     "XML syntax error",
+    "expected element type",
     "output that does not match the expected",
 ];
 /// The position counts the template's opening of the turn. Past this it may hide a whole call.
