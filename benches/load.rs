@@ -63,8 +63,12 @@ fn completion(key: &str, words: Value, finish_reason: Value) -> Value {
 }
 
 fn events(count: usize) -> String {
-    let words =
-        ["The", " road", " to", " Bodø", " is", " open", ".\n"].into_iter().cycle().take(count);
+    // The numbers keep it from being stopped as a loop.
+    let sentence = |number| {
+        ["The", " road", " to", " Bodø", " is", " open", &format!(" {number}.\n")]
+            .map(str::to_owned)
+    };
+    let words = (0..).flat_map(sentence).take(count);
     let chunks = words.map(|word| completion("delta", json!({"content": word}), Value::Null));
     let chunks = chunks.chain([completion("delta", json!({}), "stop".into())]);
     chunks.map(|chunk| format!("data: {chunk}\n\n")).collect::<String>() + "data: [DONE]\n\n"

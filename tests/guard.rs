@@ -1,6 +1,8 @@
 //! The guard loop and the bundled guardrails.
 
 mod false_success;
+mod grounding;
+mod loops;
 mod no_worse;
 mod policy;
 mod prompted;
@@ -9,4 +11,5 @@ mod repairs;
 mod rescue;
 mod retries;
 mod streams;
+mod unknown_formats;
 mod verdicts;

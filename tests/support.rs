@@ -35,8 +35,11 @@ pub(crate) fn tools() -> Value {
 /// Each reply of the test set, with its id and what is expected of it. They are model-written and
 /// model-labelled, after failure shapes in public bug reports.
 pub(crate) fn corpus() -> impl Iterator<Item = (Step, Value)> {
-    let files =
-        [include_str!("fixtures/replies.jsonl"), include_str!("fixtures/harder-replies.jsonl")];
+    let files = [
+        include_str!("fixtures/replies.jsonl"),
+        include_str!("fixtures/harder-replies.jsonl"),
+        include_str!("fixtures/unknown-formats.jsonl"),
+    ];
     files.into_iter().flat_map(str::lines).map(|line| {
         let case: Value = serde_json::from_str(line).unwrap();
         let finish_reason = case["finish_reason"].as_str().unwrap().to_owned();
@@ -44,9 +47,13 @@ pub(crate) fn corpus() -> impl Iterator<Item = (Step, Value)> {
     })
 }
 
+/// The user's words. They give the values that scripted replies use, so that none of those is doubted.
+pub(crate) const TASK: &str =
+    "Go ahead with Oslo, Bergen, Paris, Tokyo, Rival, Again and Second Try.";
+
 /// A request that offers the fixture's tools, with the members of `extra` on top.
 pub(crate) fn request(extra: Value) -> Value {
-    let messages = json!([{"role": "user", "content": "Go ahead."}]);
+    let messages = json!([{"role": "user", "content": TASK}]);
     let mut request = json!({"model": "small", "messages": messages, "tools": tools()});
     request.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
     request
@@ -59,7 +66,7 @@ pub(crate) fn weather(city: &str) -> Value {
 
 /// A conversation in which each of `steps`, a tool with its arguments and result, has been run.
 pub(crate) fn history(steps: &[(&str, &str, &str)]) -> Value {
-    let mut messages = vec![json!({"role": "user", "content": "Go ahead."})];
+    let mut messages = vec![json!({"role": "user", "content": TASK})];
     for (id, (name, arguments, result)) in steps.iter().enumerate() {
         let call =
             json!({"id": id.to_string(), "function": {"name": name, "arguments": arguments}});

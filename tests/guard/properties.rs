@@ -99,7 +99,7 @@ const MARKERS: &[&str] = &[
     "Some words to fill a line, so that a hold can end. ",
 ];
 
-fn config() -> ProptestConfig {
+pub(super) fn config() -> ProptestConfig {
     let default = ProptestConfig::default();
     let rng_seed = match default.rng_seed {
         RngSeed::Random => RngSeed::Fixed(1),

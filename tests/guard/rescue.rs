@@ -2,13 +2,15 @@
 
 use serde_json::json;
 
-use crate::support::{Proxy, Step, Verdict, corpus, judge, text_reply, tools, weather};
+use crate::support::{Proxy, Step, TASK, Verdict, corpus, judge, text_reply, tools, weather};
 
 #[tokio::test]
 async fn every_reply_of_the_corpus_gets_its_verdict() {
     let proxy = Proxy::start().await;
     for (first, case) in corpus() {
-        let answer = proxy.play_both(json!({}), &[first, Step::weather("Second Try")]).await;
+        let task = format!("{TASK} {}", case["expect"]["calls"]);
+        let request = json!({"messages": [{"role": "user", "content": task}]});
+        let answer = proxy.play_both(request, &[first, Step::weather("Second Try")]).await;
 
         let expected = match &case["expect"] {
             expect if expect["retry"] == true => (vec![weather("Second Try")], 2),
@@ -20,7 +22,7 @@ async fn every_reply_of_the_corpus_gets_its_verdict() {
 
 /// `OSLO` in a reply stands for the call as a JSON object, and `CITY` for its arguments. Returns the
 /// replies whose verdict, whole or streamed, is not the expected one.
-fn misjudged(replies: &[&str], expected: impl Fn(&str) -> Verdict) -> Vec<String> {
+pub(super) fn misjudged(replies: &[&str], expected: impl Fn(&str) -> Verdict) -> Vec<String> {
     let mut wrong = Vec::new();
     for reply in replies {
         let reply = reply.replace("OSLO", r#"{"name": "get_weather", "arguments": CITY}"#);
@@ -35,7 +37,7 @@ fn misjudged(replies: &[&str], expected: impl Fn(&str) -> Verdict) -> Vec<String
 }
 
 #[track_caller]
-fn assert_none(wrong: Vec<String>) {
+pub(super) fn assert_none(wrong: Vec<String>) {
     assert!(wrong.is_empty(), "\n{}", wrong.join("\n"));
 }
 

@@ -15,6 +15,7 @@ use crate::support::{Bench, Setup, assert_has};
 
 /// Large values on a busy machine must not turn into a fault of a validator or a filter.
 const PATIENT: &str = "plugins.call-check.timeout_ms = 60_000\nplugins.policy.timeout_ms = 60_000\n\
+    plugins.grounding.timeout_ms = 60_000\nplugins.loops.timeout_ms = 60_000\n\
     plugins.redact.timeout_ms = 60_000\nplugins.limit-output.timeout_ms = 60_000\n";
 
 /// With the folder `w` to work in.

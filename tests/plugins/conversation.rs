@@ -87,7 +87,7 @@ async fn a_program_shows_its_own_conversation_to_the_guardrails() {
     guardrails.set_messages(&history(&[])).unwrap();
     let checked = guardrails.check(&json!({"content": "[git_status()]"})).await.unwrap();
     let Check::Retry { append, .. } = checked else { panic!("{checked:?}") };
-    assert_has(append[1]["content"].as_str().unwrap(), "[0 User Go ahead.]");
+    assert_has(append[1]["content"].as_str().unwrap(), "[0 User Go ahead with Oslo");
     assert_has(&guardrails.set_messages(&json!("hi")).unwrap_err().to_string(), "list of objects");
 }
 

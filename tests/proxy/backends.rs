@@ -215,7 +215,7 @@ async fn a_template_that_wants_turns_gets_them_in_the_same_order() {
         let sent = proxy.backend.seen().pop().unwrap();
         let said: Value =
             sent.messages().iter().map(|message| message["content"].clone()).collect();
-        assert_eq!(said, json!(["Go ahead.", null, "clean", "…", "A\n\nB"]));
+        assert_eq!(said, json!([crate::support::TASK, null, "clean", "…", "A\n\nB"]));
     }
 }
 

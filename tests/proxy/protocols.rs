@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    MESSAGES, OSLO, Proxy, RESPONSES, Setup, Step, assert_has, calls_in, request, request_for,
-    weather,
+    MESSAGES, OSLO, Proxy, RESPONSES, Setup, Step, TASK, assert_has, calls_in, request,
+    request_for, weather,
 };
 
 const FULL: &str = r#"{"error": {"code": 400, "message": "it exceeds the available context size",
@@ -27,8 +27,10 @@ async fn the_corpus_gets_the_same_verdicts_in_every_protocol() {
         for (route, stream) in
             [(MESSAGES, false), (MESSAGES, true), (RESPONSES, false), (RESPONSES, true)]
         {
-            let (_, answer) =
-                proxy.ask_at(route, &request_for(route, json!({"stream": stream})), &steps).await;
+            let task = format!("{TASK} {}", case["expect"]["calls"]);
+            let request = request_for(route, json!({"stream": stream})).to_string();
+            let request = request.replace(&json!(TASK).to_string(), &json!(task).to_string());
+            let (_, answer) = proxy.ask_at(route, &request.parse().unwrap(), &steps).await;
             let verdict = (calls_in(&answer), proxy.backend.seen().len());
             assert_eq!(verdict, expected, "{} at {route}, streamed: {stream}", case["id"]);
         }

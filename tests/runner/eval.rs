@@ -11,11 +11,15 @@ const OWN: &str = "task = 'Who is Zoë?'\nterminal_tool = 'say'\nsolution = [{ s
 
 type Calls = Vec<(String, Value)>;
 
-/// A model that makes the calls of each scenario's solution, as `change` leaves them.
+/// A model that makes the calls of each scenario's solution, as `change` leaves them. It insists when it is doubted.
 async fn solver(change: impl Fn(&mut Calls) + Send + 'static) -> Backend {
     let (backend, cases, mut left) =
         (Backend::start().await, Case::all(&[]).unwrap(), Calls::new());
+    let mut last = Step::text("");
     backend.model(move |seen| {
+        if seen.messages().last().unwrap().to_string().contains("same call again") {
+            return last.clone();
+        }
         if left.is_empty() {
             let case = cases
                 .iter()
@@ -29,7 +33,8 @@ async fn solver(change: impl Fn(&mut Calls) + Send + 'static) -> Backend {
             change(&mut left);
         }
         let (tool, arguments) = left.remove(0);
-        Step::call(&tool, arguments)
+        last = Step::call(&tool, arguments);
+        last.clone()
     });
     backend
 }
@@ -70,14 +75,13 @@ async fn every_scenario_is_passed_by_a_correct_solver() {
     let rows = rows(&setup);
     assert_eq!((code, rows.len()), (0, 30 + 27), "{log}");
     for row in &rows {
-        assert!(
-            row["verdict"] == "correct" && row["inferences"] == row["ideal_inferences"],
-            "{row}"
-        );
+        assert_eq!(row["verdict"], "correct", "{row}");
         let is_tight = ["compaction_chain_p2", "compaction_chain_p3"]
             .iter()
             .any(|name| row["scenario"] == *name);
         assert!(!is_tight || row["compactions"] != 0, "{row}");
+        // There the solver uses values that compaction has taken from it, and is rightly doubted.
+        assert!(is_tight || row["inferences"] == row["ideal_inferences"], "{row}");
     }
     assert_has(
         &report,

@@ -19,7 +19,7 @@ fn delays(bench: &Bench) -> Value {
 #[tokio::test]
 async fn a_call_is_run_again_only_if_its_error_is_listed_and_that_is_safe() {
     let bench = Bench::start().await;
-    let steps = [Step::call("flaky", json!({})), Step::text("Done.")];
+    let steps = [Step::call("flaky", json!({})), Step::text("Over.")];
     let busy = ToolOutput::error("busy", "later");
     for (error, is_idempotent, runs) in [
         (busy.clone(), true, 3),
@@ -137,7 +137,7 @@ async fn retries_and_rollbacks_come_to_an_end() {
     let (tool, count) = counting("t", |_| ToolOutput::error("busy", "later"));
     let workflow =
         impatient(tool.idempotent()).recovery(|r| r.retryable_errors = vec!["busy".into()]);
-    bench.play(&workflow, &[Step::call("t", json!({})), Step::text("Done.")]).await.unwrap();
+    bench.play(&workflow, &[Step::call("t", json!({})), Step::text("Over.")]).await.unwrap();
     assert_eq!(count(), 3);
     let doomed = impatient(counting("t", |_| ToolOutput::error("fatal", "no")).0);
     let steps: Vec<_> = (0..3).map(|n| Step::call("t", json!({"n": n}))).collect();

@@ -14,11 +14,11 @@ pub(crate) fn request_for(route: &str, extra: Value) -> Value {
     let mut request = if route == MESSAGES {
         let tool = |f: &Value| json!({"name": f["name"], "input_schema": f["parameters"]});
         let (messages, tools) =
-            (json!([{"role": "user", "content": "Go."}]), functions.iter().map(tool));
+            (json!([{"role": "user", "content": super::TASK}]), functions.iter().map(tool));
         json!({"model": "small", "max_tokens": 99, "messages": messages, "tools": tools.collect::<Value>()})
     } else {
         let tool = |f: &Value| json!({"type": "function", "name": f["name"], "parameters": f["parameters"]});
-        json!({"model": "small", "input": "Go.", "tools": functions.iter().map(tool).collect::<Value>()})
+        json!({"model": "small", "input": super::TASK, "tools": functions.iter().map(tool).collect::<Value>()})
     };
     request.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
     request

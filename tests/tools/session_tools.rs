@@ -169,7 +169,10 @@ async fn a_plugin_that_a_person_installs_is_called_in_the_same_run_and_kept() {
         Step::respond("Done."),
     ];
     bench
-        .play(&Workflow::new("Work.").tool("request_plugin_install").tool("respond"), &steps)
+        .play(
+            &Workflow::new("Use all-roles.").tool("request_plugin_install").tool("respond"),
+            &steps,
+        )
         .await
         .unwrap();
     assert_eq!(bench.events("tool_finished")[1]["output"]["content"], r#"{"a":1}"#);

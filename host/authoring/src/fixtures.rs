@@ -176,10 +176,11 @@ impl Written {
         let finish_reason = self.finish_reason.as_deref().unwrap_or("stop");
         let reply = check::read_reply(&json!({"message": message, "finish_reason": finish_reason}));
         let reply = reply.map_err(|error| error.message().to_owned())?;
-        Ok(Input::Reply(
-            reply,
-            read_request(tools, self.request.clone().unwrap_or_default())?.request,
-        ))
+        // Unless the case says what the user asked, an attachment tells validators that the model has seen more than they can.
+        let unknown = json!([{"type": "text", "text": "Go ahead."}, {"type": "file", "file": {}}]);
+        let mut request = self.request.clone().unwrap_or_default();
+        request.entry("messages").or_insert(json!([{"role": "user", "content": unknown}]));
+        Ok(Input::Reply(reply, read_request(tools, request)?.request))
     }
 
     fn call(&self, NamedCall { name, arguments }: &NamedCall) -> Result<Input, String> {

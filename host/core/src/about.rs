@@ -68,6 +68,8 @@ pub enum RunsOn {
     Replies,
     /// All replies, before the client sees any of them.
     HeldReplies,
+    /// The text and the reasoning of a reply that is still being written.
+    PartialReplies,
 }
 
 /// A condition under which a preparer is worth calling.
@@ -178,6 +180,9 @@ pub struct About {
     /// Whether a parser reads the format that the nudges ask for.
     #[serde(default)]
     pub reads_prompted: bool,
+    /// Whether a parser only gets to read what no other has found a call in.
+    #[serde(default)]
+    pub last_resort: bool,
     /// When a validator runs.
     #[serde(default)]
     pub phase: Phase,

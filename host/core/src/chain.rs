@@ -74,12 +74,14 @@ pub struct Chain {
     pub(crate) preparers: Vec<Arc<ChainEntry>>,
     pub(crate) parsers: Vec<Arc<ChainEntry>>,
     pub(crate) validators: Vec<Arc<ChainEntry>>,
+    /// The validators of partial replies, which are not among the others.
+    pub(crate) watchers: Vec<Arc<ChainEntry>>,
     pub(crate) nudges: Vec<Arc<ChainEntry>>,
     pub(crate) markers: Markers,
 }
 
 impl Chain {
-    /// Orders `plugins` by their declared order, then by name, with repairs before checks.
+    /// Orders `plugins` by their declared order, then by name, with repairs before checks and last resorts last.
     pub fn new(plugins: impl IntoIterator<Item = Arc<dyn Plugin>>) -> Self {
         let entry = |plugin| Arc::new(ChainEntry { plugin, faults: AtomicU64::new(0) });
         let mut links: Vec<_> = plugins.into_iter().map(entry).collect();
@@ -87,11 +89,14 @@ impl Chain {
         let with_role = |role| -> Vec<_> {
             links.iter().filter(|entry| entry.about().roles.contains(&role)).cloned().collect()
         };
-        let parsers = with_role(Role::Parser);
-        let mut validators = with_role(Role::Validator);
+        let mut parsers = with_role(Role::Parser);
+        parsers.sort_by_key(|entry| entry.about().last_resort);
+        let (watchers, mut validators): (_, Vec<_>) = with_role(Role::Validator)
+            .into_iter()
+            .partition(|entry| entry.about().runs_on == RunsOn::PartialReplies);
         validators.sort_by_key(|entry| entry.about().phase);
         let (preparers, nudges) = (with_role(Role::Preparer), with_role(Role::Nudge));
-        Self { markers: markers(&parsers), preparers, parsers, validators, nudges }
+        Self { markers: markers(&parsers), preparers, parsers, validators, watchers, nudges }
     }
 
     /// Without the parsers that only rescue.

@@ -101,8 +101,14 @@ impl<'a> Gate<'a> {
         request: &Arc<Request>,
         report: &mut Report,
     ) -> Option<()> {
-        let cursor = &mut self.cursors[parser];
-        let Some(hold) = cursor.due(text.len()) else {
+        let (earlier, later) = self.cursors.split_at_mut(parser);
+        let (cursor, is_last_resort) =
+            (&mut later[0], self.chain.parsers[parser].about().last_resort);
+        // While another parser holds the same text, a last resort has nothing to add.
+        let is_held =
+            |hold| earlier.iter().any(|other| other.hold.is_some_and(|held| held <= hold));
+        let Some(hold) = cursor.due(text.len()).filter(|&hold| !is_last_resort || !is_held(hold))
+        else {
             return Some(());
         };
         let base = text.floor_char_boundary(hold.saturating_sub(CONTEXT_BYTES));

@@ -17,7 +17,7 @@ use crate::streaming::{finish_prose, stream};
 use crate::validate::{Validation, ValidatorFault};
 use crate::{
     Action, Attempt, BackendInfo, Call, Chain, Delivery, GuardError, LazyMessage, Listener, Model,
-    OnExhausted, PrepareError, Problem, Reply, Report, Request, Rules, TextReplies, meter,
+    OnExhausted, PrepareError, Problem, Reply, Report, Request, Rules, TextReplies, Watch, meter,
 };
 
 /// Makes a model's calls reliable. It keeps nothing between requests.
@@ -74,16 +74,23 @@ impl Guard {
         request.facts.text_replies = text_replies;
         // Prose is held while it may yet be refused, which is also so on every retry.
         let mut listener = listener.filter(|_| !request.requires_call() && !self.holds_replies());
-        let (prompted, mut request) = (request.facts.prompted, Arc::new(request));
+        let (prompted, watched) = (request.facts.prompted, request.clone());
+        let mut request = Arc::new(request);
         let mut fallbacks = Fallbacks::new(self.rules.on_exhausted, self.holds_replies());
         let (mut streamed, mut appended) = (Streamed::default(), Vec::new());
         let (mut constraint, mut tool_errors) = (None::<String>, 0);
+        let (mut was_stopped, mut stops_thinking) = (false, false);
         loop {
             report.attempts += 1;
+            // A model that is stopped once and does the same again may mean it.
+            let may_stop = !was_stopped && report.attempts <= self.rules.max_retries;
+            let watch = may_stop.then(|| Watch::new(&self.chain, &watched, report.attempts));
             let attempt = Attempt {
                 request: prepared,
                 appended: &appended,
                 constraint: constraint.as_deref(),
+                stops_thinking,
+                watch: watch.as_ref(),
                 events: &report.events,
             };
             let started = model.ask(attempt).await;
@@ -98,11 +105,12 @@ impl Guard {
                 (Err(error), _) => Err(error),
                 (_, Some(listener)) => {
                     let gate = self.parses(&request).then(|| Gate::new(&self.chain, &request));
-                    stream(gate, model, *listener, &mut streamed, &request, report).await
+                    stream(gate, watch.as_ref(), model, *listener, &mut streamed, &request, report)
+                        .await
                 }
-                (_, None) => model.read_to_end().await,
+                (_, None) => model.read_to_end(watch.as_ref()).await,
             };
-            let reply = match reply {
+            let mut reply = match reply {
                 Ok(reply) => reply,
                 Err(error) => {
                     return fallbacks.after_failure(M::retry_failure(&error), error, report);
@@ -110,9 +118,18 @@ impl Guard {
             };
             report.first_reply_at.get_or_insert_with(Instant::now);
             report.replies.iter_mut().for_each(|replies| replies.push(reply.clone()));
+            let stopped_for = match watch {
+                Some(watch) => watch.finish(&mut reply, report).await?,
+                None => Vec::new(),
+            };
+            if !stopped_for.is_empty() {
+                (was_stopped, listener) = (true, None);
+                stops_thinking = stopped_for.iter().any(|problem| problem.is("stop-thinking"));
+                (streamed.content_bytes, streamed.reasoning_bytes) = (0, 0);
+            }
             Arc::make_mut(&mut request).facts.finish_reason.clone_from(&reply.finish_reason);
 
-            let mut judged = self.judge(reply, &request, report).await?;
+            let mut judged = self.judge(reply, stopped_for, &request, report).await?;
             report.outcome = judged.outcome(report.attempts);
             if let Some(first_prose) = fallbacks.catch_repeat(&mut judged, &request, report) {
                 return Ok(first_prose.or_notice(&streamed));
@@ -204,14 +221,18 @@ impl Guard {
     async fn judge(
         &self,
         reply: Reply,
+        stopped_for: Vec<Problem>,
         request: &Arc<Request>,
         report: &mut Report,
     ) -> Result<JudgedReply, ValidatorFault> {
-        let reading = if self.parses(request) {
+        let mut reading = if self.parses(request) {
             ParsedReply::of(&reply, &self.chain, request, report).await
         } else {
             ParsedReply::verbatim(&reply)
         };
+        if !stopped_for.is_empty() {
+            reading.problems = stopped_for;
+        }
         let may_waive = self.rules.on_exhausted == OnExhausted::Pass;
         JudgedReply::new(reply, reading, &self.chain, may_waive, request, report).await
     }

@@ -19,6 +19,10 @@ pub(crate) struct ClaimedSpan {
 type Precedence = (usize, u8, Reverse<usize>, usize);
 
 impl ClaimedSpan {
+    fn is_call(&self) -> bool {
+        matches!(self.span.kind, SpanKind::Call(_))
+    }
+
     fn precedence(&self) -> Precedence {
         let rank = match self.span.kind {
             SpanKind::Call(_) => 0,
@@ -36,12 +40,35 @@ pub(crate) struct SpanResolver {
     pub(crate) winners: Vec<ClaimedSpan>,
     /// The next to settle is first.
     waiting: BTreeMap<Precedence, ClaimedSpan>,
+    /// The calls that had won before [`Self::reopen`], in order.
+    fixed_calls: Vec<Range<usize>>,
 }
 
 impl SpanResolver {
     pub(crate) fn add(&mut self, parser: usize, spans: impl IntoIterator<Item = Span>) {
-        let claims = spans.into_iter().map(|span| ClaimedSpan { span, parser, covers_call: false });
+        let is_free = |span: &Span| {
+            let next = self.fixed_calls.partition_point(|call| call.end <= span.range.start);
+            self.fixed_calls.get(next).is_none_or(|call| call.start >= span.range.end)
+        };
+        let claims = spans.into_iter().filter(is_free).map(|span| ClaimedSpan {
+            span,
+            parser,
+            covers_call: false,
+        });
         self.waiting.extend(claims.map(|claim| (claim.precedence(), claim)));
+    }
+
+    /// Whether a winning call covers this byte.
+    pub(crate) fn has_call_at(&self, at: usize) -> bool {
+        let next = self.winners.partition_point(|claim| claim.span.range.end <= at);
+        self.winners.get(next).is_some_and(|claim| claim.is_call() && claim.span.range.start <= at)
+    }
+
+    /// Lets further spans compete with the winners, except with those that are calls.
+    pub(crate) fn reopen(&mut self) {
+        let calls = self.winners.iter().filter(|claim| claim.is_call());
+        self.fixed_calls = calls.map(|claim| claim.span.range.clone()).collect();
+        self.waiting.extend(self.winners.drain(..).map(|claim| (claim.precedence(), claim)));
     }
 
     /// Where the last winner ends.

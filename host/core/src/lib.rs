@@ -5,7 +5,7 @@
 //!
 //! 1. `prepare`: the preparers of a [`Chain`] edit a copy of the request.
 //! 2. `model`: a [`Model`] is sent that copy as an [`Attempt`], and gives a [`Reply`]. While the reply streams, the
-//!    `gate` lets prose that cannot be part of a call through to a [`Listener`].
+//!    `gate` lets prose that cannot be part of a call through to a [`Listener`], and a [`Watch`] may stop it.
 //! 3. `reading`: the parsers look for calls in the reply's text.
 //! 4. `judge`: the validators repair the calls, and name each [`Problem`] that remains.
 //! 5. `decide`: the reply becomes a [`Delivery`], or the model is asked again with a `nudge`, or the loop gives up
@@ -46,6 +46,7 @@ mod span;
 mod streaming;
 mod tools;
 mod validate;
+mod watch;
 mod workflow;
 
 pub use about::{About, Need, Phase, Role, RuleTarget, RunsOn, Trigger};
@@ -71,4 +72,5 @@ pub use rules::{OnExhausted, Rules, TextReplies};
 pub use span::{Span, SpanKind};
 pub use tools::{ToolSet, ToolSpec};
 pub use validate::ValidatorFault;
+pub use watch::Watch;
 pub use workflow::{Prerequisite, WorkflowRules};

@@ -1,6 +1,7 @@
 //! The two ends of the guard loop: the model that it asks, and the client that listens.
 
-use crate::{BackendInfo, Event, LazyMessage, Reply, Request, Text};
+use crate::watch::Seen;
+use crate::{BackendInfo, Event, LazyMessage, Reply, Request, Text, Watch};
 
 /// One inference: the request, and what the retries so far add to it.
 #[derive(Clone, Copy)]
@@ -11,6 +12,10 @@ pub struct Attempt<'a> {
     pub appended: &'a [LazyMessage],
     /// A JSON Schema for the whole reply. A backend that refuses it is asked again without.
     pub constraint: Option<&'a str>,
+    /// Whether to turn the model's thinking off, if the backend has a switch for that.
+    pub stops_thinking: bool,
+    /// For a model that reads the whole reply at once to hand to [`Model::read_to_end`].
+    pub watch: Option<&'a Watch<'a>>,
     /// What the plugins have done about the earlier attempts.
     pub events: &'a [Event],
 }
@@ -18,7 +23,14 @@ pub struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     /// The first attempt, which adds nothing to `request`.
     pub fn first(request: &'a Request) -> Self {
-        Self { request, appended: &[], constraint: None, events: &[] }
+        Self {
+            request,
+            appended: &[],
+            constraint: None,
+            stops_thinking: false,
+            watch: None,
+            events: &[],
+        }
     }
 }
 
@@ -69,11 +81,20 @@ pub trait Model: Send {
         reply: &mut Reply,
     ) -> impl Future<Output = Result<Progress, Self::Error>> + Send;
 
-    /// Waits for all of the reply.
-    fn read_to_end(&mut self) -> impl Future<Output = Result<Reply, Self::Error>> + Send {
-        async {
-            let mut reply = Reply::default();
-            while self.read(&mut reply).await? == Progress::Streaming {}
+    /// Waits for all of the reply, or until `watch` stops it.
+    fn read_to_end(
+        &mut self,
+        watch: Option<&Watch<'_>>,
+    ) -> impl Future<Output = Result<Reply, Self::Error>> + Send {
+        async move {
+            let (mut reply, mut seen) = (Reply::default(), Seen::default());
+            while self.read(&mut reply).await? == Progress::Streaming {
+                if let Some(watch) = watch
+                    && watch.stops(&reply, &mut seen).await
+                {
+                    break;
+                }
+            }
             Ok(reply)
         }
     }

@@ -117,7 +117,28 @@ impl Reader<'_> {
             return layout;
         }
         let finder = self.chain.markers.finder(&self.request.tools);
-        let mut due: BTreeSet<_> = finder.find(text, 0).map(|(parser, _)| parser).collect();
+        let (last_resorts, markers): (Vec<_>, Vec<_>) = finder
+            .find(text, 0)
+            .partition(|&(parser, _)| self.chain.parsers[parser].about().last_resort);
+        let due = markers.into_iter().map(|(parser, _)| parser).collect();
+        let mut is_read = self.read(due, &mut layout, text, channel).await;
+        let unclaimed = last_resorts.into_iter().filter(|&(_, at)| !layout.has_call_at(at));
+        let due: BTreeSet<_> = unclaimed.map(|(parser, _)| parser).collect();
+        if is_read && !due.is_empty() {
+            layout.reopen();
+            is_read = self.read(due, &mut layout, text, channel).await;
+        }
+        if is_read { layout } else { SpanResolver::default() }
+    }
+
+    /// Adds the spans of the `due` parsers, and settles them. Returns false if none may be trusted.
+    async fn read(
+        &mut self,
+        mut due: BTreeSet<usize>,
+        layout: &mut SpanResolver,
+        text: &str,
+        channel: &'static str,
+    ) -> bool {
         let mut allowance = REREAD_BYTES.max(2 * text.len());
         loop {
             let start = layout.end();
@@ -134,18 +155,16 @@ impl Reader<'_> {
                         self.has_failed = true;
                         // Any call might be one that the shield would have covered.
                         if entry.about().shield {
-                            return SpanResolver::default();
+                            return false;
                         }
                     }
                 }
             }
-            let Some(parser) = layout.settle(text, usize::MAX) else {
-                return layout;
-            };
+            let Some(parser) = layout.settle(text, usize::MAX) else { return true };
             let Some(left) = allowance.checked_sub(text.len()) else {
                 tracing::warn!("a reply's markup is too tangled to read, so nothing is rescued");
                 self.has_failed = true;
-                return SpanResolver::default();
+                return false;
             };
             allowance = left;
             due.insert(parser);

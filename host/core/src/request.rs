@@ -41,6 +41,8 @@ pub struct Facts {
     pub attempt: u32,
     /// Why the reply ended, once it has.
     pub finish_reason: Option<String>,
+    /// Which part of a partial reply a validator is shown.
+    pub channel: Option<&'static str>,
     /// Whether the client wants a call.
     pub tool_choice: ToolChoice,
     /// The only tools that may be called; empty if any may.

@@ -5,19 +5,26 @@ use std::sync::Arc;
 use crate::delivery::Streamed;
 use crate::gate::Gate;
 use crate::judge::JudgedReply;
-use crate::{Listener, Model, Progress, Reply, Report, Request, Text};
+use crate::watch::Seen;
+use crate::{Listener, Model, Progress, Reply, Report, Request, Text, Watch};
 
 /// Reads the reply, and sends on what `gate` lets through. With no gate, all text goes through.
 pub(crate) async fn stream<M: Model>(
     mut gate: Option<Gate<'_>>,
+    watch: Option<&Watch<'_>>,
     model: &mut M,
     listener: &mut impl Listener,
     streamed: &mut Streamed,
     request: &Arc<Request>,
     report: &mut Report,
 ) -> Result<Reply, M::Error> {
-    let mut reply = Reply::default();
+    let (mut reply, mut seen) = (Reply::default(), Seen::default());
     while model.read(&mut reply).await? == Progress::Streaming {
+        if let Some(watch) = watch
+            && watch.stops(&reply, &mut seen).await
+        {
+            break;
+        }
         let mut text = match &mut gate {
             Some(gate) => gate.advance(&reply.content, request, report).await,
             None => {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use crate::call::assign_ids;
 use crate::chain::ChainEntry;
 use crate::schema::SCHEMA_AT_FAULT;
-use crate::{Action, Call, Chain, Fault, Phase, Problem, Report, Request, RunsOn, Verdict};
+use crate::{
+    Action, Call, Chain, Fault, Phase, PluginResult, Problem, Report, Request, RunsOn, Verdict,
+};
 
 /// A validator gave no answer, so the reply cannot be trusted.
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +17,13 @@ pub struct ValidatorFault {
     pub plugin: String,
     /// What went wrong.
     pub fault: Fault,
+}
+
+impl ValidatorFault {
+    pub(crate) fn record(entry: &ChainEntry, fault: Fault, report: &mut Report) -> Self {
+        entry.record_fault(fault.clone(), report);
+        Self { plugin: entry.about().name.clone(), fault }
+    }
 }
 
 /// How well a reply's calls fit their schemas, from best to worst.
@@ -129,25 +138,18 @@ impl<'a> Validation<'a> {
 
     /// Runs one validator, if this is a reply that it wants to see.
     async fn run(&mut self, entry: &ChainEntry) -> Result<(), ValidatorFault> {
-        let about = entry.about();
-        let is_due = match about.runs_on {
+        let is_due = match entry.about().runs_on {
             RunsOn::InvalidCalls => self.fit() != Fit::Valid,
             RunsOn::Calls => !self.calls.is_empty(),
             RunsOn::Replies => !self.request.tools.is_empty(),
             RunsOn::HeldReplies => true,
+            RunsOn::PartialReplies => false,
         };
         if !is_due {
             return Ok(());
         }
-        let answer = entry.plugin.validate(self.prose, &self.calls, self.request).await;
-        let answer = answer.and_then(|answer| {
-            let checked = check_verdict(&answer.value, about.phase);
-            checked.map(|()| answer).map_err(|cause| Fault::Nonsense(cause.to_owned()))
-        });
-        let answer = answer.map_err(|fault| {
-            entry.record_fault(fault.clone(), self.report);
-            ValidatorFault { plugin: about.name.clone(), fault }
-        })?;
+        let answer = validate(entry, self.prose, &self.calls, self.request).await;
+        let answer = answer.map_err(|fault| ValidatorFault::record(entry, fault, self.report))?;
         match answer.value {
             Verdict::Accept => {}
             Verdict::Rewrite(repaired) => {
@@ -164,6 +166,19 @@ impl<'a> Validation<'a> {
         entry.record_notes(answer.notes, self.report);
         Ok(())
     }
+}
+
+/// Calls one validator, and checks that its verdict makes sense.
+pub(crate) async fn validate(
+    entry: &ChainEntry,
+    text: &str,
+    calls: &[Call],
+    request: &Arc<Request>,
+) -> Result<PluginResult<Verdict>, Fault> {
+    let answer = entry.plugin.validate(text, calls, request).await?;
+    check_verdict(&answer.value, entry.about().phase)
+        .map_err(|cause| Fault::Nonsense(cause.to_owned()))?;
+    Ok(answer)
 }
 
 fn check_verdict(verdict: &Verdict, phase: Phase) -> Result<(), &'static str> {

@@ -108,7 +108,7 @@ impl Exchange {
     /// Asks once, with no guard.
     pub async fn infer(&mut self, attempt: Attempt<'_>) -> Result<Reply, BackendError> {
         self.ask(attempt).await?;
-        self.read_to_end().await
+        self.read_to_end(attempt.watch).await
     }
 
     /// The name that the backend is sent.
@@ -145,6 +145,7 @@ impl Exchange {
             model: self.model(),
             defaults: &self.defaults,
             reasoning_replay: self.reasoning_replay,
+            thinking_switch: self.backend.capabilities().thinking_switch,
             window: self.backend.config.window,
             quirks: self.backend.quirks(self.model()),
         }

@@ -27,6 +27,8 @@ pub(crate) struct Outgoing<'a> {
     /// For the parameters that the request leaves out.
     pub(crate) defaults: &'a Parameters,
     pub(crate) reasoning_replay: Option<ReasoningReplay>,
+    /// The keys that lead to the parameter which turns thinking on or off.
+    pub(crate) thinking_switch: &'static [&'static str],
     /// The size of the context, if it is known.
     pub(crate) window: Option<u64>,
     /// The phrases with which this model has refused earlier requests.
@@ -113,6 +115,14 @@ impl Outgoing<'_> {
             }
             tools => parameters.extend(tools.map(|json| ("tools".into(), json.into()))),
         }
+        if let Some((name, keys)) =
+            self.thinking_switch.split_first().filter(|_| self.attempt.stops_thinking)
+        {
+            let mut switch =
+                parameters.get(*name).map(decode).filter(Value::is_object).unwrap_or_default();
+            *keys.iter().fold(&mut switch, |value, key| &mut value[key]) = false.into();
+            parameters.insert((*name).to_owned(), switch.to_string().into());
+        }
         if let Some(schema) = constraint {
             let format = format!(
                 r#"{{"type":"json_schema","json_schema":{{"name":"tool_calls","schema":{schema}}}}}"#
@@ -191,6 +201,7 @@ pub fn chat_body(client: &ClientRequest, prepared: &Request) -> Value {
         model: &prepared.facts.model,
         defaults: &Parameters::new(),
         reasoning_replay: None,
+        thinking_switch: &[],
         window: None,
         quirks: Vec::new(),
     };

@@ -17,6 +17,7 @@ pub struct About {
     triggers: Vec<Trigger>,
     shield: bool,
     reads_prompted: bool,
+    last_resort: bool,
     phase: Phase,
     runs_on: RunsOn,
     needs: Vec<Need>,
@@ -85,6 +86,11 @@ impl About {
     /// rescue is off.
     pub fn reads_prompted(self) -> Self {
         Self { reads_prompted: true, ..self }
+    }
+
+    /// The parser runs after all others, and only if one of its markers stands outside the calls that they found.
+    pub fn last_resort(self) -> Self {
+        Self { last_resort: true, ..self }
     }
 
     /// When a validator runs.
@@ -195,4 +201,6 @@ pub enum RunsOn {
     Replies,
     /// All chat replies, with or without tools. Nothing is streamed before the verdict.
     HeldReplies,
+    /// The text or the reasoning so far, while the model writes. A problem stops the generation.
+    PartialReplies,
 }

@@ -123,6 +123,8 @@ pub struct Facts {
     pub attempt: u32,
     /// Why the reply ended, once it has.
     pub finish_reason: Option<String>,
+    /// For a validator of partial replies, whether its text is the `"content"` or the `"reasoning"`.
+    pub channel: Option<String>,
     /// Whether the client wants a call.
     pub tool_choice: ToolChoice,
     /// The only tools that may be called; empty if any may.

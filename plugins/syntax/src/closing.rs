@@ -1,14 +1,20 @@
 //! Decides whether unmarked or fenced calls are meant.
 //!
 //! They are when they name an offered tool and end the reply on lines of their own, after a lead-in
-//! that does not present them as an example.
+//! that does not present them as an example. Only a short explanation may follow, and only if nothing but the
+//! model's word that it acts stands before them.
 
 use forgeguard_plugin::{Input, Span};
 
 use crate::dialect::{Found, malformed, span};
-use crate::lead_in::{answer_start, ends_on_stray_call, introduces_call};
+use crate::lead_in::{
+    EXPLANATION_BYTES, LeadIn, answer_start, ends_on_stray_call, explains_call, introduces_call,
+};
 use crate::markup::Fence;
 use crate::{Cursor, Tools};
+
+/// Room for the fence and the blank lines between a call and its explanation.
+const FILLER_BYTES: usize = 32;
 
 /// Moves past what may stand between and after closing calls. Also says if a fence was among it.
 pub(crate) fn skip_filler(text: &str, from: usize, tools: &Tools<'_>) -> (usize, bool) {
@@ -36,7 +42,9 @@ pub(crate) fn take_ending(
     tools: &Tools<'_>,
 ) -> Option<Span> {
     let text = &input.text;
-    let (mut first, mut start, mut has_fence) = (found.len(), text.len(), false);
+    let explained = explanation_start(found, text, tools);
+    let end = explained.unwrap_or(text.len());
+    let (mut first, mut start, mut has_fence) = (found.len(), end, false);
     for candidate in found.iter().rev() {
         let (next, is_fenced) = skip_filler(text, candidate.range.end, tools);
         // Where a broken call ends is unknown, but it reaches the end if the reply ends like one.
@@ -58,7 +66,10 @@ pub(crate) fn take_ending(
         return None;
     }
     let start = fence.map_or(start, |(at, _)| at);
-    if !introduces_call(&text[..start]) {
+    let least = if explained.is_some() { LeadIn::Acts } else { LeadIn::Neutral };
+    // What follows a call in an open fence is more code.
+    let is_in_code = explained.is_some() && fence.is_some() != has_fence;
+    if LeadIn::of(&text[..start]) < least || is_in_code {
         return None;
     }
 
@@ -82,8 +93,30 @@ pub(crate) fn take_ending(
         true => Err(malformed("text stands between the calls, so it is unclear which are meant")),
         false => run.into_iter().map(|found| found.calls).collect::<Result<Vec<_>, _>>(),
     };
-    let (range, calls) = (start..text.len(), calls.map(|calls| calls.concat()));
+    let (range, calls) = (start..end, calls.map(|calls| calls.concat()));
     Some(span(Found { range, calls, is_marked: false, names_a_tool: true, repairs: Vec::new() }))
+}
+
+/// Where the explanation starts that follows the last of `found`, if that is a sound call with no marker.
+fn explanation_start(found: &[Found], text: &str, tools: &Tools<'_>) -> Option<usize> {
+    let last = found.last().filter(|last| is_bare_call(last))?;
+    let next = skip_filler(text, last.range.end, tools).0;
+    let call = text[..next].trim_end();
+    (!call.ends_with([',', ';']) && explains_call(&text[call.len()..])).then_some(next)
+}
+
+fn is_bare_call(found: &Found) -> bool {
+    !found.is_marked && found.names_a_tool && found.calls.is_ok()
+}
+
+/// In a stream, the first of `found` that has to wait because the rest of the reply may only explain it.
+pub(crate) fn may_be_explained(found: &[Found], text: &str) -> Option<usize> {
+    found.last().filter(|last| text.len() - last.range.end <= EXPLANATION_BYTES + FILLER_BYTES)?;
+    found.iter().position(|found| {
+        let before = &text[..found.range.start];
+        let before = Fence::above(before).map_or(before, |(at, _)| &before[..at]);
+        is_bare_call(found) && LeadIn::of(before) == LeadIn::Acts
+    })
 }
 
 fn ends_like_a_call(rest: &str) -> bool {

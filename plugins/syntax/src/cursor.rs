@@ -3,7 +3,8 @@
 use crate::Tools;
 use crate::tools::is_name_char;
 
-const MAX_NAME_BYTES: usize = 128;
+/// A longer word is no tool's name.
+pub const MAX_NAME_BYTES: usize = 128;
 
 /// Why no call was read.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -93,7 +94,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Moves past the first of `literals` that is next.
-    pub(crate) fn eat_any(&mut self, literals: &[&str]) -> bool {
+    pub fn eat_any(&mut self, literals: &[&str]) -> bool {
         literals.iter().any(|literal| self.eat(literal))
     }
 

@@ -124,7 +124,8 @@ pub(crate) enum Reading {
     },
 }
 
-pub(crate) fn malformed(reason: &str) -> Problem {
+/// The problem of a call that cannot be read, for this reason.
+pub fn malformed(reason: &str) -> Problem {
     Problem::new("malformed-call", format!("The tool call could not be read: {reason}."))
         .with("constrain", true)
 }
@@ -138,7 +139,8 @@ fn is_beside_markup(cursor: &mut Cursor<'_>, start: usize) -> bool {
     cursor.names_a_tool && (cursor.eat_after_blanks(&CALL_CLOSERS) || leads(cursor))
 }
 
-fn truncated() -> Problem {
+/// The problem of a call that ends too early.
+pub fn truncated() -> Problem {
     Problem::new(
         "truncated",
         "The tool call was cut off before its end. Send all of it, shorter if need be.",

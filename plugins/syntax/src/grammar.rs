@@ -11,5 +11,5 @@ mod xml;
 pub use named::{json_arguments, named_json};
 pub use object::{marked_json, unmarked_json};
 pub use pairs::key_value_tags;
-pub use python::{marked_python, unmarked_python};
+pub use python::{marked_python, python_arguments, unmarked_python};
 pub use xml::{function_tags, named_tags};

@@ -2,15 +2,21 @@
 //!
 //! A false alarm costs a call, and a miss runs an example, so doubt counts against the call.
 
-use crate::Tools;
 use crate::cursor::ends_with;
 use crate::markup::{END_TOKENS, THINK_TAGS, ends_reasoning};
 use crate::tools::is_name_char;
+use crate::{Tools, words};
 
 /// How much of the lead-in is searched.
 const LEAD_IN_BYTES: usize = 400;
 /// A shorter paragraph that ends in a colon is a label, and what stands above it counts too.
 const LABEL_BYTES: usize = 24;
+
+/// A longer text after a call is an answer in its own right.
+pub const EXPLANATION_BYTES: usize = 600;
+
+/// As in "This function call returns".
+const SUBJECT_AND_VERB_WORDS: usize = 4;
 
 /// Words that show a call, whatever else is said.
 const SHOWING: &str = "example|examples|e.g.|for instance|illustration|illustrate|illustrates|\
@@ -25,12 +31,16 @@ const HINTING: &str = "such as|sample|look like|looks like|looked like|the forma
     you can|you could|you might|you may|you should|if you|here is how|here's how|\
     sent|i called|i made|i used";
 const ACTING: &str = "let me|i'll|i will|i need to|i'm going to|i am going to";
+/// Words after a call that make it a subject of talk, or something for the reader to do.
+const COMMENTING: &str = "above|that is|that's|this is|that was|this was|format|json|payload|snippet|code|line|\
+    replace|paste|copy|adjust|change|not|never|don't|cannot|can't|won't|wrong|invalid|error|fails|failed|\
+    returned|instead|but|however|once|confirm|should|means|please|approve|approval|before|unless|until|let me know";
 /// Python whose block the next line belongs to.
 const BLOCK_KEYWORDS: [&str; 10] =
     ["async", "class", "def", "elif", "else", "except", "for", "if", "try", "while"];
 
 /// Where the answer begins in `before`: after the last reasoning.
-pub(crate) fn answer_start(before: &str) -> usize {
+pub fn answer_start(before: &str) -> usize {
     let ends =
         THINK_TAGS.iter().filter_map(|(_, closer)| Some(before.rfind(closer)? + closer.len()));
     ends.max().unwrap_or(0)
@@ -42,26 +52,88 @@ fn tail(before: &str) -> &str {
     &tail[answer_start(tail)..]
 }
 
-/// Whether a call that follows `before` is meant to be made.
+/// What the words before a call say about it, from least to most in its favour.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LeadIn {
+    /// It is an example, or part of something larger.
+    Shows,
+    /// They do not tell.
+    Neutral,
+    /// There are none, or the model says that it acts.
+    Acts,
+}
+
+impl LeadIn {
+    /// Judges the end of `before`.
+    pub fn of(before: &str) -> Self {
+        let (above, tail) = (before.trim_end(), tail(before));
+        if tail.trim_start_matches('\u{feff}').is_empty()
+            || ends_reasoning(above)
+            || END_TOKENS.iter().any(|token| ends_with(above, token))
+        {
+            return Self::Acts;
+        }
+        if is_inside_something(tail) {
+            return Self::Shows;
+        }
+        let tail = plain(tail);
+        let last = tail.rsplit("\n\n").next().unwrap_or_default();
+        let is_label = last.len() < LABEL_BYTES && last.trim_end_matches('*').ends_with(':');
+        let sentence = last.rsplit(". ").next().unwrap_or_default();
+        let acts = has_any(sentence, ACTING) && !has_word(sentence, "show")
+            || sentence.trim_end_matches(['.', ':']).ends_with(" now")
+                && !has_word(sentence, "you");
+        let searched = if is_label && !acts { &tail } else { last };
+        match acts {
+            _ if has_any(searched, SHOWING) => Self::Shows,
+            true => Self::Acts,
+            false if has_any(searched, HINTING) => Self::Shows,
+            false => Self::Neutral,
+        }
+    }
+}
+
+/// Whether a call that follows `before` and ends the reply is meant to be made.
 pub(crate) fn introduces_call(before: &str) -> bool {
-    let above = before.trim_end();
-    if ends_reasoning(above) || END_TOKENS.iter().any(|token| ends_with(above, token)) {
-        return true;
-    }
-    let tail = tail(before);
-    if is_inside_something(tail) {
-        return false;
-    }
-    let tail =
-        tail.replace('\r', "").replace('’', "'").to_lowercase().replace("would like", "need");
-    let last = tail.rsplit("\n\n").next().unwrap_or_default();
-    let is_label = last.len() < LABEL_BYTES && last.trim_end_matches('*').ends_with(':');
-    let has_any = |text: &str, cues: &str| cues.split('|').any(|cue| has_word(text, cue));
-    let sentence = last.rsplit(". ").next().unwrap_or_default();
-    let acts = has_any(sentence, ACTING) && !has_word(sentence, "show")
-        || sentence.trim_end_matches(['.', ':']).ends_with(" now") && !has_word(sentence, "you");
-    let searched = if is_label && !acts { &tail } else { last };
-    !has_any(searched, SHOWING) && (acts || !has_any(searched, HINTING))
+    LeadIn::of(before) != LeadIn::Shows
+}
+
+/// Whether `after` is a few sentences about the call above it, which leave that call standing.
+pub fn explains_call(after: &str) -> bool {
+    let text = after.trim();
+    let is_below = after[..after.len() - after.trim_start().len()].contains('\n');
+    let is_prose = |line: &str| {
+        let line = line.trim_start_matches([' ', '\t', '-', '*', '(']);
+        let after_word = line.trim_start_matches(is_name_char);
+        !line.starts_with(['{', '[', '<', '|', '#'])
+            && !after_word.starts_with(['(', '{', '='])
+            && !after_word.starts_with(" =")
+    };
+    let is_sentence = !text.starts_with(|c: char| c.is_lowercase()) && text.contains([' ', '。']);
+    is_below
+        && is_sentence
+        && text.len() <= EXPLANATION_BYTES
+        && text.lines().all(is_prose)
+        && !["```", "~~~", "</", "?", "？"].iter().any(|sign| text.contains(sign))
+        && looks_ahead(&plain(text))
+        && ![SHOWING, HINTING, COMMENTING].iter().any(|cues| has_any(&plain(text), cues))
+}
+
+/// Whether its first sentence says what a call is about to do. A model also repeats a call that has run, above its
+/// report of the result.
+fn looks_ahead(explanation: &str) -> bool {
+    let sentence = explanation.split(". ").next().unwrap_or_default();
+    let is_past = |word: &str| word.ends_with("ed") || words::is_in("did has was", word);
+    let mut opening = words::split(sentence).take(SUBJECT_AND_VERB_WORDS);
+    has_any(sentence, ACTING) || opening.next() == Some("this") && !opening.any(is_past)
+}
+
+fn plain(text: &str) -> String {
+    text.replace('\r', "").replace('’', "'").to_lowercase().replace("would like", "need")
+}
+
+fn has_any(text: &str, cues: &str) -> bool {
+    cues.split('|').any(|cue| has_word(text, cue))
 }
 
 /// Whether what follows is part of larger JSON, of another dialect's markup, or of a program.

@@ -10,18 +10,19 @@ mod closing;
 mod cursor;
 mod dialect;
 pub mod grammar;
-mod lead_in;
+pub mod lead_in;
 pub mod markup;
 mod scan;
 pub mod schema;
 mod string;
 mod tools;
 pub mod value;
+pub mod words;
 
-pub use cursor::{Cursor, Miss, starts_with};
-pub use dialect::{Body, Dialect, with_markers};
+pub use cursor::{Cursor, MAX_NAME_BYTES, Miss, starts_with};
+pub use dialect::{Body, Dialect, malformed, truncated, with_markers};
 pub use scan::{parse, scan};
-pub use tools::{Tools, fold};
+pub use tools::{Tools, fold, is_name_char};
 
 /// Exports a parser plugin for a table of dialects, with the description that `$about` begins.
 #[macro_export]

@@ -106,7 +106,7 @@ impl<'a> Fence<'a> {
     }
 
     /// The fence on the last line of `before` that is not blank, and where it starts.
-    pub(crate) fn above(before: &'a str) -> Option<(usize, Self)> {
+    pub fn above(before: &'a str) -> Option<(usize, Self)> {
         let above = before.trim_end();
         let bar_end =
             above.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "_- ".contains(c));
@@ -147,7 +147,7 @@ impl Cursor<'_> {
     }
 
     /// Whether a made-up result is next. It and all that the model built on it are worthless.
-    pub(crate) fn sees_result(&self) -> bool {
+    pub fn sees_result(&self) -> bool {
         let rest = self.rest().trim_start();
         let near = &rest[..rest.floor_char_boundary(RESULT_REACH_BYTES)];
         // A few plain words may stand between, such as the name of a role.

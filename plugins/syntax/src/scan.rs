@@ -35,6 +35,10 @@ pub fn scan(dialects: &[Dialect], input: &Input, tools: &Tools<'_>) -> (Parsed, 
         ending = closing::take_ending(&mut found, input, tools);
     } else {
         // What may yet end the reply waits, and so does the fence above it.
+        if let Some(first) = closing::may_be_explained(&found, text) {
+            hold_from = found[first].range.start;
+            found.truncate(first);
+        }
         let is_near = |end: usize, next: usize| {
             closing::skip_filler(text, end, tools).0 + LOOKAHEAD_BYTES > next
         };
@@ -137,11 +141,11 @@ impl<'a> Scanner<'a> {
         (all, text.len())
     }
 
-    /// Where another unmarked call may start on the line of the `last` one, as in `{…}; {…}`.
+    /// Where another unmarked call may start on the line of the `last` one, as in `{…}; {…}` or `f(…), g(…)`.
     fn next_in_row(&self, from: usize, last: Option<&Found>) -> Option<(usize, bool)> {
         let text = &self.input.text;
         last.filter(|last| !last.is_marked && last.calls.is_ok() && last.range.end == from)?;
-        let after = text[from..].trim_start_matches([' ', '\t']).strip_prefix(';')?;
+        let after = text[from..].trim_start_matches([' ', '\t']).strip_prefix([';', ','])?;
         let at = text.len() - after.trim_start_matches([' ', '\t']).len();
         (self.roles[usize::from(*text.as_bytes().get(at)?)] & UNMARKED != 0).then_some((at, true))
     }

@@ -93,7 +93,34 @@ impl<'a> Schema<'a> {
             lists().take(1).flatten().filter(move |name| lists().all(|list| list.contains(name)));
         names
             .filter_map(Value::as_str)
-            .filter_map(|name| Some((name, self.property(name).keyword("default").next()?)))
+            .filter_map(|name| Some((name, self.property(name).defaults().next()?)))
+    }
+
+    /// Whether it names its properties, and says nothing to allow others.
+    pub fn lists_all_properties(&self) -> bool {
+        let others = self
+            .keyword("additionalProperties")
+            .chain(self.keyword("unevaluatedProperties"))
+            .chain(self.keyword("patternProperties"));
+        let conditions = ["if", "dependentSchemas", "dependencies"]
+            .into_iter()
+            .flat_map(|name| self.keyword(name));
+        self.declared().next().is_some() && others.chain(conditions).all(|rule| *rule == false)
+    }
+
+    /// What its authors say about this place in words.
+    pub fn descriptions(&self) -> impl Iterator<Item = &'a str> {
+        self.keyword("description").filter_map(Value::as_str)
+    }
+
+    /// The values that apply if none is given.
+    pub fn defaults(&self) -> impl Iterator<Item = &'a Value> {
+        self.keyword("default")
+    }
+
+    /// The values that are listed as `examples`.
+    pub fn examples(&self) -> impl Iterator<Item = &'a Value> {
+        self.keyword("examples").filter_map(Value::as_array).flatten()
     }
 
     /// Whether undeclared properties are forbidden.

@@ -7,6 +7,9 @@ use std::rc::Rc;
 use forgeguard_plugin::{Facts, Turn};
 use serde_json::Value;
 
+/// A shorter name is too close to ordinary words for a slip to be told from one of them.
+const BYTES_PER_SLIP: usize = 8;
+
 type FetchSchema<'a> = dyn Fn(&str) -> Option<Value> + 'a;
 /// Whether a written name can mean the tool whose name has these parts.
 type Fits<'a> = &'a dyn Fn(&[String]) -> bool;
@@ -87,9 +90,19 @@ impl<'a> Tools<'a> {
     /// Whether `written` means a tool even in a program, where `pandas.read_file` is none.
     pub(crate) fn is_meant_in_code(&self, written: &str) -> bool {
         let is_generic = |space: &str| GENERIC_NAMESPACES.contains(&&*fold(space));
-        self.is_offered(written)
+        self.names.iter().any(|tool| tool.eq_ignore_ascii_case(written))
             || written.rsplit_once('.').is_none_or(|(space, _)| is_generic(space))
                 && self.resolve(written).is_some()
+    }
+
+    /// Whether `written` is a slip of a letter or two away from a tool's name.
+    pub(crate) fn has_lookalike(&self, written: &str) -> bool {
+        let slips = (written.len() / BYTES_PER_SLIP).min(2);
+        let is_close = |tool: &String| {
+            tool.len().abs_diff(written.len()) <= slips
+                && strsim::osa_distance(tool, written) <= slips
+        };
+        self.names.iter().any(is_close)
     }
 
     /// The schema of the tool that `written` means, or null.
@@ -146,7 +159,8 @@ fn without_tokens<'a>(written: &'a str, offered: &[String]) -> Option<&'a str> {
     is_markup.then(|| name.trim().trim_matches(['"', '\'', '`']))
 }
 
-pub(crate) fn is_name_char(character: char) -> bool {
+/// Whether this may be part of a tool's name, or of a namespace before it.
+pub fn is_name_char(character: char) -> bool {
     character.is_alphanumeric() || matches!(character, '_' | '-' | '.' | ':' | '/' | '$')
 }
 

@@ -131,7 +131,9 @@ impl Reader<'_, '_> {
             },
         };
         self.skip_comments()?;
-        if !self.cursor.eat(":") {
+        if self.cursor.eat_any(&["=>", "="]) {
+            self.cursor.repaired("an equals sign for a colon");
+        } else if !self.cursor.eat(":") {
             return Err(self.cursor.unexpected("`:`"));
         }
         if !(self.wanted)(&key) {

@@ -48,7 +48,8 @@ async fn a_request_at_a_limit_is_served_and_one_past_it_is_refused() {
 
 #[tokio::test]
 async fn a_reply_may_have_8_mib_however_it_comes() {
-    let proxy = Setup::new().config(PATIENT).start().await;
+    let proxy =
+        Setup::new().config(&format!("plugins.loops.enabled = false\n{PATIENT}")).start().await;
     let delta = |text: &str| {
         format!("data: {}\n\n", json!({"choices": [{"delta": {"reasoning_content": text}}]}))
     };

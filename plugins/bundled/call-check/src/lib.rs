@@ -1,10 +1,12 @@
 //! The last word on a reply: its calls are whole, wanted, offered and valid.
 
+mod announcement;
 mod leaks;
 mod prose;
 
 use forgeguard_plugin::{
-    About, Call, Facts, Need, Plugin, Problem, RunsOn, ToolChoice, Turn, Validator, Verdict,
+    About, Call, Facts, Need, Plugin, Problem, RunsOn, TextReplies, ToolChoice, Turn, Validator,
+    Verdict,
 };
 use serde_json::Value;
 
@@ -66,12 +68,23 @@ fn check_call(call: &Call, facts: &Facts, turn: &Turn) -> Vec<Problem> {
     let problems = if facts.chosen_tools.is_empty() || facts.chosen_tools.contains(&call.name) {
         let found = turn.check(call).into_iter();
         let own = found.filter(|problem| !problem.meta.contains_key("schema-at-fault"));
-        own.map(|problem| explain(problem, call, turn)).collect()
+        with_way_out(own.map(|problem| explain(problem, call, turn)).collect(), facts)
     } else {
         let (name, chosen) = (quote(&call.name), facts.chosen_tools.join(" or "));
         vec![Problem::new("wrong-tool", format!("`{name}` may not be called now. Call {chosen}."))]
     };
     problems.into_iter().map(|problem| problem.in_call(call).with("constrain", true)).collect()
+}
+
+/// A model that is only told to supply a value makes one up, so a needless call would become a valid one.
+fn with_way_out(mut problems: Vec<Problem>, facts: &Facts) -> Vec<Problem> {
+    let may_answer =
+        facts.tool_choice == ToolChoice::Auto && facts.text_replies != TextReplies::Retry;
+    let lacks_value = |problem: &&mut Problem| problem.message.contains("is a required property");
+    if let Some(problem) = problems.iter_mut().rfind(lacks_value).filter(|_| may_answer) {
+        problem.message += " If the user has not given it, ask the user and do not guess.";
+    }
+    problems
 }
 
 /// Puts what the host's schema check found into words for the model.

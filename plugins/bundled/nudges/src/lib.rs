@@ -64,6 +64,7 @@ fn retry(problems: &[Value], wording: &Wording, turn: &Turn) -> String {
         );
     }
     let template = match turn.facts().attempt {
+        _ if problems.iter().all(|problem| problem["meta"]["advisory"] == true) => &wording.doubt,
         1 => &wording.first,
         2 => &wording.second,
         _ => &wording.third,

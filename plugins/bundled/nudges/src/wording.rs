@@ -15,6 +15,8 @@ pub(crate) struct Wording {
     pub(crate) first: String,
     pub(crate) second: String,
     pub(crate) third: String,
+    /// In place of those three, if every problem is only a doubt.
+    pub(crate) doubt: String,
     /// For a call that was sound, in a reply that was not.
     pub(crate) other_call: String,
     /// By problem code.
@@ -33,7 +35,8 @@ impl Default for Wording {
             third: "STOP. Every one of these replies has been refused.\n{error}\n\
                     Your next reply MUST correct this."
                 .into(),
-            other_call: "Not run, because another call in the same reply was refused. \
+            doubt: "Your last reply has not been acted on.\n{error}".into(),
+ other_call: "Not run, because another call in the same reply was refused. \
                          Send it again if you still need it."
                 .into(),
             problems: BTreeMap::new(),
@@ -57,6 +60,7 @@ impl Wording {
             ("first", &self.first, PROBLEM_PLACEHOLDERS),
             ("second", &self.second, PROBLEM_PLACEHOLDERS),
             ("third", &self.third, PROBLEM_PLACEHOLDERS),
+            ("doubt", &self.doubt, PROBLEM_PLACEHOLDERS),
             ("other_call", &self.other_call, &[]),
             ("tool_prompt", &self.tool_prompt, &["schemas", "rule"]),
             ("past_result", &self.past_result, &["tool", "result"]),

@@ -3,6 +3,7 @@
 mod arguments;
 mod order;
 mod repeats;
+mod results;
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;

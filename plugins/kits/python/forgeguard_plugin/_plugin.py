@@ -109,7 +109,9 @@ class Plugin:
         self,
         *,
         phase: Literal["repair", "check"] = "check",
-        runs_on: Literal["invalid-calls", "calls", "replies", "held-replies"] = "calls",
+        runs_on: Literal[
+            "invalid-calls", "calls", "replies", "held-replies", "partial-replies"
+        ] = "calls",
     ) -> Callable[[Validate], Validate]:
         """Judges a reply, and accepts it by finding no problem."""
         self._about |= {"phase": phase, "runs-on": runs_on}

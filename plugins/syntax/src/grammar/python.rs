@@ -4,6 +4,7 @@ use forgeguard_plugin::Call;
 use serde_json::{Map, Value};
 
 use crate::schema::Schema;
+use crate::tools::is_name_char;
 use crate::value::{self, Syntax};
 use crate::{Cursor, Miss};
 
@@ -28,20 +29,43 @@ fn statement(cursor: &mut Cursor<'_>, is_marked: bool) -> Result<Vec<Call>, Miss
         return close(cursor, ")").map(|()| vec![calls]);
     }
     if !cursor.skip_blanks().eat("[") {
+        let start = cursor.at;
+        let name = cursor.name()?;
+        if !is_marked && cursor.sees(&["("]) && !cursor.tools.is_meant_in_code(name) {
+            return Err(Miss::Foreign);
+        }
+        cursor.at = start;
         return Ok(vec![call(cursor, is_marked)?]);
     }
     if is_marked && cursor.eat_after_blanks(&["]"]) {
         return Ok(Vec::new());
     }
-    let mut calls = vec![call(cursor, is_marked)?];
-    while cursor.eat_after_blanks(&[","]) && !cursor.skip_blanks().sees(&["]"]) {
-        // To deliver the calls before one that is unreadable would be to deliver part of a reply.
-        let next = call(cursor, true);
-        calls.push(next.map_err(|miss| {
-            if miss == Miss::Absent { cursor.unexpected("a call") } else { miss }
-        })?);
+    // With no marker, one name that means a tool makes a list of calls, even if the others are misspelt.
+    let mut is_meant = is_marked;
+    let calls = list(cursor, is_marked, &mut is_meant);
+    cursor.names_a_tool |= is_meant && !is_marked;
+    match calls {
+        calls if is_meant => calls,
+        Err(Miss::Cut | Miss::Absent) => Err(Miss::Absent),
+        _ => Err(Miss::Foreign),
     }
-    close(cursor, "]").map(|()| calls)
+}
+
+fn list(cursor: &mut Cursor<'_>, is_marked: bool, is_meant: &mut bool) -> Result<Vec<Call>, Miss> {
+    let mut calls = Vec::new();
+    loop {
+        let name =
+            cursor.skip_blanks().rest().split(|c| !is_name_char(c)).next().unwrap_or_default();
+        *is_meant |= cursor.tools.is_meant_in_code(name) || cursor.tools.has_lookalike(name);
+        // To deliver the calls before one that is unreadable would be to deliver part of a reply.
+        calls.push(match call(cursor, is_marked || !calls.is_empty()) {
+            Err(Miss::Absent) if !calls.is_empty() => return Err(cursor.unexpected("a call")),
+            call => call?,
+        });
+        if !cursor.eat_after_blanks(&[","]) || cursor.skip_blanks().sees(&["]"]) {
+            return close(cursor, "]").map(|()| calls);
+        }
+    }
 }
 
 fn close(cursor: &mut Cursor<'_>, bracket: &str) -> Result<(), Miss> {
@@ -57,13 +81,19 @@ fn close(cursor: &mut Cursor<'_>, bracket: &str) -> Result<(), Miss> {
 
 fn call(cursor: &mut Cursor<'_>, is_marked: bool) -> Result<Call, Miss> {
     let name = cursor.name()?;
+    python_arguments(cursor, name, is_marked)
+}
+
+/// The rest of a call to `name`, from its opening parenthesis on.
+pub fn python_arguments(
+    cursor: &mut Cursor<'_>,
+    name: &str,
+    is_marked: bool,
+) -> Result<Call, Miss> {
     if !cursor.eat("(") {
         return Err(Miss::Absent);
     }
     let is_offered = cursor.tools.resolve(name).is_some();
-    if !is_marked && !cursor.tools.is_meant_in_code(name) {
-        return Err(Miss::Foreign);
-    }
     let mut arguments = Map::new();
     while !cursor.skip_blanks().sees(&[")"]) {
         if arguments.is_empty() && cursor.sees(&["{"]) {

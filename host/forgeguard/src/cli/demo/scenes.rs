@@ -42,6 +42,13 @@ pub(super) fn all() -> Vec<Scene> {
             )],
         },
         Scene {
+            title: "A format that no parser has seen, read by the tool's own names",
+            question: "What about Quito?",
+            replies: vec![Reply::text(
+                "<use_tool><name>get_forecast</name><city>Quito</city></use_tool>",
+            )],
+        },
+        Scene {
             title: "A name and arguments mended by the schema",
             question: "Two days in Accra, please.",
             replies: vec![Reply::call(
@@ -62,6 +69,14 @@ pub(super) fn all() -> Vec<Scene> {
             replies: vec![
                 Reply::call("get_forecast", r#"{"city": "Lima", "days": 30}"#),
                 Reply::call("get_forecast", r#"{"city": "Lima", "days": 7}"#),
+            ],
+        },
+        Scene {
+            title: "A value that the user never gave is doubted",
+            question: "Do I need an umbrella?",
+            replies: vec![
+                Reply::call("get_forecast", r#"{"city": "London"}"#),
+                Reply::text("Which city are you in?"),
             ],
         },
         Scene {
