@@ -95,7 +95,7 @@ async fn the_sdk_carries_the_whole_contract(language: &str, traceback: &str) {
     let proxy = Setup::new().file("plugins/probe.wasm", probe).start().await;
     let answer = proxy.play(json!({}), &["Doubt me."; 2].map(Step::text)).await;
     assert_eq!((&*answer.text, answer.header("x-forge-attempts")), ("Doubt me.", "2"));
-    assert_has(&proxy.backend.last_heard(), "0 user Go ahead.");
+    assert_has(&proxy.backend.last_heard(), "0 user Go ahead with Oslo");
 }
 
 macro_rules! language {
@@ -127,8 +127,10 @@ async fn the_personal_data_example_spares_the_tools_that_it_is_told_to() {
     let setup = example("personal-data").await;
     let setup = setup.config("plugins.personal-data.settings.allow.get_weather = ['email']");
     let proxy = setup.start().await;
+    let request =
+        json!({"messages": [{"role": "user", "content": "Weather for ann@example.com?"}]});
     let answer =
-        proxy.play(json!({}), &["+44 20 7946 0000", "ann@example.com"].map(Step::weather)).await;
+        proxy.play(request, &["+44 20 7946 0000", "ann@example.com"].map(Step::weather)).await;
     assert_eq!(answer.calls, [weather("ann@example.com")]);
     assert_has(&proxy.backend.last_heard(), "phone at /city");
 

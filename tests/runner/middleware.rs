@@ -127,7 +127,7 @@ async fn assert_example_works(example: &mut Command, backend: &Backend) {
         Step::text("It rains."),
     ]);
     let output = example
-        .arg("Rain?")
+        .arg("Rain in Oslo?")
         .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))
         .env("no_proxy", "127.0.0.1")
         .output()

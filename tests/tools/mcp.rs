@@ -85,7 +85,10 @@ async fn a_servers_tools_pass_the_same_validators_approval_and_filters() {
         Bench::attended(Setup::new(), &config, &Person::saying([false, true, true, true])).await;
     let add = |arguments| Step::call("mcp__notes__add", arguments);
     let steps = [add(json!({"a": 1})), add(json!({"a": "1", "b": 1.5})), Step::respond("2.5")];
-    bench.play(&Workflow::new("Add.").tool("mcp__notes__*").tool("respond"), &steps).await.unwrap();
+    bench
+        .play(&Workflow::new("Add 1 and 1.5.").tool("mcp__notes__*").tool("respond"), &steps)
+        .await
+        .unwrap();
     let (results, seen) = (bench.events("tool_finished"), bench.backend.seen());
     assert_eq!(
         results[0]["output"],

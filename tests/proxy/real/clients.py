@@ -6,7 +6,7 @@ import sys
 import anthropic
 import openai
 
-ASK = [{"role": "user", "content": "Weather?"}]
+ASK = [{"role": "user", "content": "Weather in Oslo?"}]
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 FUNCTION = {"name": "get_weather", "parameters": SCHEMA}
 # With this the clients check every answer against their own types.
