@@ -1,9 +1,11 @@
 .PHONY: demo dist test lint lint-python lint-js lint-shell deny test-python test-plugins test-services test-browser \
-	test-real test-install bench soak fuzz wasm-target python-tools js-tools debian-tools
+	test-real test-install bench real-model soak fuzz wasm-target python-tools js-tools debian-tools
 
 # The guests are a workspace of their own, since they are built for another target.
 GUESTS = cd plugins && cargo
 FUZZ_SECONDS = 180
+BACKEND_URL = http://127.0.0.1:8080
+REPLIES = target/real-model-replies.jsonl
 # Not `advisories`, whose verdict changes from day to day and needs the network.
 DENY_CHECKS = bans licenses sources
 TOOLS = $(CURDIR)/target/tools
@@ -39,6 +41,7 @@ lint-python: python-tools
 	$(WITH_TOOLS) ruff check .
 	$(WITH_TOOLS) ruff format --check .
 	$(WITH_TOOLS) $(MYPY) examples plugins/kits/python/forgeguard_plugin plugins/kits/python/roles/*.py
+	$(WITH_TOOLS) $(MYPY) benches/real_model
 
 lint-js: js-tools
 	$(WITH_TOOLS) NODE_PATH="$(TOOLS)/js/node_modules" eslint --config plugins/kits/js/lint/eslint.config.cjs .
@@ -88,6 +91,16 @@ $(GGUF): | python-tools
 
 bench: wasm-target python-tools js-tools debian-tools
 	$(WITH_TOOLS) cargo bench --locked --workspace --bench replies --bench runs --bench plugins --bench protocols --bench tools --bench load
+
+# Scores do not depend on speed, so this uses the binary that the tests build.
+real-model: wasm-target $(TOOLS)/suites/bin/python
+	"$(TOOLS)/suites/bin/python" -m pip install --quiet forge-guardrails==0.10.0 tool-eval-bench==3.0.0
+	"$(TOOLS)/suites/bin/python" -m pip install --quiet --no-deps bfcl-eval==2026.3.23
+	cargo test --locked --workspace --tests --no-run
+	"$(TOOLS)/suites/bin/python" benches/real_model/compare.py target/debug/forgeguard "$(BACKEND_URL)" "$(REPLIES)" $(FLAGS)
+
+$(TOOLS)/suites/bin/python:
+	micromamba create --quiet --yes --prefix "$(TOOLS)/suites" --override-channels --channel conda-forge python=3.12 pip
 
 soak: wasm-target
 	cargo bench --locked --workspace --bench soak
