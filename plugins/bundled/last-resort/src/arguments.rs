@@ -7,8 +7,8 @@ use forgeguard_syntax::value::{self, Syntax};
 use forgeguard_syntax::{Cursor, Miss};
 use serde_json::{Map, Value};
 
-use crate::head::{MAX_HEAD_BYTES, Signs, skip_labels};
-use crate::tag::{Tag, is_word_char};
+use super::head::{MAX_HEAD_BYTES, Signs, skip_labels};
+use super::tag::{Tag, is_word_char};
 
 /// Attributes of a call's tag that say nothing about what to run.
 const IDLE_ATTRIBUTES: [&str; 4] = ["id", "call_id", "index", "type"];

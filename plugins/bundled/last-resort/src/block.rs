@@ -6,9 +6,9 @@ use forgeguard_syntax::lead_in::{EXPLANATION_BYTES, LeadIn, explains_call};
 use forgeguard_syntax::markup::{END_TOKENS, Fence, THINK_TAGS, starts_line};
 use forgeguard_syntax::{Cursor, Miss, Tools, malformed, starts_with, truncated};
 
-use crate::arguments;
-use crate::head::{self, Head, MAX_HEAD_BYTES, Signs};
-use crate::tag::{Tag, is_word_char};
+use super::arguments;
+use super::head::{self, Head, MAX_HEAD_BYTES, Signs};
+use super::tag::{Tag, is_word_char};
 
 /// In a stream, markup is known to be no call once this much text follows it.
 const LOOKAHEAD_BYTES: usize = 4;

@@ -2,7 +2,7 @@
 
 use forgeguard_syntax::{Cursor, MAX_NAME_BYTES, fold};
 
-use crate::tag::{Tag, is_word_char};
+use super::tag::{Tag, is_word_char};
 
 /// Markup with no tool's name this near its start is something else.
 pub(crate) const MAX_HEAD_BYTES: usize = 512;
