@@ -193,3 +193,14 @@ async fn the_nudge_for_a_missing_value_lets_the_model_ask_unless_it_must_call() 
         assert_eq!(proxy.backend.last_heard().contains("ask the user"), may_ask);
     }
 }
+
+#[tokio::test]
+async fn of_two_doubted_replies_the_client_gets_the_one_with_fewer_doubts() {
+    let proxy = Proxy::start().await;
+    for (first, second) in [("Quito<|im_end|>", "Quito"), ("Quito", "Lima")] {
+        let request = asking("What is the weather like?", "city", &json!({"type": "string"}));
+        let steps = [first, second].map(|city| Step::call("f", json!({"city": city})));
+        assert_eq!(proxy.play(request, &steps).await.calls[0]["arguments"]["city"], "Quito");
+        assert_eq!(proxy.backend.seen().len(), 2);
+    }
+}

@@ -17,6 +17,8 @@ pub(crate) struct Fallbacks {
     prose: Option<Delivery>,
     /// A reply that had only advisory problems.
     doubted: Option<Delivery>,
+    /// How many it had.
+    doubts: usize,
     /// What the client gets if there is no such reply: a delivery, or the problems of an error.
     exhausted: Result<Delivery, Vec<Problem>>,
     has_queried_repeat: bool,
@@ -29,6 +31,7 @@ impl Fallbacks {
             withholds_words,
             prose: None,
             doubted: None,
+            doubts: 0,
             exhausted: Err(Vec::new()),
             has_queried_repeat: false,
         }
@@ -37,6 +40,11 @@ impl Fallbacks {
     pub(crate) fn doubt(&self) -> Option<DoubtedReply> {
         let has_calls = !self.doubted.as_ref()?.calls.is_empty();
         Some(if has_calls { DoubtedReply::Calls } else { DoubtedReply::Prose })
+    }
+
+    /// Whether `judged` makes calls that raise fewer doubts than the reply that was kept.
+    pub(crate) fn is_improved_by(&self, judged: &JudgedReply) -> bool {
+        !judged.is_prose && judged.is_deliverable() && judged.problems.len() < self.doubts
     }
 
     /// Keeps what the client could still be given of a refused reply.
@@ -50,6 +58,7 @@ impl Fallbacks {
         }
         if judged.is_deliverable() {
             self.doubted = Some(judged.deliver(streamed, request));
+            self.doubts = judged.problems.len();
             return;
         }
         self.exhausted = match self.on_exhausted {

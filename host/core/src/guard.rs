@@ -149,7 +149,7 @@ impl Guard {
             if let Some(listener) = listener {
                 finish_prose(&judged, listener, &mut streamed).await;
             }
-            if !used.has_used_up_doubt(assessment) {
+            if !used.has_used_up_doubt(assessment) || fallbacks.is_improved_by(&judged) {
                 fallbacks.keep(&judged, &streamed, &request);
             }
             let Decision::Retry { constrain } = decision else { return fallbacks.give_up(report) };
