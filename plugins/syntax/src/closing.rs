@@ -6,7 +6,7 @@
 
 use forgeguard_plugin::{Input, Span};
 
-use crate::dialect::{Found, malformed, span};
+use crate::dialect::{Found, scattered, span};
 use crate::lead_in::{
     EXPLANATION_BYTES, LeadIn, answer_start, ends_on_stray_call, explains_call, introduces_call,
 };
@@ -75,8 +75,7 @@ pub(crate) fn take_ending(
 
     let answer_start = answer_start(&text[..start]);
     let is_rival = |earlier: &Found| {
-        let before = &text[..earlier.range.start];
-        let before = Fence::above(before).map_or(before, |(at, _)| &before[..at]);
+        let before = text_before(earlier, text);
         !earlier.is_marked
             && earlier.names_a_tool
             && before.len() >= answer_start
@@ -90,7 +89,7 @@ pub(crate) fn take_ending(
     let mut run = found.split_off(first);
     run.dedup_by(|next, last| next.range.start == last.range.end && next.calls == last.calls);
     let calls = match has_rival {
-        true => Err(malformed("text stands between the calls, so it is unclear which are meant")),
+        true => Err(scattered()),
         false => run.into_iter().map(|found| found.calls).collect::<Result<Vec<_>, _>>(),
     };
     let (range, calls) = (start..end, calls.map(|calls| calls.concat()));
@@ -113,10 +112,14 @@ fn is_bare_call(found: &Found) -> bool {
 pub(crate) fn may_be_explained(found: &[Found], text: &str) -> Option<usize> {
     found.last().filter(|last| text.len() - last.range.end <= EXPLANATION_BYTES + FILLER_BYTES)?;
     found.iter().position(|found| {
-        let before = &text[..found.range.start];
-        let before = Fence::above(before).map_or(before, |(at, _)| &before[..at]);
-        is_bare_call(found) && LeadIn::of(before) == LeadIn::Acts
+        is_bare_call(found) && LeadIn::of(text_before(found, text)) == LeadIn::Acts
     })
+}
+
+/// The text before `found`, and before the fence that it opens.
+fn text_before<'a>(found: &Found, text: &'a str) -> &'a str {
+    let before = &text[..found.range.start];
+    Fence::above(before).map_or(before, |(at, _)| &before[..at])
 }
 
 fn ends_like_a_call(rest: &str) -> bool {

@@ -139,6 +139,11 @@ fn is_beside_markup(cursor: &mut Cursor<'_>, start: usize) -> bool {
     cursor.names_a_tool && (cursor.eat_after_blanks(&CALL_CLOSERS) || leads(cursor))
 }
 
+/// The problem of calls with text between them.
+pub fn scattered() -> Problem {
+    malformed("text stands between the calls, so it is unclear which are meant")
+}
+
 /// The problem of a call that ends too early.
 pub fn truncated() -> Problem {
     Problem::new(

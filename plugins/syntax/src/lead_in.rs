@@ -115,8 +115,12 @@ pub fn explains_call(after: &str) -> bool {
         && text.len() <= EXPLANATION_BYTES
         && text.lines().all(is_prose)
         && !["```", "~~~", "</", "?", "？"].iter().any(|sign| text.contains(sign))
-        && looks_ahead(&plain(text))
-        && ![SHOWING, HINTING, COMMENTING].iter().any(|cues| has_any(&plain(text), cues))
+        && leaves_call_standing(&plain(text))
+}
+
+fn leaves_call_standing(explanation: &str) -> bool {
+    looks_ahead(explanation)
+        && ![SHOWING, HINTING, COMMENTING].iter().any(|cues| has_any(explanation, cues))
 }
 
 /// Whether its first sentence says what a call is about to do. A model also repeats a call that has run, above its

@@ -20,9 +20,9 @@ pub mod value;
 pub mod words;
 
 pub use cursor::{Cursor, MAX_NAME_BYTES, Miss, starts_with};
-pub use dialect::{Body, Dialect, malformed, truncated, with_markers};
+pub use dialect::{Body, Dialect, malformed, scattered, truncated, with_markers};
 pub use scan::{parse, scan};
-pub use tools::{Tools, fold, is_name_char};
+pub use tools::{Tools, fold};
 
 /// Exports a parser plugin for a table of dialects, with the description that `$about` begins.
 #[macro_export]

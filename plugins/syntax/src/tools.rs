@@ -159,8 +159,7 @@ fn without_tokens<'a>(written: &'a str, offered: &[String]) -> Option<&'a str> {
     is_markup.then(|| name.trim().trim_matches(['"', '\'', '`']))
 }
 
-/// Whether this may be part of a tool's name, or of a namespace before it.
-pub fn is_name_char(character: char) -> bool {
+pub(crate) fn is_name_char(character: char) -> bool {
     character.is_alphanumeric() || matches!(character, '_' | '-' | '.' | ':' | '/' | '$')
 }
 

@@ -89,7 +89,7 @@ fn doubt<'e>(
     tool: &ToolSpec,
     evidence: &dyn Fn() -> &'e Evidence,
 ) -> Option<Problem> {
-    let (name, path, value) = (&tool.name, &argument.path, argument.value.to_string());
+    let (name, path, value) = (&tool.name, &argument.path, || argument.value.to_string());
     let is_given = |sign: &str| {
         mention(sign, argument, tool) == Mention::Given
             || evidence().is_partial
@@ -102,12 +102,12 @@ fn doubt<'e>(
     } else if placeholders::sign(argument).is_some_and(|sign| !is_given(&sign)) {
         (
             "placeholder-value",
-            format!("{value:.120} for `{path:.80}` is a placeholder, not a real value."),
+            format!("{:.120} for `{path:.80}` is a placeholder, not a real value.", value()),
         )
     } else if is_made_up(argument, call, tool, evidence) {
         (
             "unsupported-value",
-            format!("Nothing in the conversation gives {value:.120} for `{path:.80}`."),
+            format!("Nothing in the conversation gives {:.120} for `{path:.80}`.", value()),
         )
     } else {
         return None;
@@ -121,6 +121,9 @@ fn doubt<'e>(
 
 /// Says once what the model may do instead, since a mere refusal only makes it invent another value.
 fn with_way_out(mut doubts: Vec<Problem>, turn: &Turn) -> Vec<Problem> {
+    if doubts.is_empty() {
+        return doubts;
+    }
     let way_out = match turn.facts().tool_choice {
         _ if doubts.iter().all(|doubt| doubt.code == "undeclared-argument") => {
             " Use only the arguments that it has. If it cannot do what the user wants, say so."

@@ -54,9 +54,12 @@ pub(crate) fn sign(argument: &Argument<'_>) -> Option<String> {
 
 /// Whether it only says what the argument is, as `my_username` and "Artist Name" do.
 fn restates(text: &str, key: &str) -> bool {
-    let is_in_key = |word: &str| words::split(key).any(|own| own.eq_ignore_ascii_case(word));
-    words::split(text).any(is_in_key)
-        && words::split(text).all(|word| is_in_key(word) || words::is_in(FILLERS, word))
+    names_key(text, key)
+        && words::split(text).all(|word| names_key(word, key) || words::is_in(FILLERS, word))
+}
+
+fn names_key(text: &str, key: &str) -> bool {
+    words::split(text).any(|word| words::split(key).any(|own| own.eq_ignore_ascii_case(word)))
 }
 
 /// As in `<order id>`, `{{city}}` and `YOUR_API_KEY`.
@@ -70,9 +73,6 @@ fn is_slot(text: &str, key: &str) -> bool {
         )
     });
     let is_words = |text: &str| text.chars().all(|c| c.is_alphabetic() || " _-'.".contains(c));
-    let names_key = |text: &str| {
-        words::split(text).any(|word| words::split(key).any(|own| own.eq_ignore_ascii_case(word)))
-    };
     let is_addressed = |text: &str| {
         words::split(text)
             .next()
@@ -83,7 +83,7 @@ fn is_slot(text: &str, key: &str) -> bool {
         Some(inside) => {
             is_words(inside)
                 && (words::split(inside).count() > 1
-                    || names_key(inside)
+                    || names_key(inside, key)
                     || inside == "placeholder")
         }
         // "Your Song" is a title.
@@ -91,7 +91,7 @@ fn is_slot(text: &str, key: &str) -> bool {
             is_words(text)
                 && (text == "placeholder"
                     || is_addressed(text)
-                        && (names_key(text)
+                        && (names_key(text, key)
                             || text.ends_with("here")
                             || text.starts_with("your_")
                             || text.starts_with("your-")))

@@ -1,6 +1,6 @@
 //! The markup before a call's arguments, in which the tool's name stands.
 
-use forgeguard_syntax::{Cursor, MAX_NAME_BYTES, fold};
+use forgeguard_syntax::{Cursor, MAX_NAME_BYTES, fold, words};
 
 use super::tag::{Tag, is_word_char};
 
@@ -106,10 +106,7 @@ fn name_in<'a>(tag: &Tag<'a>, cursor: &Cursor<'_>, is_marked: bool) -> Option<&'
 }
 
 fn is_label(word: &str) -> bool {
-    word.len() < 16 && {
-        let word = fold(word);
-        LABELS.split(' ').any(|label| label == word)
-    }
+    word.len() < 16 && words::is_in(LABELS, &fold(word))
 }
 
 /// Moves past the punctuation and the labels between a name and its arguments.

@@ -11,7 +11,7 @@ mod tag;
 use forgeguard_plugin::{About, Input, Marker, Parsed, Plugin, Span, StreamingParser, Turn};
 use forgeguard_syntax::lead_in::answer_start;
 use forgeguard_syntax::markup::{Fence, starts_line};
-use forgeguard_syntax::{Tools, malformed};
+use forgeguard_syntax::{Tools, scattered};
 
 use self::block::{Block, Reading};
 use self::tag::Tag;
@@ -32,10 +32,7 @@ pub fn read(input: &Input, tools: &Tools<'_>) -> Parsed {
                 Reading::Calls(start, _)
                     if stray.take().is_some_and(|at| at >= answer_start(&text[..start])) =>
                 {
-                    let problem = malformed(
-                        "text stands between the calls, so it is unclear which are meant",
-                    );
-                    spans.push(Span::attempt(start..from, problem));
+                    spans.push(Span::attempt(start..from, scattered()));
                 }
                 Reading::Calls(start, calls) => spans.push(Span::calls(start..from, calls)),
                 Reading::Attempt(start, problem) => spans.push(Span::attempt(start..from, problem)),

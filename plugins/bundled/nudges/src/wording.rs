@@ -35,8 +35,10 @@ impl Default for Wording {
             third: "STOP. Every one of these replies has been refused.\n{error}\n\
                     Your next reply MUST correct this."
                 .into(),
-            doubt: "Your last reply has not been acted on.\n{error}\nDo not apologise or mention this note.".into(),
- other_call: "Not run, because another call in the same reply was refused. \
+            doubt: "Your last reply has not been acted on.\n{error}\n\
+                    Do not apologise or mention this note."
+                .into(),
+            other_call: "Not run, because another call in the same reply was refused. \
                          Send it again if you still need it."
                 .into(),
             problems: BTreeMap::new(),
