@@ -210,3 +210,15 @@ async fn a_server_that_does_not_start_is_ended_and_left_out_unless_it_is_require
         assert_has(&error, cause);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs python3"]
+async fn a_server_with_no_handshake_is_used_and_a_bare_structured_result_is_shown() {
+    let config = format!(
+        "[mcp_servers.new]\ncommand = 'python3'\nargs = ['{SCRIPTS}/stateless.py']\nrequired = true"
+    );
+    assert_eq!(
+        Bench::with(Setup::new(), &config).await.call("mcp__new__count", json!({})).await.content,
+        r#"{"count":3}"#
+    );
+}

@@ -292,3 +292,23 @@ async fn credentials_and_certificates_are_used() {
         assert!(error.contains(outcome) && !error.contains("sesame"), "{flags}: {error}");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_call_waits_for_a_worker_that_is_not_there_yet() {
+    let nats = Nats::start().await;
+    let pool = Pool::connect(Settings {
+        urls: nats.url.clone(),
+        pool: "late".into(),
+        ..Settings::default()
+    })
+    .await
+    .unwrap();
+    let late = async {
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        pool.listen().await.unwrap().accept().await
+    };
+    let (opened, accepted) =
+        tokio::join!(pool.open(), tokio::time::timeout(Duration::from_secs(30), late));
+    assert!(opened.is_ok() && accepted.unwrap().is_some());
+}

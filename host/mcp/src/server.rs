@@ -85,8 +85,11 @@ impl ServerHandler for Handler {
         let describe = |spec: &ToolSpec| {
             let schema: rmcp::model::JsonObject =
                 serde_json::from_str(&spec.parameters).unwrap_or_default();
-            Tool::new(spec.portable_name(&all), spec.description.clone(), schema)
-                .with_annotations(ToolAnnotations::new().idempotent(spec.is("idempotent")))
+            Tool::new(spec.portable_name(&all), spec.description.clone(), schema).with_annotations(
+                ToolAnnotations::new()
+                    .read_only(spec.is("read-only"))
+                    .idempotent(spec.is("idempotent")),
+            )
         };
         Ok(ListToolsResult::with_all_items(all.iter().map(describe).collect()))
     }
@@ -97,8 +100,12 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let all = self.0.list();
-        let spec = all.iter().find(|spec| spec.portable_name(&all) == request.name);
-        let name = spec.map_or(&*request.name, |spec| &spec.name);
+        let spec = all
+            .iter()
+            .find(|spec| spec.portable_name(&all) == request.name || spec.name == request.name);
+        let unknown =
+            || ErrorData::invalid_params(format!("Unknown tool: {:.80}", request.name), None);
+        let name = &spec.ok_or_else(unknown)?.name;
         let arguments = Value::Object(request.arguments.unwrap_or_default()).to_string();
         let call = self.0.call(name, &arguments, Person(context.peer.clone()));
         let output = context.ct.run_until_cancelled(call).await;

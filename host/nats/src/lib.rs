@@ -10,12 +10,14 @@ use std::time::Duration;
 
 use async_nats::{Client, ConnectOptions, Event, ServerAddr, StatusCode, Subscriber};
 use futures_util::StreamExt;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 pub use self::channel::{Channel, ChannelError};
 
 const QUEUE_GROUP: &str = "workers";
-const OPENING_ATTEMPTS: usize = 8;
+/// Long enough for a worker to be restarted.
+const PATIENCE: Duration = Duration::from_secs(8);
+const POLL: Duration = Duration::from_millis(100);
 const OPENING_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How to reach the server.
@@ -91,12 +93,16 @@ impl Pool {
 
     /// A channel to any one worker.
     pub async fn open(&self) -> Result<Channel, ChannelError> {
-        for _ in 0..OPENING_ATTEMPTS {
-            if let Ok(opened) = timeout(OPENING_TIMEOUT, self.try_opening()).await {
-                return opened.ok_or(ChannelError::NoWorker);
+        let opening = async {
+            loop {
+                if let Ok(Some(channel)) = timeout(OPENING_TIMEOUT, self.try_opening()).await {
+                    return channel;
+                }
+                // With no worker there, the server says so at once.
+                sleep(POLL).await;
             }
-        }
-        Err(ChannelError::NoWorker)
+        };
+        timeout(PATIENCE, opening).await.map_err(|_| ChannelError::NoWorker)
     }
 
     async fn try_opening(&self) -> Option<Channel> {

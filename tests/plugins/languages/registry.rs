@@ -2,6 +2,7 @@
 
 use std::fs::File;
 
+use serde_json::json;
 use tokio::process::{Child, Command};
 
 use crate::support::{Setup, assert_has, guest, sha256, until};
@@ -87,5 +88,42 @@ async fn an_https_url_is_added_only_from_a_server_that_is_trusted() {
     assert_has(&setup.run(&add).await.2, "certificate");
     let setup = setup.env("SSL_CERT_FILE", "cert.pem");
     let (code, _, error) = setup.run(&add).await;
+    assert!(code == 0 && setup.path("plugins/arrows.wasm").exists(), "{error}");
+}
+
+#[tokio::test]
+#[ignore = "needs docker-registry"]
+async fn a_component_under_an_index_is_added() {
+    let setup = sharer();
+    let (_registry, address) = start(&setup, "log", &[]).await;
+    setup.run(&format!("plugin push a.wasm oci://{address}/arrows:1")).await;
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let [manifest_type, index_type] =
+        ["manifest", "index"].map(|kind| format!("application/vnd.oci.image.{kind}.v1+json"));
+    let url = |tag: &str| format!("http://{address}/v2/arrows/manifests/{tag}");
+    let manifest = client
+        .get(url("1"))
+        .header("accept", &manifest_type)
+        .send()
+        .await
+        .unwrap()
+        .bytes()
+        .await
+        .unwrap();
+    let entry = json!({
+        "mediaType": manifest_type,
+        "digest": format!("sha256:{}", sha256(&manifest)),
+        "size": manifest.len(),
+        "platform": {"architecture": "wasm", "os": "wasip2"},
+    });
+    let index = json!({"schemaVersion": 2, "mediaType": index_type, "manifests": [entry]});
+    client
+        .put(url("all"))
+        .header("content-type", &index_type)
+        .body(index.to_string())
+        .send()
+        .await
+        .unwrap();
+    let (code, _, error) = setup.run(&format!("plugin add oci://{address}/arrows:all")).await;
     assert!(code == 0 && setup.path("plugins/arrows.wasm").exists(), "{error}");
 }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import anyio
 import httpx2
-from mcp import Client, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import ElicitResult
 
@@ -36,8 +36,15 @@ async def main():
             assert result.is_error == is_error, result
             return result
 
-        names = {tool.name for tool in (await client.list_tools()).tools}
+        tools = (await client.list_tools()).tools
+        names = {tool.name for tool in tools}
         assert len(names) == 33 and {"Read", "exec", "memories_list"} <= names, names
+        read_only = {tool.name for tool in tools if tool.annotations.read_only_hint}
+        assert {"Read", "Grep"} <= read_only and not {"Write", "exec"} & read_only, read_only
+        try:
+            raise AssertionError(await call("Reed"))
+        except MCPError as error:
+            assert error.code == -32602, error
 
         assert (await call("Read", file_path="a", limit="1")).content[0].text == "[redacted]\n"
         assert (

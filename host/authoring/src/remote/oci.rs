@@ -5,7 +5,9 @@ use docker_credential::{CredentialRetrievalError, DockerCredential};
 use forgeguard_llm::is_loopback;
 use forgeguard_sandbox::digest;
 use oci_client::client::{ClientConfig, ClientProtocol, Config, ImageLayer};
-use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciImageManifest, WASM_LAYER_MEDIA_TYPE};
+use oci_client::manifest::{
+    ImageIndexEntry, OCI_IMAGE_MEDIA_TYPE, OciImageManifest, WASM_LAYER_MEDIA_TYPE,
+};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
 use serde_json::json;
@@ -69,8 +71,16 @@ fn client(reference: &Reference) -> anyhow::Result<Client> {
         // It also runs while a whole upload is sent.
         read_timeout: Some(PATIENCE * 20),
         user_agent: USER_AGENT,
+        platform_resolver: Some(Box::new(component_in_index)),
         ..ClientConfig::default()
     })?)
+}
+
+fn component_in_index(entries: &[ImageIndexEntry]) -> Option<String> {
+    let is_component = |entry: &&ImageIndexEntry| {
+        entry.platform.as_ref().is_some_and(|platform| platform.os.to_string() == "wasip2")
+    };
+    entries.iter().find(is_component).map(|entry| entry.digest.clone())
 }
 
 /// Those that `docker login` has stored for this registry.

@@ -8,11 +8,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use forgeguard_core::ToolSpec;
 use rmcp::model::{ClientCapabilities, ClientConfig, ProtocolVersion, Tool};
-use rmcp::service::{NotificationContext, RunningService};
+use rmcp::service::{
+    ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext,
+    RunningService,
+};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::{ClientHandler, Peer, RoleClient, ServiceError, ServiceExt};
+use rmcp::{ClientHandler, Peer, RoleClient, ServiceError};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
@@ -146,6 +149,25 @@ pub(super) struct Connection {
 impl Connection {
     /// The error goes on from the server's name.
     pub(super) async fn open(listing: &Arc<Listing>) -> Result<Self, String> {
+        // The library's own fallback asks the new way first, which ends or stalls some older servers.
+        let mut was_refused = false;
+        match Self::open_with(listing, ClientLifecycleMode::Initialize, &mut was_refused).await {
+            Err(cause) if was_refused => {
+                let lifecycle = ClientLifecycleMode::Discover {
+                    preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+                };
+                Self::open_with(listing, lifecycle, &mut was_refused).await.map_err(|_| cause)
+            }
+            opened => opened,
+        }
+    }
+
+    /// `was_refused` tells whether the server was there, and turned the handshake down.
+    async fn open_with(
+        listing: &Arc<Listing>,
+        lifecycle: ClientLifecycleMode,
+        was_refused: &mut bool,
+    ) -> Result<Self, String> {
         let settings = &listing.settings;
         let mut program = settings
             .command
@@ -161,14 +183,19 @@ impl Connection {
             let service = match streams {
                 Some((output, input)) => {
                     handler
-                        .serve(
+                        .serve_with_lifecycle(
                             AsyncRwTransport::new_client(output, input)
                                 .with_max_line_length(MAX_MESSAGE_BYTES),
+                            lifecycle,
                         )
                         .await
                 }
-                None => handler.serve(web_transport(settings)?).await,
+                None => handler.serve_with_lifecycle(web_transport(settings)?, lifecycle).await,
             };
+            // Over HTTP, a refusal can be a bare status.
+            *was_refused = service.as_ref().is_err_and(|error| {
+                settings.url.is_some() || matches!(error, ClientInitializeError::JsonRpcError(_))
+            });
             let service =
                 service.map_err(|error| format!("did not start: {}", listing.explain(&error)))?;
             listing
@@ -178,7 +205,8 @@ impl Connection {
             Ok(service)
         };
         let timeout = settings.startup_timeout();
-        let connected = tokio::time::timeout(timeout, connecting).await;
+        // Unboxed, the futures of a caller would nest deeper than the compiler allows.
+        let connected = tokio::time::timeout(timeout, Box::pin(connecting)).await;
         match (connected.unwrap_or_else(|_| Err(format!("was not ready in {timeout:?}"))), program)
         {
             (Ok(service), program) => Ok(Self { service, _program: program }),
