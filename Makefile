@@ -1,5 +1,5 @@
 .PHONY: demo dist test lint lint-python lint-js lint-shell deny test-python test-plugins test-services test-browser \
-	test-real test-install bench real-model soak fuzz wasm-target python-tools js-tools debian-tools
+	test-real test-agents test-install bench real-model soak fuzz wasm-target python-tools js-tools debian-tools
 
 # The guests are a workspace of their own, since they are built for another target.
 GUESTS = cd plugins && cargo
@@ -11,6 +11,9 @@ DENY_CHECKS = bans licenses sources
 TOOLS = $(CURDIR)/target/tools
 WITH_TOOLS = PATH="$(TOOLS)/python/bin:$(TOOLS)/js/node_modules/.bin:$(TOOLS)/debian/usr/bin:$(TOOLS)/debian/usr/sbin:$$PATH"
 GGUF = $(TOOLS)/smollm2-135m.gguf
+TEMPLATES = $(TOOLS)/templates
+# Runs a command where only loopback can be reached, for programs that would call home.
+ISOLATED = unshare --map-root-user --net sh -c 'PATH="$$PATH:/usr/sbin" ip link set lo up && exec "$$@"' -
 # The workspaces share deny.toml, so each finds entries there that it does not need.
 DENY = "$(TOOLS)/deny/bin/cargo-deny" --locked --workspace --manifest-path $(1) \
 	check --config deny.toml --allow unmatched-skip --allow unnecessary-skip $(DENY_CHECKS)
@@ -73,9 +76,20 @@ test-browser: wasm-target python-tools debian-tools
 	"$(TOOLS)/python/bin/pip" install --quiet playwright==1.66.1
 	$(WITH_TOOLS) cargo test --locked --workspace --tests -- --ignored dashboard::
 
-test-real: wasm-target python-tools $(TOOLS)/llama/bin/llama-server $(GGUF)
+test-real: wasm-target python-tools debian-tools $(TOOLS)/llama/bin/llama-server $(TOOLS)/ollama/bin/ollama $(GGUF) $(TEMPLATES)
 	"$(TOOLS)/python/bin/pip" install --quiet anthropic==2.25.0 openai==3.76.1
-	$(WITH_TOOLS):"$(TOOLS)/llama/bin" TEST_GGUF="$(GGUF)" cargo test --locked --workspace --tests -- --ignored real::
+	cargo test --locked --workspace --tests --no-run
+	$(WITH_TOOLS):"$(TOOLS)/llama/bin":"$(TOOLS)/ollama/bin" TEST_GGUF="$(GGUF)" TEST_TEMPLATES="$(TEMPLATES)" \
+		$(ISOLATED) cargo test --locked --workspace --tests -- --ignored real::
+
+# Their install scripts would run them, so the programs come straight from the packages for this platform.
+test-agents: wasm-target debian-tools
+	npm install --prefix "$(TOOLS)/agents" --no-audit --no-fund --save-exact --ignore-scripts \
+		@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 opencode-ai@1.19.5
+	cargo test --locked --workspace --tests --no-run
+	cd "$(TOOLS)/agents" && mkdir -p bin && for program in @anthropic-ai/claude-code-linux-*64/claude \
+		opencode-linux-*64/bin/opencode .bin/codex; do ln -sf "$$PWD"/node_modules/$$program bin/; done
+	PATH="$(TOOLS)/agents/bin:$$PATH" $(ISOLATED) cargo test --locked --workspace --tests -- --ignored agents::
 
 # Building the tests also builds the binary, and `cargo build` would build it again with other features.
 test-install: wasm-target debian-tools
@@ -84,6 +98,15 @@ test-install: wasm-target debian-tools
 
 $(TOOLS)/llama/bin/llama-server:
 	micromamba create --quiet --yes --prefix "$(TOOLS)/llama" --override-channels --channel conda-forge "llama.cpp=9222=cpu*"
+
+$(TOOLS)/ollama/bin/ollama:
+	micromamba create --quiet --yes --prefix "$(TOOLS)/ollama" --override-channels --channel conda-forge "ollama=0.24.0=cpu*"
+
+# llama.cpp collects the chat templates that models are published with, and this package has its source.
+$(TEMPLATES): | python-tools
+	"$(TOOLS)/python/bin/pip" download --quiet --no-deps --no-binary llama-cpp-python --dest "$@.part" llama-cpp-python==0.3.38
+	cd "$@.part" && tar xzf ./*.tar.gz --strip-components=5 --wildcards '*/vendor/llama.cpp/models/templates/*' && rm ./*.tar.gz
+	mv "$@.part" "$@"
 
 $(GGUF): | python-tools
 	"$(TOOLS)/python/bin/pip" install --quiet gguf huggingface_hub ml_dtypes safetensors

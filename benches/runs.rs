@@ -67,7 +67,8 @@ async fn serve_model(steps_left: Arc<AtomicUsize>) -> anyhow::Result<String> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}", listener.local_addr()?);
     let service = service_fn(move |request: http::Request<Incoming>| {
-        let (name, arguments) = match steps_left.fetch_sub(1, Ordering::Relaxed) {
+        let is_step = request.method() == http::Method::POST;
+        let (name, arguments) = match steps_left.fetch_sub(is_step.into(), Ordering::Relaxed) {
             1 => ("respond", json!({"message": "Done."})),
             step => ("Read", json!({"file_path": (step % FILES).to_string(), "limit": 100 + step})),
         };

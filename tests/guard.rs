@@ -1,7 +1,9 @@
 //! The guard loop and the bundled guardrails.
 
+mod aliases;
 mod false_success;
 mod grounding;
+mod json_replies;
 mod loops;
 mod no_worse;
 mod policy;

@@ -71,6 +71,10 @@ async fn converse(mut socket: BufReader<TcpStream>) -> io::Result<()> {
     socket.get_ref().set_nodelay(true)?;
     socket.get_ref().set_zero_linger()?;
     while let Some(request) = read_request(&mut socket).await? {
+        if request.is_null() {
+            socket.write_all(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n").await?;
+            continue;
+        }
         let (act, id) = serde_json::from_str(request["model"].as_str().unwrap()).unwrap();
         let is_retry = request["messages"].as_array().unwrap().len() > 1;
         if act == Act::Reset {
@@ -132,7 +136,10 @@ async fn read_request(socket: &mut BufReader<TcpStream>) -> io::Result<Option<Va
             return Ok(None);
         }
     }
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
+    // The proxy asks what the server tells of its models.
+    let Some(length) = head.lines().find_map(|line| line.strip_prefix("content-length: ")) else {
+        return Ok(Some(Value::Null));
+    };
     let mut body = vec![0; length.parse().unwrap()];
     socket.read_exact(&mut body).await?;
     Ok(Some(serde_json::from_slice(&body)?))

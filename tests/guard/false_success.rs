@@ -103,8 +103,8 @@ async fn a_path_with_valid_and_invalid_escapes_is_not_guessed_at() {
 #[tokio::test]
 async fn among_several_models_of_vllm_the_request_must_choose() {
     let proxy = Setup::new().flags("--backend vllm").start().await;
-    let listing = Step::raw(200, r#"{"data": [{"id": "base"}, {"id": "tuned"}]}"#);
-    let unnamed = proxy.play(json!({}), &[listing]).await;
+    proxy.backend.tells("/v1/models", 200, r#"{"data": [{"id": "base"}, {"id": "tuned"}]}"#);
+    let unnamed = proxy.play(json!({}), &[]).await;
     assert_eq!(unnamed.status, 400);
     assert_has(unnamed.error_message(), "base, tuned");
 

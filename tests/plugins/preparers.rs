@@ -198,7 +198,7 @@ async fn between_two_sides_of_messages_only_the_edited_members_are_written_anew(
     );
     assert_eq!(sent.get("edits"), None);
 
-    let unknown = json!([{"role": "user", "content": [{"type": "search_result", "content": [{"text": "swordfish"}]}]}]);
+    let unknown = json!([{"role": "user", "content": [{"type": "search_result", "content": [{"type": "text", "text": "swordfish"}]}]}]);
     let (status, answer) =
         proxy.ask_at(MESSAGES, &request_for(MESSAGES, json!({"messages": unknown})), &[]).await;
     assert_eq!((status, proxy.backend.seen().len()), (400, 0));

@@ -27,7 +27,7 @@ impl Proxy {
             .unwrap()
     }
 
-    async fn get(&self, route: &str) -> reqwest::Response {
+    pub(crate) async fn get(&self, route: &str) -> reqwest::Response {
         self.client.get(format!("{}{route}", self.url)).send().await.unwrap()
     }
 
@@ -215,7 +215,7 @@ async fn metrics_count_what_happened_under_labels_that_nobody_can_multiply() {
 #[tokio::test]
 async fn a_relayed_answer_does_not_give_away_the_backends_key() {
     let proxy = Setup::new().flags("--backend-api-key hunter2hunter2").start().await;
-    proxy.backend.script([Step::raw(401, "bad key hunter2hunter2")]);
+    proxy.backend.tells("/v1/models", 401, "bad key hunter2hunter2");
     assert_eq!(proxy.get("/v1/models").await.text().await.unwrap(), "bad key ***");
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    MESSAGES, OSLO, Proxy, Setup, Step, assert_has, calls_in, history, request_for, until, weather,
+    MESSAGES, OSLO, Proxy, Setup, Step, assert_has, calls_in, history, request_for, weather,
 };
 
 async fn proxy_to(backend: &str) -> Proxy {
@@ -199,38 +199,90 @@ async fn a_backends_own_failure_to_parse_a_call_is_a_rescue_or_a_retry() {
 }
 
 #[tokio::test]
-async fn a_template_that_wants_turns_gets_them_in_the_same_order() {
-    let proxy = Proxy::start().await;
-    let mut messages = history(&[("git_status", "{}", "clean")]);
-    messages
-        .as_array_mut()
-        .unwrap()
-        .extend(["A", "B"].map(|text| json!({"role": "user", "content": text})));
-    let refusal = Step::raw(500, "conversation roles must alternate user/assistant");
-    for steps in [vec![refusal, Step::weather("Oslo")], vec![Step::weather("Oslo")]] {
-        assert_eq!(
-            proxy.play(json!({"messages": messages}), &steps).await.calls,
-            [weather("Oslo")]
-        );
-        let sent = proxy.backend.seen().pop().unwrap();
-        let said: Value =
-            sent.messages().iter().map(|message| message["content"].clone()).collect();
-        assert_eq!(said, json!([crate::support::TASK, null, "clean", "…", "A\n\nB"]));
+async fn only_those_errors_of_ollama_that_are_about_the_models_call_are_retried() {
+    let proxy = proxy_to("ollama").await;
+    for (said, status) in [
+        ("failed to parse JSON: unexpected end of JSON input", 200),
+        ("invalid character '}' after object key", 200),
+        ("tool 'weather' not found", 200),
+        ("unexpected EOF", 200),
+        ("Post \"http://127.0.0.1:1/completion\": EOF", 500),
+    ] {
+        let steps =
+            [Step::raw(500, &json!({"error": said}).to_string()), ollama(json!({"content": OSLO}))];
+        assert_eq!(proxy.play(json!({}), &steps).await.status, status, "{said}");
     }
 }
 
 #[tokio::test]
-async fn a_template_that_ignores_tools_is_warned_of_once() {
-    let proxy = proxy_to("llamaserver").await;
-    proxy.backend.model(|seen| match &*seen.target {
-        "/props" => Step::raw(200, r#"{"chat_template_caps": {"supports_tools": false}}"#),
-        _ => Step::text("Hi."),
-    });
-    for _ in 0..2 {
-        proxy.chat(&crate::support::request(json!({}))).await;
+async fn ollama_gets_schemas_that_it_can_show_and_efforts_that_it_knows() {
+    let proxy = proxy_to("ollama").await;
+    let schema = json!({"properties": {"unit": {"$ref": "#/$defs/unit"}}, "$defs": {"unit": {"const": "km"}}});
+    let tools =
+        json!([{"type": "function", "function": {"name": "measure", "parameters": schema}}]);
+    proxy
+        .play(
+            json!({"tools": tools, "reasoning_effort": "xhigh"}),
+            &[ollama(json!({"content": "Hi."}))],
+        )
+        .await;
+    let sent = proxy.backend.seen().remove(0).json;
+    assert_eq!(
+        sent["tools"][0]["function"]["parameters"]["properties"]["unit"],
+        json!({"enum": ["km"]})
+    );
+    assert_eq!(sent["think"], "high");
+}
+
+#[tokio::test]
+async fn anthropic_gets_no_form_that_it_refuses() {
+    let proxy = proxy_to("anthropic").await;
+    let mut messages = history(&[("git_status", "{}", "")]);
+    messages[2]["is_error"] = true.into();
+    let tools = json!([{"type": "function", "function": {"name": "git_status", "parameters": {}}}]);
+    proxy
+        .play(json!({"messages": messages, "tools": tools, "reasoning_effort": "minimal"}), &[])
+        .await;
+    let sent = proxy.backend.seen().remove(0).json;
+    assert_eq!(sent["messages"][2]["content"][0]["content"][0]["text"], "Error");
+    assert_eq!(
+        [&sent["tools"][0]["input_schema"]["type"], &sent["output_config"]["effort"]],
+        ["object", "low"]
+    );
+}
+
+#[tokio::test]
+async fn a_pause_a_refusal_and_a_compaction_of_anthropics_reach_the_client() {
+    let proxy = proxy_to("anthropic").await;
+    let begun = json!({"type": "tool_use", "id": "a", "name": "get_weather", "input": {}});
+    for (reason, content) in
+        [("pause_turn", json!([])), ("refusal", json!([])), ("refusal", json!([begun]))]
+    {
+        let reply = json!({"type": "message", "content": content, "stop_reason": reason});
+        let request = request_for(MESSAGES, json!({"tool_choice": {"type": "any"}}));
+        let (_, answer) =
+            proxy.ask_at(MESSAGES, &request, &[Step::raw(200, &reply.to_string())]).await;
+        assert_eq!(
+            (&answer["stop_reason"], &answer["content"], proxy.backend.seen().len()),
+            (&json!(reason), &json!([]), 1)
+        );
     }
-    until(|| proxy.log().contains("--backend-capability prompt")).await;
-    assert_eq!(proxy.backend.seen().len(), 3);
+
+    let summary =
+        json!({"type": "compaction_delta", "content": "So far.", "encrypted_content": "sealed"});
+    proxy.backend.script([events(&[
+        json!({"type": "message_start", "message": {"type": "message"}}),
+        json!({"type": "content_block_start", "content_block": {"type": "compaction", "content": null}}),
+        json!({"type": "content_block_delta", "delta": summary}),
+        json!({"type": "content_block_stop"}),
+        json!({"type": "message_delta", "delta": {"stop_reason": "compaction"}}),
+        json!({"type": "message_stop"}),
+    ])]);
+    let request = proxy
+        .client
+        .post(format!("{}{MESSAGES}", proxy.url))
+        .body(request_for(MESSAGES, json!({"stream": true})).to_string());
+    assert_has(&request.send().await.unwrap().text().await.unwrap(), &summary.to_string());
 }
 
 #[tokio::test]

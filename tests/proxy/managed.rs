@@ -12,7 +12,7 @@ use crate::support::{Backend, Proxy, Setup, Step, assert_has, request, until};
 /// Notes its arguments and starts a worker, as vLLM does.
 const SERVER: &str = "#!/bin/sh\nsleep 600 &\necho \"$$ $! $*\" >> starts\necho loading\nwait";
 
-fn with_program(setup: Setup, path: &str, script: &str) -> Setup {
+pub(crate) fn with_program(setup: Setup, path: &str, script: &str) -> Setup {
     let setup = setup.file(path, script);
     std::fs::set_permissions(setup.path(path), PermissionsExt::from_mode(0o755)).unwrap();
     let search = format!("{}:{}", setup.path("bin").display(), std::env::var("PATH").unwrap());
@@ -54,10 +54,8 @@ async fn start(program: &str, flags: &str, setup: Setup) -> Proxy {
     let serve = async {
         until(|| started.exists()).await;
         let backend = Backend::start_on(port).await;
-        backend.model(|seen| match &*seen.target {
-            "/v1/chat/completions" => Step::text("Hi."),
-            _ => Step::raw(200, r#"{"data": [{"id": "m", "max_model_len": 512}]}"#),
-        });
+        backend.tells("/v1/models", 200, r#"{"data": [{"id": "m", "max_model_len": 512}]}"#);
+        backend.model(|_| Step::text("Hi."));
         backend
     };
     let command = format!("proxy --port 0 --backend-port {port} {flags}");
@@ -96,20 +94,20 @@ async fn vllm_is_started_and_nothing_of_it_outlives_a_killed_proxy() {
 }
 
 #[tokio::test]
-async fn the_last_llamafile_runtime_is_started_and_stopped_with_the_proxy() {
-    let setup = Setup::new().file("m/big-00001-of-00003.gguf", "").file("m/llamafile-0.8", "");
-    let mut proxy =
-        start("m/llamafile-0.9", "--backend llamafile --gguf m/big-00001-of-00003.gguf", setup)
-            .await;
-
-    proxy.chat(&request(json!({"model": null, "tools": []}))).await;
-    assert_eq!(proxy.backend.seen().pop().unwrap().json["model"], "big");
-    let line = starts(&proxy.setup).remove(0);
-    assert_has(&line, "--server --nobrowser -m m/big-00001-of-00003.gguf -ngl 999 --jinja");
-
-    signal("TERM", proxy.child.id().unwrap());
-    assert!(proxy.child.wait().await.unwrap().success());
-    assert!(!line.split(' ').take(2).any(is_running));
+async fn the_newest_llamafile_runtime_is_started_with_its_own_flags_and_stopped_with_the_proxy() {
+    for (version, flag) in [("0.9.3", "--nobrowser"), ("0.10.0", "--jinja")] {
+        let setup =
+            Setup::new().file("m/big-00001-of-00003.gguf", "").file("m/llamafile-0.9.0", "");
+        let flags = "--backend llamafile --gguf m/big-00001-of-00003.gguf";
+        let mut proxy = start(&format!("m/llamafile-{version}"), flags, setup).await;
+        proxy.chat(&request(json!({"model": null, "tools": []}))).await;
+        assert_eq!(proxy.backend.seen().pop().unwrap().json["model"], "big");
+        let line = starts(&proxy.setup).remove(0);
+        assert_has(&line, &format!("--server {flag} -m m/big-00001-of-00003.gguf -ngl 999 --host"));
+        signal("TERM", proxy.child.id().unwrap());
+        assert!(proxy.child.wait().await.unwrap().success());
+        assert!(!line.split(' ').take(2).any(is_running));
+    }
 }
 
 #[tokio::test]

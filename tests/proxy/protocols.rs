@@ -133,7 +133,7 @@ async fn namespaced_and_custom_tools_go_there_and_back() {
 #[tokio::test]
 async fn what_the_backend_cannot_carry_is_refused_by_name() {
     let proxy = Proxy::start().await;
-    let block = json!([{"role": "user", "content": [{"type": "search_result"}]}]);
+    let block = json!([{"role": "user", "content": [{"type": "container_upload"}]}]);
     for (route, extra, name) in [
         (
             MESSAGES,
@@ -141,7 +141,7 @@ async fn what_the_backend_cannot_carry_is_refused_by_name() {
             "web_search_20250305",
         ),
         (MESSAGES, json!({"mcp_servers": [{}]}), "`mcp_servers`"),
-        (MESSAGES, json!({"messages": block}), "`search_result`"),
+        (MESSAGES, json!({"messages": block}), "`container_upload`"),
         (MESSAGES, json!({"messages": [{"role": "user", "content": 1}]}), "`content` is malformed"),
         (RESPONSES, json!({"previous_response_id": "resp_1"}), "`previous_response_id`"),
         (RESPONSES, json!({"tools": [{"type": "web_search"}]}), "`web_search`"),
@@ -231,7 +231,7 @@ async fn usage_shows_the_last_request_that_was_no_subagents() {
         async || proxy.client.get(format!("{}/forge/usage", proxy.url)).send().await.unwrap();
     assert_eq!(usage().await.status(), 204);
     proxy.backend.script(vec![Step::text("Hi."); 2]);
-    proxy.backend.then([Step::raw(200, r#"{"data": [{"id": "m", "max_model_len": 1000}]}"#)]);
+    proxy.backend.tells("/v1/models", 200, r#"{"data": [{"id": "m", "max_model_len": 1000}]}"#);
     for (header, extra) in [
         ("x-claude-code-session-id", json!({"tools": [], "stream": true})),
         ("x-claude-code-agent-id", json!({})),

@@ -1,6 +1,8 @@
-//! The official Python clients, and a real llama-server. `make test-real` installs them.
+//! The official Python clients, and the real llama-server and Ollama. `make test-real` installs them.
 
 #![cfg(target_os = "linux")]
+
+mod servers;
 
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -68,8 +70,9 @@ async fn llama_server_is_fitted_restarted_and_stopped() {
         &post(MESSAGES, request_for(MESSAGES, long)).await.to_string(),
         "tokens > 4096 maximum",
     );
-    proxy.chat(&request(json!({"max_tokens": 4}))).await;
-    until(|| proxy.log().contains("chat template leaves out the tools")).await;
+    let tools = [crate::support::tools()[0].clone()];
+    let prompted = proxy.chat(&request(json!({"max_tokens": 1, "tools": tools}))).await;
+    assert!(prompted.usage["prompt_tokens"].as_u64().unwrap() > 150, "{prompted:?}");
 
     signal("KILL", &pids(&proxy)[1]);
     until(|| proxy.log().matches("the backend is ready").count() == 3).await;

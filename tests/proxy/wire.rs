@@ -100,8 +100,18 @@ async fn health_is_the_proxys_own_and_metadata_is_relayed() {
     assert_eq!(get("/slots").await.0, 404);
     for target in ["/health", "/v1/health", "/v1/models", "/models", "/props?model=a"] {
         proxy.backend.script([Step::raw(503, "loading")]);
+        proxy.backend.tells(target, 503, "loading");
         assert_eq!(get(target).await, (503, "loading".into()));
-        assert_eq!(proxy.backend.seen()[0].target, target);
+        assert_eq!(
+            proxy
+                .backend
+                .seen()
+                .pop()
+                .map(|seen| seen.target)
+                .or(proxy.backend.asked().pop())
+                .unwrap(),
+            target
+        );
     }
 }
 
@@ -131,12 +141,9 @@ async fn a_request_is_fitted_to_the_kind_of_backend() {
     assert_eq!(llama.backend.seen()[0].json["cache_prompt"], true);
 
     let vllm = Setup::new().flags("--backend vllm").start().await;
-    vllm.play(
-        json!({}),
-        &[Step::raw(200, r#"{"data": [{"id": "served"}]}"#), Step::weather("Oslo")],
-    )
-    .await;
-    assert_eq!(vllm.backend.seen()[1].json["model"], "served");
+    vllm.backend.tells("/v1/models", 200, r#"{"data": [{"id": "served"}]}"#);
+    vllm.play(json!({}), &[Step::weather("Oslo")]).await;
+    assert_eq!(vllm.backend.seen()[0].json["model"], "served");
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! A model server that follows a script.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
@@ -54,6 +54,20 @@ impl Step {
 
     pub(crate) fn respond(message: &str) -> Self {
         Self::call("respond", json!({"message": message}))
+    }
+
+    pub(crate) fn refusal(status: u16, message: &str) -> Self {
+        Self::raw(status, &json!({"error": {"message": message}}).to_string())
+    }
+
+    /// What llama-server says to a prompt that is too long.
+    pub(crate) fn overflow(tokens: usize, context: usize) -> Self {
+        let message = format!(
+            "request ({tokens} tokens) exceeds the available context size ({context} tokens)"
+        );
+        let error =
+            json!({"code": 400, "message": message, "n_prompt_tokens": tokens, "n_ctx": context});
+        Self::raw(400, &json!({"error": error}).to_string())
     }
 
     pub(crate) fn raw(status: u16, body: &str) -> Self {
@@ -118,7 +132,17 @@ struct State {
 pub(crate) struct Backend {
     pub(crate) address: SocketAddr,
     state: Arc<Mutex<State>>,
+    metadata: Arc<Mutex<Metadata>>,
 }
+
+/// What the server tells of itself. The proxy asks for it at moments that no script can foresee.
+#[derive(Default)]
+struct Metadata {
+    answers: HashMap<String, (u16, String)>,
+    asked: Vec<String>,
+}
+
+const METADATA_ROUTES: [&str; 4] = ["/props", "/v1/models", "/api/show", "/api/ps"];
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
@@ -129,7 +153,11 @@ impl Backend {
 
     pub(crate) async fn start_on(port: u16) -> Self {
         let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
-        let backend = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let backend = Self {
+            address: listener.local_addr().unwrap(),
+            state: Arc::default(),
+            metadata: Arc::default(),
+        };
         let served = backend.clone();
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
@@ -156,6 +184,21 @@ impl Backend {
     /// Has `model` answer each request, and count its tokens as [`Seen::tokens`] does.
     pub(crate) fn model(&self, model: impl FnMut(&Seen) -> Step + Send + 'static) {
         *self.state.lock().unwrap() = State { model: Some(Box::new(model)), ..State::default() };
+    }
+
+    /// Has it answer for one of its routes of metadata, which are otherwise missing.
+    pub(crate) fn tells(&self, target: &str, status: u16, body: impl ToString) {
+        self.metadata.lock().unwrap().answers.insert(target.into(), (status, body.to_string()));
+    }
+
+    /// The same for the size of a llama-server's context.
+    pub(crate) fn has_context(&self, tokens: usize) {
+        self.tells("/props", 200, json!({"default_generation_settings": {"n_ctx": tokens}}));
+    }
+
+    /// The routes of metadata that it has been asked for.
+    pub(crate) fn asked(&self) -> Vec<String> {
+        self.metadata.lock().unwrap().asked.clone()
     }
 
     pub(crate) fn url(&self) -> String {
@@ -186,14 +229,16 @@ impl Backend {
         let streams = json["stream"] == true;
         let mut state = self.state.lock().unwrap();
         let seen = Seen { target: head.uri.to_string(), headers: head.headers, text, json };
-        // The proxy asks for this by itself, at a moment that no script can foresee.
-        let is_scripted = seen.target != "/props";
-        if !is_scripted && state.model.is_none() {
-            return Ok(Response::new(Full::from("{}").boxed_unsync()));
+        if METADATA_ROUTES.iter().any(|route| seen.target.starts_with(route)) {
+            let mut metadata = self.metadata.lock().unwrap();
+            let (status, body) =
+                metadata.answers.get(&seen.target).cloned().unwrap_or((404, String::new()));
+            metadata.asked.push(seen.target);
+            return Ok(Response::builder().status(status).body(Full::from(body).boxed_unsync())?);
         }
         let planned = state
             .script
-            .pop_front_if(|_| is_scripted)
+            .pop_front()
             .or_else(|| state.model.as_mut().map(|model| Planned::Step(model(&seen))));
         let tokens =
             if state.model.is_some() { seen.tokens() } else { 100 * (state.seen.len() + 1) };

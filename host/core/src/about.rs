@@ -8,6 +8,7 @@ const MAX_NAME_BYTES: usize = 64;
 const MAX_MARKERS: usize = 128;
 /// Each may cost a pass over the conversation.
 const MAX_TRIGGERS: usize = 16;
+const MAX_REFUSALS: usize = 128;
 
 /// One of the interfaces that a plugin may export.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,6 +71,8 @@ pub enum RunsOn {
     HeldReplies,
     /// The text and the reasoning of a reply that is still being written.
     PartialReplies,
+    /// Those with a call to a tool that a preparer has added as `internal`.
+    InternalCalls,
 }
 
 /// A condition under which a preparer is worth calling.
@@ -86,6 +89,25 @@ pub enum Trigger {
     Parameter(String),
     /// One of its messages holds this text. ASCII case is ignored.
     Text(String),
+    /// Its first message is a system message that begins with this text.
+    SystemStart(String),
+    /// Its `tool_choice` names tools.
+    ChosenTools,
+    /// Its tools and opening system messages take more than half of a known context.
+    Crowded,
+    /// The backend has this quirk.
+    Quirk(String),
+    /// Each of these holds.
+    All(Vec<Trigger>),
+}
+
+impl Trigger {
+    fn conditions(&self) -> usize {
+        match self {
+            Self::All(each) => each.iter().map(Self::conditions).sum::<usize>().max(1),
+            _ => 1,
+        }
+    }
 }
 
 /// A kind of access that a plugin must declare before it can have it.
@@ -174,6 +196,9 @@ pub struct About {
     /// When a preparer is worth calling.
     #[serde(default)]
     pub triggers: Vec<Trigger>,
+    /// Phrases of the backend's refusals that a preparer can avoid, in lower case.
+    #[serde(default)]
+    pub refusals: Vec<String>,
     /// Whether a parser marks quotes or reasoning.
     #[serde(default)]
     pub shield: bool,
@@ -189,6 +214,9 @@ pub struct About {
     /// What a validator sees.
     #[serde(default)]
     pub runs_on: RunsOn,
+    /// Whether a validator is also shown a reply that is meant to be JSON, as the arguments of a call.
+    #[serde(default)]
+    pub json_replies: bool,
     /// The tools and arguments that its settings name.
     #[serde(default)]
     pub mentions: Vec<RuleTarget>,
@@ -216,11 +244,21 @@ impl About {
         if roles.contains(&Role::Parser) && !(1..=MAX_MARKERS).contains(&about.markers.len()) {
             return Err(format!("a parser needs 1 to {MAX_MARKERS} `markers`"));
         }
-        if roles.contains(&Role::Preparer) && !(1..=MAX_TRIGGERS).contains(&about.triggers.len()) {
+        let triggers: usize = about.triggers.iter().map(Trigger::conditions).sum();
+        let is_idle = triggers == 0 && about.refusals.is_empty();
+        if roles.contains(&Role::Preparer) && (is_idle || triggers > MAX_TRIGGERS) {
             return Err(format!("a preparer needs 1 to {MAX_TRIGGERS} `triggers`"));
         }
+        if about.refusals.len() > MAX_REFUSALS
+            || about.refusals.iter().any(|phrase| phrase.trim().is_empty())
+        {
+            return Err(format!(
+                "`refusals` may hold up to {MAX_REFUSALS} phrases, and no blank one"
+            ));
+        }
+        let refusals = about.refusals.iter().map(|phrase| phrase.to_lowercase()).collect();
         about.markers.iter().try_for_each(Marker::check)?;
-        Ok(Self { roles, ..about })
+        Ok(Self { roles, refusals, ..about })
     }
 }
 

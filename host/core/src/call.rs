@@ -119,6 +119,11 @@ impl Problem {
         self.with("advisory", true)
     }
 
+    /// Whether its message is a plugin's result for a call to an internal tool.
+    pub(crate) fn is_answer(&self) -> bool {
+        self.is("answer")
+    }
+
     pub(crate) fn is_tool_error(&self) -> bool {
         self.meta.get("budget").is_some_and(|budget| budget == "tool-errors")
     }

@@ -72,6 +72,10 @@ impl ChainEntry {
 /// The plugins that the guard loop calls, by role and in running order. A request uses one chain from start to end.
 pub struct Chain {
     pub(crate) preparers: Vec<Arc<ChainEntry>>,
+    /// The preparers that know refusals, which are not among the others.
+    pub(crate) adapters: Vec<Arc<ChainEntry>>,
+    /// The phrases of all those refusals.
+    pub(crate) refusals: Vec<String>,
     pub(crate) parsers: Vec<Arc<ChainEntry>>,
     pub(crate) validators: Vec<Arc<ChainEntry>>,
     /// The validators of partial replies, which are not among the others.
@@ -95,8 +99,12 @@ impl Chain {
             .into_iter()
             .partition(|entry| entry.about().runs_on == RunsOn::PartialReplies);
         validators.sort_by_key(|entry| entry.about().phase);
-        let (preparers, nudges) = (with_role(Role::Preparer), with_role(Role::Nudge));
-        Self { markers: markers(&parsers), preparers, parsers, validators, watchers, nudges }
+        let (preparers, adapters): (_, Vec<_>) = with_role(Role::Preparer)
+            .into_iter()
+            .partition(|entry| entry.about().refusals.is_empty());
+        let refusals = adapters.iter().flat_map(|entry| entry.about().refusals.clone()).collect();
+        let (markers, nudges) = (markers(&parsers), with_role(Role::Nudge));
+        Self { preparers, adapters, refusals, parsers, validators, watchers, nudges, markers }
     }
 
     /// Without the parsers that only rescue.

@@ -5,6 +5,7 @@
 
 use std::convert::Infallible;
 
+use crate::sending::Sender;
 use crate::{
     Attempt, BackendInfo, Delivery, Guard, GuardError, Message, Model, Outcome, Progress, Reply,
     Report, Request, ValidatorFault,
@@ -32,16 +33,8 @@ impl Guard {
         // The caller has sent the request itself, so there is nothing to prepare.
         request.facts.prompted = false;
         let mut recording = Recording { left: replies, current: None };
-        match self
-            .run_prepared(
-                request,
-                &Request::default(),
-                &mut recording,
-                None::<&mut Infallible>,
-                report,
-            )
-            .await
-        {
+        let sender = Sender::unprepared(&self.chain, request);
+        match self.run_prepared(sender, &mut recording, None::<&mut Infallible>, report).await {
             Ok(delivery) if report.outcome != Outcome::Exhausted || !delivery.calls.is_empty() => {
                 Ok(CheckOutcome::Accepted(delivery))
             }

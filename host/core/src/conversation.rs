@@ -95,8 +95,7 @@ impl Conversation {
 
     /// Whether the user has spoken since the last call.
     pub fn after_user(&self) -> bool {
-        let is_step = |message: &Message| message.call_id.is_some() || !message.calls.is_empty();
-        let mut latest = self.messages().rev().take_while(|message| !is_step(message));
+        let mut latest = self.messages().rev().take_while(|message| !message.is_step());
         latest.any(|message| message.source == Source::User)
     }
 }

@@ -6,6 +6,8 @@ use crate::{Call, MALFORMED_CALL, Meta, Request, Text};
 /// Tells the client that no call was made. It stands in the text, since agents read no headers.
 const NOTICE: &str = "[forgeguard: No tool call was made in this turn. The model did not produce a valid tool call.]";
 
+const FORMAT_NOTICE: &str = "[forgeguard: The model did not produce JSON in the requested format.]";
+
 /// What the client gets, beyond what its [`Listener`](crate::Listener) has been sent.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Delivery {
@@ -25,9 +27,18 @@ impl Delivery {
     }
 
     /// Tells the client that no call was made, whatever the model has said.
-    pub(crate) fn with_notice(mut self, streamed: &Streamed) -> Self {
+    pub(crate) fn with_notice(self, streamed: &Streamed) -> Self {
+        self.ending_with(NOTICE, streamed)
+    }
+
+    /// Tells the client that its answer is not the JSON that it has asked for.
+    pub(crate) fn with_format_notice(self, streamed: &Streamed) -> Self {
+        self.ending_with(FORMAT_NOTICE, streamed)
+    }
+
+    fn ending_with(mut self, notice: &str, streamed: &Streamed) -> Self {
         let gap = if self.has_words() || !streamed.prose.is_empty() { "\n\n" } else { "" };
-        self.text.prose = format!("{}{gap}{NOTICE}", self.text.prose.trim_end());
+        self.text.prose = format!("{}{gap}{notice}", self.text.prose.trim_end());
         self
     }
 
@@ -49,7 +60,7 @@ pub(crate) struct Streamed {
 
 impl JudgedReply {
     pub(crate) fn deliver(&self, streamed: &Streamed, request: &Request) -> Delivery {
-        let mut answer = None;
+        let mut answer = self.json.clone();
         let mut calls = self.reading.calls.clone();
         calls.retain(|call| {
             let said = request.tools.as_text(call);

@@ -68,6 +68,8 @@ impl Fallbacks {
             {
                 Ok(judged.deliver(streamed, request).or_notice(streamed))
             }
+            OnExhausted::Pass if judged.all_faults("json-reply") => Ok(words.or_notice(streamed)),
+            _ if judged.all_faults("json-reply") => Ok(words.with_format_notice(streamed)),
             _ => {
                 let mut words = self.prose.clone().filter(Delivery::has_words).unwrap_or(words);
                 // The client has one reply's words already, and those of another would repeat them.

@@ -11,8 +11,10 @@ use crate::fallbacks::Fallbacks;
 use crate::gate::Gate;
 use crate::judge::JudgedReply;
 use crate::nudge::{Refusal, render};
-use crate::prepare::prepare;
+
+use crate::prepare::Prepared;
 use crate::reading::ParsedReply;
+use crate::sending::Sender;
 use crate::streaming::{finish_prose, stream};
 use crate::validate::{Validation, ValidatorFault};
 use crate::{
@@ -20,9 +22,12 @@ use crate::{
     OnExhausted, PrepareError, Problem, Reply, Report, Request, Rules, TextReplies, Watch, meter,
 };
 
+/// So many replies that a plugin answers itself, as it does a search for tools, spend no retry.
+const FREE_ANSWERS: u32 = 3;
+
 /// Makes a model's calls reliable. It keeps nothing between requests.
 pub struct Guard {
-    chain: Chain,
+    pub(crate) chain: Chain,
     rules: Rules,
 }
 
@@ -43,7 +48,27 @@ impl Guard {
         request: &Request,
         backend: &BackendInfo,
     ) -> Result<Request, PrepareError> {
-        prepare(&mut request.clone(), &self.chain, backend, &mut Report::default()).await
+        Ok(self.sender(request.clone(), backend, &mut Report::default()).await?.prepared.sent)
+    }
+
+    /// Has `model` start one inference, for a caller that reads the reply itself.
+    pub async fn send<M: Model>(
+        &self,
+        request: &Request,
+        model: &mut M,
+    ) -> Result<(), GuardError<M::Error>> {
+        let mut report = Report::default();
+        let mut sender = self.sender(request.clone(), &model.backend(), &mut report).await?;
+        sender.send(model, Attempt::first(request), &mut report).await
+    }
+
+    async fn sender(
+        &self,
+        request: Request,
+        backend: &BackendInfo,
+        report: &mut Report,
+    ) -> Result<Sender<'_>, PrepareError> {
+        Sender::new(&self.chain, request, self.rules.compacts, backend, report).await
     }
 
     /// Serves one request, and writes down in `report` what it took.
@@ -56,56 +81,60 @@ impl Guard {
     ) -> Result<Delivery, GuardError<M::Error>> {
         let _timer = meter::StepTimer::start("reply");
         request.facts.text_replies = self.text_replies(&request);
-        let prepared = prepare(&mut request, &self.chain, &model.backend(), report).await?;
-        self.run_prepared(request, &prepared, model, listener, report).await
+        let sender = self.sender(request, &model.backend(), report).await?;
+        self.run_prepared(sender, model, listener, report).await
     }
 
-    /// The loop itself. The model is sent `prepared`, and its replies are checked against `request`.
+    /// The loop itself.
     pub(crate) async fn run_prepared<M: Model>(
         &self,
-        mut request: Request,
-        prepared: &Request,
+        mut sender: Sender<'_>,
         model: &mut M,
-        listener: Option<&mut impl Listener>,
+        mut listener: Option<&mut impl Listener>,
         report: &mut Report,
     ) -> Result<Delivery, GuardError<M::Error>> {
-        // A preparer may have added a tool for answering.
-        let text_replies = self.text_replies(&request);
-        request.facts.text_replies = text_replies;
-        // Prose is held while it may yet be refused, which is also so on every retry.
-        let mut listener = listener.filter(|_| !request.requires_call() && !self.holds_replies());
-        let (prompted, watched) = (request.facts.prompted, request.clone());
-        let mut request = Arc::new(request);
+        let watched = Request::clone(&sender.prepared.checked);
         let mut fallbacks = Fallbacks::new(self.rules.on_exhausted, self.holds_replies());
         let (mut streamed, mut appended) = (Streamed::default(), Vec::new());
-        let (mut constraint, mut tool_errors) = (None::<String>, 0);
+        let (mut constraint, mut tool_errors, mut answers) = (None::<String>, 0, 0);
         let (mut was_stopped, mut stops_thinking) = (false, false);
         loop {
             report.attempts += 1;
+            let attempts = report.attempts - answers;
             // A model that is stopped once and does the same again may mean it.
-            let may_stop = !was_stopped && report.attempts <= self.rules.max_retries;
-            let watch = may_stop.then(|| Watch::new(&self.chain, &watched, report.attempts));
+            let may_stop = !was_stopped && attempts <= self.rules.max_retries;
+            let watch = may_stop.then(|| Watch::new(&self.chain, &watched, attempts));
             let attempt = Attempt {
-                request: prepared,
                 appended: &appended,
                 constraint: constraint.as_deref(),
                 stops_thinking,
                 watch: watch.as_ref(),
-                events: &report.events,
+                ..Attempt::first(&watched)
             };
-            let started = model.ask(attempt).await;
-            let is_constrained = constraint.is_some() && model.takes_constraint(prepared);
-            let facts = &mut Arc::make_mut(&mut request).facts;
-            (facts.attempt, facts.finish_reason) = (report.attempts, None);
-            facts.prompted = prompted || is_constrained;
-            facts.text_replies = if is_constrained { TextReplies::Retry } else { text_replies };
+            let started = match sender.send(model, attempt, report).await {
+                Ok(()) => Ok(()),
+                Err(GuardError::Model(error)) => Err(error),
+                Err(other) => return Err(other),
+            };
+            let Prepared { checked: request, sent } = &mut sender.prepared;
+            let is_constrained = constraint.is_some() && model.takes_constraint(sent);
+            // A preparer may have added a tool for answering.
+            let text_replies =
+                if is_constrained { TextReplies::Retry } else { self.text_replies(request) };
+            let facts = &mut Arc::make_mut(request).facts;
+            (facts.attempt, facts.finish_reason, facts.text_replies) =
+                (attempts, None, text_replies);
+            facts.prompted = sent.facts.prompted || is_constrained;
 
-            let mut listener = listener.take();
+            // Prose is held while it may yet be refused, which is also so on every retry.
+            let is_held =
+                request.requires_call() || request.reply_format.is_some() || self.holds_replies();
+            let mut listener = listener.take().filter(|_| !is_held);
             let reply = match (started, &mut listener) {
                 (Err(error), _) => Err(error),
                 (_, Some(listener)) => {
-                    let gate = self.parses(&request).then(|| Gate::new(&self.chain, &request));
-                    stream(gate, watch.as_ref(), model, *listener, &mut streamed, &request, report)
+                    let gate = self.parses(request).then(|| Gate::new(&self.chain, request));
+                    stream(gate, watch.as_ref(), model, *listener, &mut streamed, request, report)
                         .await
                 }
                 (_, None) => model.read_to_end(watch.as_ref()).await,
@@ -127,45 +156,52 @@ impl Guard {
                 stops_thinking = stopped_for.iter().any(|problem| problem.is("stop-thinking"));
                 (streamed.content_bytes, streamed.reasoning_bytes) = (0, 0);
             }
-            Arc::make_mut(&mut request).facts.finish_reason.clone_from(&reply.finish_reason);
+            Arc::make_mut(request).facts.finish_reason.clone_from(&reply.finish_reason);
 
-            let mut judged = self.judge(reply, stopped_for, &request, report).await?;
-            report.outcome = judged.outcome(report.attempts);
-            if let Some(first_prose) = fallbacks.catch_repeat(&mut judged, &request, report) {
+            let mut judged = self.judge(reply, stopped_for, request, report).await?;
+            report.outcome = judged.outcome(attempts);
+            if let Some(first_prose) = fallbacks.catch_repeat(&mut judged, request, report) {
                 return Ok(first_prose.or_notice(&streamed));
             }
             // Prose in spite of a constraint means that the backend ignores it.
-            let assessment = judged.assess(|| {
-                model.takes_constraint(prepared) && !(is_constrained && judged.is_prose)
-            });
+            let assessment = judged
+                .assess(|| model.takes_constraint(sent) && !(is_constrained && judged.is_prose));
             tool_errors += u32::from(judged.problems.iter().any(Problem::is_tool_error));
-            let used =
-                BudgetUsed { attempts: report.attempts, tool_errors, doubt: fallbacks.doubt() };
-            let decision = decide(assessment, used, &self.rules);
+            let used = BudgetUsed { attempts, tool_errors, doubt: fallbacks.doubt() };
+            let is_answered =
+                answers < FREE_ANSWERS && judged.problems.iter().any(Problem::is_answer);
+            answers += u32::from(is_answered);
+            let decision = if is_answered {
+                Decision::Retry { constrain: false }
+            } else {
+                decide(assessment, used, &self.rules)
+            };
             if decision == Decision::Deliver {
-                return Ok(judged.deliver(&streamed, &request));
+                return Ok(judged.deliver(&streamed, request));
             }
 
             if let Some(listener) = listener {
                 finish_prose(&judged, listener, &mut streamed).await;
             }
             if !used.has_used_up_doubt(assessment) || fallbacks.is_improved_by(&judged) {
-                fallbacks.keep(&judged, &streamed, &request);
+                fallbacks.keep(&judged, &streamed, request);
             }
             let Decision::Retry { constrain } = decision else { return fallbacks.give_up(report) };
-            meter::retry(&judged.problems, &request);
+            if !is_answered {
+                meter::retry(&judged.problems, request);
+            }
             let JudgedReply { reply, reading, problems, .. } = &judged;
             let refusal = Refusal { reply, calls: &reading.calls, problems };
             appended.extend(
                 refusal
-                    .messages(&self.chain, &request, report)
+                    .messages(&self.chain, request, report)
                     .await
                     .into_iter()
                     .map(LazyMessage::from),
             );
             (streamed.content_bytes, streamed.reasoning_bytes) = (0, 0);
             constraint =
-                if constrain { self.constraint(problems, &request, report).await } else { None };
+                if constrain { self.constraint(problems, request, report).await } else { None };
         }
     }
 
@@ -234,6 +270,9 @@ impl Guard {
             reading.problems = stopped_for;
         }
         let may_waive = self.rules.on_exhausted == OnExhausted::Pass;
-        JudgedReply::new(reply, reading, &self.chain, may_waive, request, report).await
+        let mut judged =
+            JudgedReply::new(reply, reading, &self.chain, may_waive, request, report).await?;
+        judged.check_format(&self.chain, request, report).await?;
+        Ok(judged)
     }
 }

@@ -16,6 +16,8 @@ pub(crate) struct JudgedReply {
     pub(crate) problems: Vec<Problem>,
     /// Whether it neither makes nor attempts a call.
     pub(crate) is_prose: bool,
+    /// The answer, if it was meant to be JSON and has been repaired.
+    pub(crate) json: Option<String>,
 }
 
 impl JudgedReply {
@@ -45,7 +47,9 @@ impl JudgedReply {
             let (mut calls, mut found) =
                 validate(std::mem::take(&mut reading.calls), written).await?;
             // With no guard the native calls would run. If they pass alone, the problems of the written ones become advisory.
-            if let Some(native) = native.filter(|_| !found.iter().all(Problem::is_advisory)) {
+            let is_refused =
+                !found.iter().all(Problem::is_advisory) && !found.iter().any(Problem::is_answer);
+            if let Some(native) = native.filter(|_| is_refused) {
                 let (native, own) = validate(native, Vec::new()).await?;
                 if own.iter().all(Problem::is_advisory) {
                     (calls, found) = (native, found.into_iter().map(Problem::into_doubt).collect());
@@ -57,13 +61,13 @@ impl JudgedReply {
         } else {
             assign_ids(&mut reading.calls);
         }
-        Ok(Self { reply, reading, problems, is_prose })
+        Ok(Self { reply, reading, problems, is_prose, json: None })
     }
 
     pub(crate) fn outcome(&self, attempts: u32) -> Outcome {
         match attempts {
             _ if self.reading.is_unchecked => Outcome::Unchecked,
-            1 if self.reading.calls == self.reply.calls => Outcome::Passed,
+            1 if self.reading.calls == self.reply.calls && self.json.is_none() => Outcome::Passed,
             1 => Outcome::Repaired,
             _ => Outcome::Retried,
         }

@@ -3,7 +3,8 @@
 //! A [`Request`] holds a [`Conversation`] and the offered tools. [`Guard::run`] serves one in these steps, each of
 //! which is a module:
 //!
-//! 1. `prepare`: the preparers of a [`Chain`] edit a copy of the request.
+//! 1. `prepare`: the preparers of a [`Chain`] edit a copy of the request. If the backend refuses its shape, `sending`
+//!    has it prepared again.
 //! 2. `model`: a [`Model`] is sent that copy as an [`Attempt`], and gives a [`Reply`]. While the reply streams, the
 //!    `gate` lets prose that cannot be part of a call through to a [`Listener`], and a [`Watch`] may stop it.
 //! 3. `reading`: the parsers look for calls in the reply's text.
@@ -26,6 +27,7 @@ mod fallbacks;
 mod gate;
 mod guard;
 pub mod json;
+mod json_reply;
 mod judge;
 mod layout;
 mod marker;
@@ -42,6 +44,7 @@ mod report;
 mod request;
 mod rules;
 mod schema;
+mod sending;
 mod span;
 mod streaming;
 mod tools;
@@ -60,11 +63,11 @@ pub use delivery::Delivery;
 pub use error::GuardError;
 pub use guard::Guard;
 pub use marker::Marker;
-pub use message::{Attachment, Message, ResultStatus, SIGNED_REASONING, Source};
+pub use message::{Attachment, Message, ROLE, ResultStatus, SIGNED_REASONING, Source};
 pub use model::{Attempt, Listener, Model, Progress, RetryFailure};
 pub use output::Output;
 pub use plugin::{Fault, Note, ParseInput, ParserOutput, Pending, Plugin, PluginResult, Verdict};
-pub use prepare::{BackendInfo, PrepareError};
+pub use prepare::{BackendInfo, PrepareError, ToolSupport};
 pub use reply::{MALFORMED_CALL, Reply, Text};
 pub use report::{Action, Event, Outcome, Report};
 pub use request::{Caller, Facts, Parameters, Request, ToolChoice};

@@ -45,6 +45,8 @@ pub enum Attachment {
 
 /// The key of `provider_data` that holds a signed or encrypted copy of the reasoning. It goes when that is cut.
 pub const SIGNED_REASONING: &str = "signed_reasoning";
+/// The key of `provider_data` that holds the role, if that is not the usual one for the source.
+pub const ROLE: &str = "role";
 
 /// A decoded message.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -86,6 +88,22 @@ impl Message {
     pub fn result(call_id: &str, text: impl Into<String>, is_error: bool) -> Self {
         let status = if is_error { ResultStatus::Failed } else { ResultStatus::Succeeded };
         Self { call_id: Some(call_id.to_owned()), status, ..Self::new(Source::Tool, text) }
+    }
+
+    /// The role that it is sent in, as Chat Completions names it.
+    pub fn role(&self) -> &str {
+        let usual = match self.source {
+            _ if self.call_id.is_some() => "tool",
+            Source::System => "system",
+            Source::Model => "assistant",
+            Source::User | Source::Tool | Source::Guard => "user",
+        };
+        self.provider_data.get(ROLE).and_then(|role| role.as_str()).unwrap_or(usual)
+    }
+
+    /// Whether it makes calls, or is the result of one.
+    pub(crate) fn is_step(&self) -> bool {
+        self.call_id.is_some() || !self.calls.is_empty()
     }
 
     /// Whether it is the result of a call that failed, or seems to have.

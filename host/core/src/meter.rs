@@ -20,7 +20,7 @@ pub fn action(plugin: &str, action: &Action) {
         Action::Rescued(_) => "forge_plugin_rescues_total",
         Action::Rewrote => "forge_plugin_repairs_total",
         Action::Faulted(_) => "forge_plugin_faults_total",
-        Action::Rejected(problem) => {
+        Action::Rejected(problem) if !problem.is_answer() => {
             if let Some(&rule) = STEP_RULES.iter().find(|rule| **rule == problem.code) {
                 counter!("forge_step_enforcement_violations_total", "rule" => rule).increment(1);
             }

@@ -18,6 +18,8 @@ pub struct Attempt<'a> {
     pub watch: Option<&'a Watch<'a>>,
     /// What the plugins have done about the earlier attempts.
     pub events: &'a [Event],
+    /// Phrases of the refusals that some preparer can avoid, in lower case.
+    pub refusals: &'a [String],
 }
 
 impl<'a> Attempt<'a> {
@@ -30,6 +32,7 @@ impl<'a> Attempt<'a> {
             stops_thinking: false,
             watch: None,
             events: &[],
+            refusals: &[],
         }
     }
 }
@@ -69,6 +72,12 @@ pub trait Model: Send {
     /// Whether the guard may settle the turn with an earlier reply when a retry fails in this way.
     fn retry_failure(_error: &Self::Error) -> RetryFailure {
         RetryFailure::Final
+    }
+
+    /// Whether the backend's refusal of the latest attempt has changed what [`Self::backend`] tells, so that the request
+    /// is worth preparing again.
+    fn has_learnt(&self) -> bool {
+        false
     }
 
     /// Starts an inference.

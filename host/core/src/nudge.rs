@@ -78,6 +78,14 @@ impl Refusal<'_> {
             _ => false,
         };
         let problems = self.problems.iter().filter(|problem| !is_anothers(problem));
+        let answers: Vec<_> = problems
+            .clone()
+            .filter(|problem| problem.is_answer())
+            .map(|answer| &*answer.message)
+            .collect();
+        if !answers.is_empty() {
+            return answers.join("\n");
+        }
         let data =
             json!({"problems": problems.take(MAX_PROBLEMS).collect::<Vec<_>>(), "call": call});
         if let Some((plugin, text)) = render(chain, "retry", &data, request, report).await {

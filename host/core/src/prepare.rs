@@ -2,6 +2,7 @@
 //!
 //! The preparers edit a copy. The client's own request stays as it is, and replies are checked against that.
 
+mod compacting;
 mod edit;
 mod prompt_mode;
 mod trigger;
@@ -11,7 +12,9 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{Action, Chain, Fault, Report, Request};
+use crate::chain::ChainEntry;
+use crate::compaction::{BYTES_PER_TOKEN, decoded_size};
+use crate::{Action, Chain, Fault, Need, Note, Report, Request};
 
 /// What the preparers are told about the backend. `wit/plugin.wit` documents the JSON form.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -21,8 +24,28 @@ pub struct BackendInfo {
     pub kind: &'static str,
     /// The model's name, as the backend is sent it.
     pub model: String,
-    /// The size of the model's context, if the operator has set it or has had the backend started.
+    /// The size of the model's context, if it is known.
     pub context_tokens: Option<u64>,
+    /// What the server gets wrong with no word of refusal.
+    pub quirks: &'static [&'static str],
+    /// What it has said when it refused a request to this model for its shape, in lower case.
+    #[serde(skip)]
+    pub refusals: Vec<String>,
+    /// What the model can be shown of tools.
+    #[serde(skip)]
+    pub tool_support: ToolSupport,
+}
+
+/// How much of tool calling a backend and its chat template can show to the model. The rest is put into words.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ToolSupport {
+    /// The tools, the earlier calls and their results.
+    #[default]
+    Full,
+    /// Only the tools.
+    NoPastCalls,
+    /// None of it.
+    None,
 }
 
 /// Why a request could not be prepared. It is then not sent.
@@ -41,41 +64,124 @@ pub enum PrepareError {
     MissingPromptText(&'static str),
 }
 
-/// Returns the request to send: `request` after each preparer that it triggers, and then after prompt mode.
-/// The only change to `request` itself is that it gains the tools for answering that preparers have added.
-pub(crate) async fn prepare(
-    request: &mut Request,
-    chain: &Chain,
-    backend: &BackendInfo,
-    report: &mut Report,
-) -> Result<Request, PrepareError> {
-    let mut prepared = request.clone();
-    for entry in &chain.preparers {
-        let about = entry.about();
-        if !about.triggers.iter().any(|trigger| trigger::fires(trigger, &prepared)) {
-            continue;
+/// The two forms of a request that has been prepared.
+pub(crate) struct Prepared {
+    /// The client's own, with the tools that preparers have added for answering or for themselves.
+    pub(crate) checked: Arc<Request>,
+    pub(crate) sent: Request,
+}
+
+/// One pass of the preparers over a request.
+pub(crate) struct Preparation<'a> {
+    pub(crate) chain: &'a Chain,
+    pub(crate) backend: &'a BackendInfo,
+    pub(crate) report: &'a mut Report,
+}
+
+impl Preparation<'_> {
+    /// The preparers come first, then compaction and prompt mode, and last the preparers that adapt the result to the
+    /// backend. `overflows` is `None` for no compaction.
+    pub(crate) async fn prepare(
+        mut self,
+        client: &Request,
+        overflows: Option<u32>,
+    ) -> Result<Prepared, PrepareError> {
+        let (chain, mut checked) = (self.chain, client.clone());
+        let needs_prompt =
+            self.backend.tool_support == ToolSupport::None && !client.tools.is_empty();
+        if needs_prompt && !std::mem::replace(&mut checked.facts.prompted, true) {
+            self.note("prompt-mode");
         }
-        let input = json!({"backend": backend, "parameters": parameters(&prepared)}).to_string();
-        let answer = entry.plugin.prepare(&input, &Arc::new(prepared.clone())).await;
-        let applied = answer.and_then(|answer| {
-            let count =
-                edit::apply(&answer.value, &mut prepared, request).map_err(Fault::Nonsense)?;
-            Ok((count, answer.notes))
+        let mut sent = checked.clone();
+        for entry in &chain.preparers {
+            self.call(entry, &mut sent, &mut checked).await?;
+        }
+        if let Some(overflows) = overflows {
+            let (before, tokens) = (sent.clone(), self.backend.context_tokens);
+            if compacting::compact(&mut sent, tokens, overflows, chain, self.report).await {
+                self.report.record(
+                    "guard",
+                    Action::Prepared { edits: 1, saved_tokens: saved_tokens(&before, &sent) },
+                );
+                self.note("compacted-history");
+            }
+        }
+        if sent.facts.prompted {
+            prompt_mode::spell_out_tools(&mut sent, chain, self.report).await?;
+        }
+        self.adapt(&mut sent, &mut checked).await?;
+        Ok(Prepared { checked: checked.into(), sent })
+    }
+
+    /// The last part of [`Self::prepare`], which the messages of a retry need too.
+    pub(crate) async fn adapt(
+        &mut self,
+        sent: &mut Request,
+        checked: &mut Request,
+    ) -> Result<(), PrepareError> {
+        if sent.facts.prompted || self.backend.tool_support != ToolSupport::Full {
+            prompt_mode::spell_out_steps(sent, self.chain, self.report).await?;
+        }
+        for entry in &self.chain.adapters {
+            self.call(entry, sent, checked).await?;
+        }
+        Ok(())
+    }
+
+    /// Calls a preparer if the request is one for it, and makes its edits.
+    async fn call(
+        &mut self,
+        entry: &ChainEntry,
+        sent: &mut Request,
+        checked: &mut Request,
+    ) -> Result<(), PrepareError> {
+        let (about, backend) = (entry.about(), self.backend);
+        let is_known =
+            |refusal: &&String| about.refusals.iter().any(|phrase| refusal.contains(phrase));
+        let refusals: Vec<_> = backend.refusals.iter().filter(is_known).collect();
+        if refusals.is_empty()
+            && !about.triggers.iter().any(|trigger| trigger::fires(trigger, sent, backend))
+        {
+            return Ok(());
+        }
+        // A refusal may quote a conversation.
+        let refusals =
+            if about.needs.contains(&Need::Conversation) { refusals } else { Vec::new() };
+        let input =
+            json!({"backend": backend, "refusals": refusals, "parameters": parameters(sent)})
+                .to_string();
+        let before = Arc::new(sent.clone());
+        let applied = entry.plugin.prepare(&input, &before).await.and_then(|answer| {
+            Ok((edit::apply(&answer.value, sent, checked).map_err(Fault::Nonsense)?, answer.notes))
         });
-        let (count, notes) = applied.map_err(|fault| {
-            entry.record_fault(fault.clone(), report);
+        let (edits, notes) = applied.map_err(|fault| {
+            entry.record_fault(fault.clone(), self.report);
             PrepareError::Preparer { plugin: about.name.clone(), fault }
         })?;
-        if count > 0 {
-            tracing::debug!("plugin `{}` {}", about.name, Action::Prepared(count));
-            entry.record(Action::Prepared(count), report);
+        if edits > 0 {
+            entry.record(
+                Action::Prepared { edits, saved_tokens: saved_tokens(&before, sent) },
+                self.report,
+            );
         }
-        entry.record_notes(notes, report);
+        entry.record_notes(notes, self.report);
+        Ok(())
     }
-    if prepared.facts.prompted {
-        prompt_mode::rewrite(&mut prepared, chain, report).await?;
+
+    fn note(&mut self, code: &str) {
+        self.report
+            .record("guard", Action::Noted(Note { code: code.to_owned(), message: String::new() }));
     }
-    Ok(prepared)
+}
+
+fn saved_tokens(before: &Request, after: &Request) -> usize {
+    let has_new_messages = !before.conversation.is_same(&after.conversation);
+    let bytes = |request: &Request| {
+        let messages =
+            has_new_messages.then(|| request.conversation.messages().map(decoded_size).sum());
+        request.tools.bytes() + messages.unwrap_or(0)
+    };
+    (bytes(before).saturating_sub(bytes(after)) as f64 / BYTES_PER_TOKEN) as usize
 }
 
 fn parameters(request: &Request) -> Value {

@@ -39,8 +39,15 @@ impl Outcome {
 /// Something that a plugin did to a request or a reply.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Action {
-    /// Made this many edits to the request.
-    Prepared(usize),
+    /// Changed the request.
+    Prepared {
+        /// How many edits it made.
+        edits: usize,
+        /// An estimate of how much shorter the prompt has become.
+        saved_tokens: usize,
+    },
+    /// Sent the request again in another form, after the backend had refused it.
+    Resent,
     /// Found this many calls in the text.
     Rescued(usize),
     /// Kept a call that was only quoted or thought about from being delivered.
@@ -67,13 +74,25 @@ pub enum Action {
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Prepared(1) => write!(f, "made 1 edit to the request"),
-            Self::Prepared(count) => write!(f, "made {count} edits to the request"),
+            Self::Prepared { edits, saved_tokens } => {
+                write!(
+                    f,
+                    "made {edits} edit{} to the request",
+                    if *edits == 1 { "" } else { "s" }
+                )?;
+                if *saved_tokens > 0 {
+                    write!(f, ", which saved about {saved_tokens} tokens")
+                } else {
+                    Ok(())
+                }
+            }
+            Self::Resent => write!(f, "sent the request again in another form"),
             Self::Rescued(1) => write!(f, "rescued 1 call"),
             Self::Rescued(count) => write!(f, "rescued {count} calls"),
             Self::Shielded => write!(f, "kept a mere mention from becoming a call"),
             Self::Rewrote => write!(f, "repaired the calls"),
             Self::Noted(note) => write!(f, "noted {}", note.code.escape_debug()),
+            Self::Rejected(problem) if problem.is_answer() => write!(f, "answered a call itself"),
             Self::Rejected(problem) => write!(f, "rejected {}", problem.code.escape_debug()),
             Self::Nudged(_) => write!(f, "nudged"),
             Self::Constrained => write!(f, "asked for constrained decoding"),

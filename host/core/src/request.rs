@@ -80,6 +80,8 @@ pub struct Request {
     pub facts: Facts,
     /// All of the request's members but its messages, such as `temperature`.
     pub extra: Arc<Parameters>,
+    /// If the client wants its answer in JSON, one tool that has the answer's schema.
+    pub reply_format: Option<Arc<ToolSet>>,
 }
 
 impl Request {
@@ -91,6 +93,11 @@ impl Request {
     /// Sets a member of [`Self::extra`] to this JSON.
     pub fn set_parameter(&mut self, name: &str, json: impl ToString) {
         Arc::make_mut(&mut self.extra).insert(name.to_owned(), json.to_string().into());
+    }
+
+    /// Removes a member of [`Self::extra`].
+    pub fn remove_parameter(&mut self, name: &str) {
+        Arc::make_mut(&mut self.extra).shift_remove(name);
     }
 
     /// Offers a tool for answering after the client's tools, if the client leaves the choice to the model.

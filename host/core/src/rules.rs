@@ -5,7 +5,7 @@ use serde::Serialize;
 /// The operator's settings for the guard loop: its retry budgets, and what it accepts.
 #[derive(Debug, Clone, Copy)]
 pub struct Rules {
-    /// Retries for any reason. A request costs at most one inference more than this.
+    /// Retries for any reason. A request costs at most one inference more than this, and a few for internal calls.
     pub max_retries: u32,
     /// Retries for faulty arguments.
     pub max_tool_errors: u32,
@@ -15,6 +15,8 @@ pub struct Rules {
     pub text_replies: TextReplies,
     /// What the client gets when the retries are spent.
     pub on_exhausted: OnExhausted,
+    /// Whether old steps are shortened when a request would not fit the context.
+    pub compacts: bool,
 }
 
 impl Default for Rules {
@@ -25,6 +27,7 @@ impl Default for Rules {
             rescue: true,
             text_replies: TextReplies::Auto,
             on_exhausted: OnExhausted::Text,
+            compacts: false,
         }
     }
 }

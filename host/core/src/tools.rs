@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::compaction::MARKUP_BYTES;
 use crate::schema::Schema;
 use crate::{Call, Meta, Problem, json};
 
@@ -35,6 +36,11 @@ impl ToolSpec {
     /// The argument that holds the model's answer, if this is a tool for answering.
     pub fn answer_argument(&self) -> Option<String> {
         self.meta("becomes-text")?.as_str().map(str::to_owned)
+    }
+
+    /// About how large it is in a prompt.
+    pub fn bytes(&self) -> usize {
+        self.name.len() + self.description.len() + self.parameters.len() + 2 * MARKUP_BYTES
     }
 
     /// Whether this key of `meta` is true.
@@ -106,6 +112,16 @@ impl ToolSet {
         self.tools.iter().map(|tool| &tool.0)
     }
 
+    /// About how large they are in a prompt.
+    pub fn bytes(&self) -> usize {
+        self.specs().map(ToolSpec::bytes).sum()
+    }
+
+    /// Whether `call` is to a tool that a plugin answers, and that the client does not know.
+    pub(crate) fn is_internal(&self, call: &Call) -> bool {
+        self.get(&call.name).is_some_and(|tool| tool.is("internal"))
+    }
+
     /// The tool with exactly this name.
     pub fn get(&self, name: &str) -> Option<&ToolSpec> {
         self.by_name.get(name).map(|&index| &self.tools[index].0)
@@ -124,7 +140,13 @@ impl ToolSet {
             return vec![Problem::new("unknown-tool", "no offered tool has this name")];
         };
         let (spec, schema) = &*self.tools[index];
-        match json::parse_object(&call.arguments) {
+        // A reply in JSON need not be an object.
+        let other_json = |cause: String| {
+            let value =
+                spec.is("json-reply").then(|| serde_json::from_str::<Value>(&call.arguments).ok());
+            value.flatten().filter(|value| !value.is_object()).ok_or(cause)
+        };
+        match json::parse_object(&call.arguments).or_else(other_json) {
             Ok(arguments) => schema
                 .get_or_init(|| Schema::compile(&spec.name, &spec.parameters))
                 .check(&arguments),

@@ -6,7 +6,8 @@ use crate::call::assign_ids;
 use crate::chain::ChainEntry;
 use crate::schema::SCHEMA_AT_FAULT;
 use crate::{
-    Action, Call, Chain, Fault, Phase, PluginResult, Problem, Report, Request, RunsOn, Verdict,
+    About, Action, Call, Chain, Fault, Phase, PluginResult, Problem, Report, Request, RunsOn,
+    Verdict,
 };
 
 /// A validator gave no answer, so the reply cannot be trusted.
@@ -45,6 +46,7 @@ pub(crate) struct Validation<'a> {
     /// Of `calls`, once a validator has needed it.
     fit: Option<Fit>,
     problems: Vec<Problem>,
+    is_json_reply: bool,
 }
 
 impl<'a> Validation<'a> {
@@ -54,15 +56,29 @@ impl<'a> Validation<'a> {
         prose: &'a str,
         report: &'a mut Report,
     ) -> Self {
-        Self { chain, request, prose, report, calls: Vec::new(), fit: None, problems: Vec::new() }
+        let (calls, problems) = Default::default();
+        Self { chain, request, prose, report, calls, fit: None, problems, is_json_reply: false }
+    }
+
+    /// Only for the validators that have asked for replies in JSON.
+    pub(crate) fn of_json_reply(self) -> Self {
+        Self { is_json_reply: true, ..self }
     }
 
     /// Repairs `calls`, and adds those that are no echo of one that was added earlier.
     pub(crate) async fn add(&mut self, calls: Vec<Call>) -> Result<(), ValidatorFault> {
         let mut earlier = std::mem::take(&mut self.calls);
         self.set_calls(calls);
-        for entry in self.validators(Phase::Repair) {
-            self.run(entry).await?;
+        // A repair may be the first to give an internal tool its name.
+        for _ in 0..2 {
+            for entry in self.validators(Phase::Repair) {
+                self.run(entry).await?;
+            }
+            if !self.problems.is_empty()
+                || !self.calls.iter().any(|call| self.request.tools.is_internal(call))
+            {
+                break;
+            }
         }
         if !earlier.is_empty() {
             self.calls.retain(|call| !earlier.iter().any(|other| other.echoes(call)));
@@ -93,6 +109,9 @@ impl<'a> Validation<'a> {
         mut self,
         may_waive: bool,
     ) -> Result<(Vec<Call>, Vec<Problem>), ValidatorFault> {
+        if self.holds_back_internal_calls() {
+            return Ok((self.calls, self.problems));
+        }
         let (mut deferred, mut fault) = (Vec::new(), None);
         for entry in self.validators(Phase::Check) {
             if entry.about().runs_on == RunsOn::Calls && !may_waive && self.fit() == Fit::Invalid {
@@ -115,8 +134,30 @@ impl<'a> Validation<'a> {
         Ok((self.calls, self.problems))
     }
 
+    /// The client does not know such a tool, so nothing may get a call to it delivered.
+    fn holds_back_internal_calls(&mut self) -> bool {
+        let Some(call) = self.calls.iter().find(|call| self.request.tools.is_internal(call)) else {
+            return false;
+        };
+        if self.problems.is_empty() {
+            let problem = Problem::new(
+                "unanswered-call",
+                format!("The call to `{}` could not be made.", call.name),
+            );
+            self.report.record("guard", Action::Rejected(problem.clone()));
+            self.problems.push(problem);
+        }
+        for problem in &mut self.problems {
+            problem.meta.retain(|key, _| !["advisory", "waivable"].contains(&&**key));
+        }
+        true
+    }
+
     fn validators(&self, phase: Phase) -> impl Iterator<Item = &'a Arc<ChainEntry>> + use<'a> {
-        self.chain.validators.iter().filter(move |entry| entry.about().phase == phase)
+        let is_json_reply = self.is_json_reply;
+        let is_due =
+            move |about: &About| about.phase == phase && (about.json_replies || !is_json_reply);
+        self.chain.validators.iter().filter(move |entry| is_due(entry.about()))
     }
 
     fn set_calls(&mut self, mut calls: Vec<Call>) {
@@ -144,6 +185,9 @@ impl<'a> Validation<'a> {
             RunsOn::Replies => !self.request.tools.is_empty(),
             RunsOn::HeldReplies => true,
             RunsOn::PartialReplies => false,
+            RunsOn::InternalCalls => {
+                self.calls.iter().any(|call| self.request.tools.is_internal(call))
+            }
         };
         if !is_due {
             return Ok(());

@@ -72,6 +72,7 @@ impl Config {
             model,
             pins_model: launch.is_some() && !capabilities.serves_one_file,
             window: self.backend.budget_tokens,
+            falls_back_to_prompt: self.backend.falls_back_to_prompt,
             api_key: self.backend.api_key.clone(),
             ..BackendConfig::at(url, self.backend.timeout)
         };

@@ -7,6 +7,7 @@ mod demo;
 mod eval;
 mod flags;
 mod init;
+mod launch;
 mod listening;
 mod logging;
 mod manual;
@@ -52,6 +53,8 @@ enum Command {
     Demo,
     /// Serve the OpenAI and Anthropic APIs in front of a model server, and guard its tool calls.
     Proxy(Box<Options>),
+    /// Run a coding agent on your own model, through a proxy that ends with it.
+    Launch(Box<launch::Arguments>),
     /// Save settings for the proxy as a profile.
     Init(init::Arguments),
     /// Check the profiles and this installation, or with --probe, a model.
@@ -116,6 +119,7 @@ async fn dispatch(command: Command, matches: &ArgMatches) -> anyhow::Result<Exit
     match command {
         Command::Demo => demo::run().await,
         Command::Proxy(options) => serve::run(*options).await,
+        Command::Launch(arguments) => return arguments.run().await,
         Command::Init(arguments) => {
             arguments.run(matches.subcommand().map_or(matches, |(_, own)| own))
         }

@@ -48,7 +48,7 @@ pub(crate) struct Options {
     /// The longest wait for the backend's next bytes [default: 300]
     #[arg(long, value_name = "SECONDS", help_heading = "Backend")]
     pub(crate) backend_timeout: Option<Seconds>,
-    /// Whether the backend takes tools, or they go in the prompt [default: native]
+    /// Whether the backend takes tools, or they go in the prompt [default: auto]
     #[arg(long, value_name = "KIND", ignore_case = true, help_heading = "Backend")]
     pub(crate) backend_capability: Option<Capability>,
     /// Limits the reasoning that travels; all of it passes through by default
@@ -138,6 +138,9 @@ pub(crate) struct Options {
     /// Offer a `respond` tool, and have the model answer through it
     #[arg(long, help_heading = "Guard")]
     pub(crate) inject_respond_tool: bool,
+    /// Shorten old results when a conversation outgrows the context, for clients that cannot
+    #[arg(long, help_heading = "Guard")]
+    pub(crate) compact: bool,
 
     /// Lets tools read this folder, and makes their relative paths start there
     #[arg(long, value_name = "DIR", help_heading = "Tools")]

@@ -1,10 +1,11 @@
 //! HTTP to one model server.
 
 mod metadata;
+mod profile;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::error::Error as _;
-use std::sync::{Mutex, PoisonError};
+
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -14,6 +15,8 @@ use http::{HeaderValue, Method, StatusCode};
 use tokio::sync::OnceCell;
 use url::{Host, Url};
 
+pub use self::profile::Profile;
+use self::profile::Profiles;
 use crate::provider::ModelNaming;
 use crate::{ApiError, BACKEND_KINDS, BackendError, BackendKind, Capabilities, Credentials};
 
@@ -28,8 +31,6 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 /// A failure this early suggests that a kept connection had been closed, so the request is sent once more.
 const STALE_WITHIN: Duration = Duration::from_millis(500);
 
-/// Bounds what is remembered, since clients choose the names of models.
-const MAX_QUIRKS: usize = 256;
 /// A shorter key may well be a part of any text.
 const MIN_SECRET_BYTES: usize = 8;
 /// The length of a few words, such as `sk-no-key-required`.
@@ -64,6 +65,8 @@ pub struct BackendConfig {
     pub pins_model: bool,
     /// The size of the context, if it is known.
     pub window: Option<u64>,
+    /// Whether tools go in the prompt when the backend turns out not to take them.
+    pub falls_back_to_prompt: bool,
     /// The sampling that is recommended for its models.
     pub sampling: Sampling,
     /// Sent in place of the client's credentials.
@@ -82,6 +85,7 @@ impl BackendConfig {
             model: None,
             pins_model: false,
             window: None,
+            falls_back_to_prompt: true,
             sampling,
             api_key: None,
             timeout,
@@ -106,8 +110,7 @@ pub struct Backend {
     root: String,
 
     served_models: OnceCell<Vec<String>>,
-    /// Each phrase with which a model has refused a request, with the name of that model.
-    quirks: Mutex<BTreeSet<(&'static str, String)>>,
+    profiles: Profiles,
 }
 
 impl Backend {
@@ -123,25 +126,18 @@ impl Backend {
             .transpose()
             .map_err(|_| SetupError::ApiKey)?;
         let client = client(&config)?;
-        Ok(Self { config, client, root, served_models: OnceCell::new(), quirks: Mutex::default() })
+        Ok(Self {
+            config,
+            client,
+            root,
+            served_models: OnceCell::new(),
+            profiles: Profiles::default(),
+        })
     }
 
     /// What this kind of server can do.
     pub fn capabilities(&self) -> &'static Capabilities {
         &self.config.kind.capabilities
-    }
-
-    pub(crate) fn quirks(&self, model: &str) -> Vec<&'static str> {
-        let quirks = self.quirks.lock().unwrap_or_else(PoisonError::into_inner);
-        quirks.iter().filter(|(_, of)| of == model).map(|(phrase, _)| *phrase).collect()
-    }
-
-    pub(crate) fn learn(&self, quirk: &'static str, model: &str) {
-        let mut quirks = self.quirks.lock().unwrap_or_else(PoisonError::into_inner);
-        if quirks.len() == MAX_QUIRKS {
-            quirks.clear();
-        }
-        quirks.insert((quirk, model.to_owned()));
     }
 
     /// For bytes that are relayed, in case they quote the operator's key.

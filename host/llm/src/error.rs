@@ -81,6 +81,13 @@ impl ApiError {
             && CONTEXT_SIGNS.iter().any(|sign| said.contains(sign))
     }
 
+    /// The size of the context, if it says that.
+    pub(crate) fn context_tokens(&self) -> Option<u64> {
+        let stated =
+            || CONTEXT_SIZE_LEADS.iter().find_map(|lead| number_after(self.message(), lead));
+        self.error["n_ctx"].as_u64().or_else(stated).filter(|&tokens| tokens > 0)
+    }
+
     pub(crate) fn code(&self) -> &str {
         match self.error["code"].as_str() {
             _ if self.is_context_full() => "context_length_exceeded",
@@ -118,7 +125,11 @@ pub enum BackendError {
 /// How Anthropic begins to say that the context is full.
 pub(crate) const TOO_LONG: &str = "prompt is too long";
 /// How llama-server, vLLM, Ollama, OpenAI and Anthropic say that a prompt is more than they can hold.
-const CONTEXT_SIGNS: [&str; 6] = [
+const CONTEXT_SIGNS: [&str; 10] = [
+    "context limit",
+    "maximum model length",
+    "maximum allowed length",
+    "cannot truncate prompt",
     "context length",
     "context size",
     "context window",
@@ -126,6 +137,25 @@ const CONTEXT_SIGNS: [&str; 6] = [
     "exceed_context_size",
     TOO_LONG,
 ];
+/// What stands before the size of the context in those errors.
+pub(crate) const CONTEXT_SIZE_LEADS: [&str; 8] = [
+    "context length is ",
+    "context length is only ",
+    "context length of ",
+    "context length of only ",
+    "context length (",
+    "context size (",
+    "maximum model length of ",
+    "max_model_len=",
+];
+
+/// The number that directly follows `lead` in `text`.
+pub(crate) fn number_after(text: &str, lead: &str) -> Option<u64> {
+    text.split(lead)
+        .skip(1)
+        .find_map(|rest| rest.split(|sign: char| !sign.is_ascii_digit()).next()?.parse().ok())
+}
+
 const MEMORY_SIGNS: [&str; 2] = ["failed to allocate", "out of memory"];
 
 impl From<ApiError> for BackendError {

@@ -1,6 +1,8 @@
 //! The attempts that one request makes at a backend.
 
 mod counting;
+mod learning;
+mod output_limit;
 mod receiving;
 mod unparsed;
 
@@ -9,17 +11,21 @@ use std::sync::Arc;
 use bytes::Bytes;
 use forgeguard_core::{
     Attempt, BackendInfo, Delivery, Model, Parameters, Progress, Reply, Request, RetryFailure,
+    ToolSupport,
 };
 use serde_json::{Value, json};
 
+use self::learning::REFUSAL_STATUSES;
 use self::receiving::Receiver;
 use crate::answer::{FinalAnswer, Passthrough};
 use crate::chat::{self, ReasoningReplay, usage};
+use crate::error::CONTEXT_SIZE_LEADS;
 use crate::outgoing::Outgoing;
-use crate::{ApiError, Backend, BackendError, ClientRequest, Credentials, Response, Writer};
+use crate::provider::HIDES_TOOLS_UNDER_NONE;
+use crate::{
+    ApiError, Backend, BackendError, ClientRequest, Credentials, Profile, Response, Writer,
+};
 
-/// How servers say that they take no `response_format`, or not this schema.
-const CONSTRAINT_REFUSALS: [u16; 4] = [400, 422, 500, 501];
 /// The parameters with which a client constrains the reply itself, in one server or another.
 const CONSTRAINT_PARAMETERS: [&str; 7] = [
     "grammar",
@@ -40,6 +46,14 @@ pub struct Exchange {
     client: ClientRequest,
     /// For the parameters that the request leaves out.
     defaults: Parameters,
+    /// What is known about the model. What this request adds is shared only once the backend has accepted the request.
+    profile: Arc<Profile>,
+    has_learnt: bool,
+    has_unshared_lessons: bool,
+    /// Whether a lesson is too doubtful to be shared.
+    is_private: bool,
+    /// The latest body that was refused. It is not sent again if preparing it anew has changed nothing.
+    refused: Option<(Bytes, Box<ApiError>)>,
     passthrough: Arc<Passthrough>,
     /// Reads the latest attempt's reply.
     receiver: Receiver,
@@ -63,6 +77,11 @@ impl Exchange {
         let model = model.unwrap_or_else(|| client.request.facts.model.clone());
         let exchange = Self {
             reasoning_replay: None,
+            profile: backend.profile(&model, &credentials).await,
+            has_learnt: false,
+            has_unshared_lessons: false,
+            is_private: false,
+            refused: None,
             defaults: default_parameters(&backend, &client, &model),
             passthrough: Arc::new(Passthrough { model, ..Passthrough::default() }),
             backend,
@@ -95,12 +114,12 @@ impl Exchange {
         protocol.is_some_and(|own| own.name() == self.client.protocol.name())
     }
 
-    /// Sends a prepared request that needs no guard, and returns the backend's answer unread.
-    pub async fn relay(&self, request: &Request) -> Result<Response, BackendError> {
-        self.post(Attempt::first(request)).await
+    /// The backend's answer to the latest attempt, unread.
+    pub fn take_answer(&mut self) -> Result<Response, BackendError> {
+        self.receiver.take_response()
     }
 
-    /// Has the guard loop read what [`relay`](Self::relay) returned.
+    /// Has the guard loop read what [`take_answer`](Self::take_answer) returned.
     pub fn reuse_as_first_attempt(&mut self, answer: Response) {
         self.relayed = Some(answer);
     }
@@ -147,7 +166,7 @@ impl Exchange {
             reasoning_replay: self.reasoning_replay,
             thinking_switch: self.backend.capabilities().thinking_switch,
             window: self.backend.config.window,
-            quirks: self.backend.quirks(self.model()),
+            hides_tools_under_none: self.profile.quirks.contains(&HIDES_TOOLS_UNDER_NONE),
         }
     }
 
@@ -155,21 +174,46 @@ impl Exchange {
         self.backend.config.kind.provider.write_request(&self.outgoing(attempt))
     }
 
-    /// After a refusal that the provider knows, it remembers the quirk and sends the attempt once more.
-    async fn post(&self, attempt: Attempt<'_>) -> Result<Response, BackendError> {
-        let (provider, outgoing) = (self.backend.config.kind.provider, self.outgoing(attempt));
-        let (route, body) = (provider.route(&outgoing), provider.write_request(&outgoing)?);
-        let answer = self.backend.post_chat(&route, body.clone(), &self.credentials).await;
+    async fn post(&mut self, attempt: Attempt<'_>) -> Result<Response, BackendError> {
+        let fitted = self
+            .profile
+            .shared_limit
+            .and_then(|tokens| output_limit::within(attempt.request, tokens));
+        let attempt = Attempt { request: fitted.as_ref().unwrap_or(attempt.request), ..attempt };
+        let answer = self.post_as_it_is(attempt).await;
         let Err(BackendError::Refused(refusal)) = &answer else { return answer };
-        let quirks = provider.quirks();
-        let Some(quirk) = quirks.iter().find(|phrase| refusal.message().contains(*phrase)) else {
+        let Some(lowered) = output_limit::after_refusal(attempt.request, refusal) else {
             return answer;
         };
-        self.backend.learn(quirk, self.model());
-        match self.body(attempt)? {
-            fitted if fitted == body => answer,
-            fitted => self.backend.post_chat(&route, fitted, &self.credentials).await,
+        let context_tokens =
+            refusal.context_tokens().filter(|_| !self.has_said(&CONTEXT_SIZE_LEADS));
+        let answer = self.post_as_it_is(Attempt { request: &lowered, ..attempt }).await?;
+        tracing::debug!("lowered `max_tokens` to what the context has left");
+        Arc::make_mut(&mut self.profile).shared_limit = context_tokens;
+        self.has_unshared_lessons = true;
+        Ok(answer)
+    }
+
+    async fn post_as_it_is(&mut self, attempt: Attempt<'_>) -> Result<Response, BackendError> {
+        let (provider, outgoing) = (self.backend.config.kind.provider, self.outgoing(attempt));
+        let (route, body) = (provider.route(&outgoing), provider.write_request(&outgoing)?);
+        if let Some((_, refusal)) =
+            self.refused.take().filter(|(refused, _)| self.has_learnt && *refused == body)
+        {
+            return Err(BackendError::Refused(refusal));
         }
+        let answer = self.backend.post_chat(&route, body.clone(), &self.credentials).await;
+        if let Err(BackendError::Refused(refusal)) = &answer {
+            self.refused = Some((body, refusal.clone()));
+        }
+        answer
+    }
+
+    /// Ollama lets a request choose the size of its context.
+    fn requested_context(&self) -> Option<u64> {
+        self.profile.trained_tokens?;
+        let parameter = |name| self.client.parameter::<Value>(name).ok().flatten();
+        parameter("num_ctx").or_else(|| parameter("options")?.get("num_ctx").cloned())?.as_u64()
     }
 
     fn is_unparsed(&self, refusal: &ApiError) -> bool {
@@ -195,11 +239,17 @@ impl Model for Exchange {
     type Error = BackendError;
 
     fn backend(&self) -> BackendInfo {
-        let config = &self.backend.config;
+        let (config, profile) = (&self.backend.config, &self.profile);
+        let may_prompt = config.falls_back_to_prompt && config.kind.capabilities.takes_prompt_mode;
+        let mut refusals: Vec<_> = profile.refusals.values().cloned().collect();
+        refusals.dedup();
         BackendInfo {
             kind: config.kind.name,
             model: self.model().to_owned(),
-            context_tokens: config.window,
+            context_tokens: self.requested_context().or(config.window).or(profile.context_tokens),
+            quirks: profile.quirks,
+            refusals,
+            tool_support: if may_prompt { profile.tool_support } else { ToolSupport::Full },
         }
     }
 
@@ -216,9 +266,15 @@ impl Model for Exchange {
         if error.is_overflow() { RetryFailure::ContextFull } else { RetryFailure::Unavailable }
     }
 
+    fn has_learnt(&self) -> bool {
+        self.has_learnt
+    }
+
     async fn ask(&mut self, attempt: Attempt<'_>) -> Result<(), BackendError> {
         let earlier = std::mem::take(&mut self.receiver).envelope;
         self.earlier_usage.extend(earlier.usage);
+        // An earlier reply's calls may yet be the ones delivered.
+        self.receiver.envelope.call_extras = earlier.call_extras;
         self.has_sent_tools = !attempt.request.tools.is_empty();
         let answer = match self.relayed.take() {
             Some(answer) => Ok(answer),
@@ -227,7 +283,7 @@ impl Model for Exchange {
         let answer = match answer {
             Err(BackendError::Refused(refusal))
                 if attempt.constraint.is_some()
-                    && CONSTRAINT_REFUSALS.contains(&refusal.status.as_u16()) =>
+                    && REFUSAL_STATUSES.contains(&refusal.status.as_u16()) =>
             {
                 tracing::info!(
                     "the backend answered {} to constrained decoding; asking without",
@@ -238,17 +294,26 @@ impl Model for Exchange {
             }
             answer => answer,
         };
+        self.has_learnt = false;
         let passthrough = self.is_native().then(|| Arc::clone(&self.passthrough));
-        self.receiver = match answer {
+        let receiver = match answer {
             Err(BackendError::Refused(refusal)) if self.is_unparsed(&refusal) => {
                 Receiver::failed(refusal)
+            }
+            Err(BackendError::Refused(refusal)) => {
+                self.has_learnt = self.learn(&refusal, attempt).await;
+                self.has_unshared_lessons |= self.has_learnt;
+                return Err(BackendError::Refused(refusal));
             }
             answer => {
                 Receiver::new(answer?, self.backend.config.kind.provider.reply_reader(passthrough))
             }
         };
-        // An earlier reply's calls may yet be the ones delivered.
+        let earlier = std::mem::replace(&mut self.receiver, receiver).envelope;
         self.receiver.envelope.call_extras = earlier.call_extras;
+        if std::mem::take(&mut self.has_unshared_lessons) && !self.is_private {
+            self.backend.remember(self.model(), Arc::clone(&self.profile)).await;
+        }
         Ok(())
     }
 

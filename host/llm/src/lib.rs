@@ -20,8 +20,8 @@ mod provider;
 
 pub use answer::Writer;
 pub use backend::{
-    Backend, BackendConfig, Response, Sampling, SetupError, is_loopback, is_placeholder_key,
-    only_model,
+    Backend, BackendConfig, Profile, Response, Sampling, SetupError, is_loopback,
+    is_placeholder_key, only_model,
 };
 pub use credentials::{AuthScheme, Credentials};
 pub use error::{ApiError, BackendError};

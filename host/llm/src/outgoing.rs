@@ -31,14 +31,14 @@ pub(crate) struct Outgoing<'a> {
     pub(crate) thinking_switch: &'static [&'static str],
     /// The size of the context, if it is known.
     pub(crate) window: Option<u64>,
-    /// The phrases with which this model has refused earlier requests.
-    pub(crate) quirks: Vec<&'static str>,
+    pub(crate) hides_tools_under_none: bool,
 }
 
 /// The name of a tool, in Chat Completions' form or in a flat one.
 #[derive(Deserialize)]
 struct Named {
     name: Option<String>,
+    #[serde(alias = "custom")]
     function: Option<Box<Named>>,
 }
 
@@ -92,6 +92,9 @@ impl Outgoing<'_> {
             let name =
                 named.and_then(|tool| tool.function.map_or(tool.name, |function| function.name));
             match name.map(|name| (before.get(&name), now.get(&name))) {
+                Some((Some(old), Some(new))) if old.is("custom") && !new.is("custom") => {
+                    Some(write(new).to_string())
+                }
                 Some((old, new)) if old != new => new.map(|tool| patched(json, &write(tool))),
                 _ => Some(json.get().to_owned()),
             }
@@ -130,7 +133,8 @@ impl Outgoing<'_> {
             parameters.insert("response_format".into(), format.into());
             // The tools stay in the prompt, and the server's own grammar for calls is off.
             if !request.tools.is_empty() {
-                parameters.insert("tool_choice".into(), "\"none\"".into());
+                let choice = if self.hides_tools_under_none { "\"auto\"" } else { "\"none\"" };
+                parameters.insert("tool_choice".into(), choice.into());
             }
         }
         parameters
@@ -203,7 +207,7 @@ pub fn chat_body(client: &ClientRequest, prepared: &Request) -> Value {
         reasoning_replay: None,
         thinking_switch: &[],
         window: None,
-        quirks: Vec::new(),
+        hides_tools_under_none: false,
     };
     decode(&outgoing.chat_body())
 }

@@ -106,7 +106,7 @@ impl ClientRequest {
         let tools = parameters.get("tools").map_or(Ok("null"), |json| std::str::from_utf8(json));
         let tools = cache.tools(tools.map_err(ApiError::malformed_body)?)?;
         let (conversation, extra) = (messages.into_iter().collect(), parameters.into());
-        let request = Request { conversation, tools, facts: Facts::default(), extra };
+        let request = Request { conversation, tools, extra, ..Request::default() };
         let mut client = Self {
             request,
             stream: false,
@@ -129,6 +129,8 @@ impl ClientRequest {
             (facts.tool_choice, facts.chosen_tools) = read_choice(&choice, &client.request.tools)?;
         }
         client.request.facts = facts;
+        client.request.reply_format =
+            client.parameter("response_format")?.and_then(|format| cache.reply_format(&format));
         Ok(client)
     }
 
@@ -144,7 +146,9 @@ impl ClientRequest {
         let tools: Vec<Value> = self.parameter("tools").ok().flatten().unwrap_or_default();
         self.request.has_parameter("functions")
             || self.native_feature.is_some()
-            || tools.iter().any(|tool| !tool["function"].is_object())
+            || tools
+                .iter()
+                .any(|tool| !tool["function"].is_object() && !tool["custom"]["name"].is_string())
     }
 
     /// Refuses a request that the guard loop cannot serve.

@@ -15,6 +15,9 @@ use crate::answer::Passthrough;
 use crate::outgoing::Outgoing;
 use crate::{ApiError, AuthScheme, Protocol};
 
+/// The quirk of a server that leaves the tools out of the prompt when `tool_choice` is `none`.
+pub(crate) const HIDES_TOOLS_UNDER_NONE: &str = "hides-tools-under-none";
+
 /// A backend's API.
 pub(crate) trait Provider: Sync {
     /// The path to post an attempt to, below the server's root and with any query.
@@ -35,12 +38,6 @@ pub(crate) trait Provider: Sync {
     fn auth_scheme(&self) -> AuthScheme {
         AuthScheme::BEARER
     }
-
-    /// Phrases of the refusals that [`Self::write_request`] can avoid. Once a model has refused with one, the phrase
-    /// is among the `quirks` of that request, which is sent again, and of all later ones.
-    fn quirks(&self) -> &'static [&'static str] {
-        &[]
-    }
 }
 
 /// Translates one reply into chunks of Chat Completions.
@@ -58,6 +55,11 @@ pub(crate) trait ReplyReader: Send + Sync {
         None
     }
 
+    /// Whether the model has declined to answer, which voids any call that it had begun.
+    fn is_refusal(&self) -> bool {
+        false
+    }
+
     /// What the backend must get back with this reply.
     fn provider_data(&self) -> Meta {
         Meta::new()
@@ -73,11 +75,20 @@ pub struct BackendKind {
     pub(crate) provider: &'static dyn Provider,
 }
 
+impl BackendKind {
+    /// The kind with this name.
+    pub fn named(name: &str) -> Option<&'static Self> {
+        BACKEND_KINDS.iter().find(|kind| kind.name == name)
+    }
+}
+
 /// What a kind of server can do, and what it wants.
 #[derive(Clone, Copy)]
 pub struct Capabilities {
     pub(crate) model_naming: ModelNaming,
-    pub(crate) context_source: Option<ContextSource>,
+    pub(crate) profile_source: ProfileSource,
+    /// What it gets wrong with no word of refusal. `wit/plugin.wit` lists the names.
+    pub(crate) quirks: &'static [&'static str],
     pub(crate) token_counter: Option<TokenCounter>,
     /// The keys that lead to the parameter which turns thinking on or off.
     pub(crate) thinking_switch: &'static [&'static str],
@@ -110,15 +121,19 @@ pub(crate) enum ModelNaming {
     Required,
 }
 
-/// Where a server tells the size of its context.
+/// Where a server tells of its model.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum ContextSource {
-    /// At `/props`, beside its chat template.
+pub(crate) enum ProfileSource {
+    /// Wherever it turns out to, since it may be any server.
+    Unknown,
+    /// At `/props`.
     Props,
     /// In its list of models.
     ModelList,
     /// At the route of the model.
     ModelRoute,
+    /// At Ollama's `/api/show` and `/api/ps`.
+    Show,
 }
 
 /// How a server counts the tokens of a request.
@@ -132,7 +147,8 @@ pub(crate) enum TokenCounter {
 
 const OPENAI: Capabilities = Capabilities {
     model_naming: ModelNaming::Any,
-    context_source: None,
+    profile_source: ProfileSource::Unknown,
+    quirks: &[],
     token_counter: None,
     thinking_switch: &[],
     default_parameters: &[],
@@ -146,7 +162,8 @@ const OPENAI: Capabilities = Capabilities {
 };
 
 const LLAMA_CPP: Capabilities = Capabilities {
-    context_source: Some(ContextSource::Props),
+    profile_source: ProfileSource::Props,
+    quirks: &["ignores-named-choice"],
     token_counter: Some(TokenCounter::Template),
     thinking_switch: &["chat_template_kwargs", "enable_thinking"],
     default_parameters: &[("cache_prompt", "true")],
@@ -157,7 +174,7 @@ const LLAMA_CPP: Capabilities = Capabilities {
 
 const VLLM: Capabilities = Capabilities {
     model_naming: ModelNaming::Listed,
-    context_source: Some(ContextSource::ModelList),
+    profile_source: ProfileSource::ModelList,
     thinking_switch: LLAMA_CPP.thinking_switch,
     tool_calling_help: Some("start vLLM with --enable-auto-tool-choice and a --tool-call-parser"),
     ..OPENAI

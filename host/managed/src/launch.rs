@@ -3,9 +3,13 @@
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Context;
+
+/// A llamafile is also a shell script, and many systems start it only as one.
+const SHELL: [&str; 3] = ["sh", "-c", r#""$0" "$@""#];
 
 /// What to start.
 #[derive(Debug, Clone)]
@@ -91,22 +95,19 @@ impl Launch {
     /// The program and its arguments.
     pub(crate) fn command(&self, context: Option<u64>) -> anyhow::Result<Vec<OsString>> {
         let words = |words: &[&str]| words.iter().map(OsString::from).collect::<Vec<_>>();
-        let llama = |gguf: &Path| {
-            [vec!["-m".into(), gguf.into()], words(&["-ngl", "999", "--jinja"])].concat()
-        };
+        let llama =
+            |gguf: &Path| [vec!["-m".into(), gguf.into()], words(&["-ngl", "999"])].concat();
         let (start, context_flag) = match &self.server {
-            Server::LlamaServer(gguf) => ([words(&["llama-server"]), llama(gguf)].concat(), "-c"),
-            // A llamafile is also a shell script, and many systems start it only as one.
+            Server::LlamaServer(gguf) => {
+                ([words(&["llama-server"]), llama(gguf), words(&["--jinja"])].concat(), "-c")
+            }
+            // Up to 0.9 it knows no `--jinja`, and from 0.10 on, no `--nobrowser`.
             Server::Llamafile(gguf) => {
-                let shell = words(if cfg!(unix) { &["sh", "-c", r#""$0" "$@""#] } else { &[] });
+                let runtime = runtime_beside(gguf)?;
+                let flag = if version(&runtime)? < vec![0, 10] { "--nobrowser" } else { "--jinja" };
                 (
-                    [
-                        shell,
-                        vec![runtime_beside(gguf)?.into()],
-                        words(&["--server", "--nobrowser"]),
-                        llama(gguf),
-                    ]
-                    .concat(),
+                    [words(&SHELL), vec![runtime.into()], words(&["--server", flag]), llama(gguf)]
+                        .concat(),
                     "-c",
                 )
             }
@@ -154,6 +155,26 @@ fn runtime_beside(gguf: &Path) -> anyhow::Result<PathBuf> {
         .map(|file| file.path());
     runtimes
         .filter(|path| *path != gguf)
-        .max()
+        .max_by_key(|path| {
+            (numbers(&path.file_name().unwrap_or_default().to_string_lossy()), path.clone())
+        })
         .with_context(|| format!("there is no llamafile-* runtime beside {}", gguf.display()))
+}
+
+/// From the file's name, or from the program if it has been renamed.
+fn version(runtime: &Path) -> anyhow::Result<Vec<u64>> {
+    let named = numbers(&runtime.file_name().unwrap_or_default().to_string_lossy());
+    if !named.is_empty() {
+        return Ok(named);
+    }
+    let printed = Command::new(SHELL[0]).args(&SHELL[1..]).arg(runtime).arg("--version").output();
+    Ok(numbers(&String::from_utf8_lossy(
+        &printed.with_context(|| format!("cannot run {}", runtime.display()))?.stdout,
+    )))
+}
+
+fn numbers(text: &str) -> Vec<u64> {
+    text.split(|sign: char| !sign.is_ascii_digit())
+        .filter_map(|digits| digits.parse().ok())
+        .collect()
 }

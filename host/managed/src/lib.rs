@@ -139,7 +139,8 @@ impl Managed {
                 // While it loads, llama-server answers 503 and vLLM not at all.
                 match backend.models(&credentials).await {
                     Ok(models) if is_healthy().await => {
-                        return Ok(backend.window(&models[0], &credentials).await);
+                        let told = backend.describe(&models[0], &credentials).await;
+                        return Ok(told.ok().and_then(|profile| profile.context_tokens));
                     }
                     Err(BackendError::Refused(refusal))
                         if matches!(refusal.status.as_u16(), 401 | 403) =>

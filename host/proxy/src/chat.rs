@@ -61,6 +61,7 @@ impl Proxy {
             (client.check_guardable(), client.stream, !request.tools.is_empty());
         let is_guarded = has_tools
             || is_limited
+            || request.reply_format.is_some() && guardable.is_ok()
             || pipeline.guard.holds_replies()
             || reasoning_replay == Some(ReasoningReplay::None);
         let litellm_session = client.parameter::<String>("litellm_session_id").ok().flatten();
@@ -68,9 +69,7 @@ impl Proxy {
             .map(|id| (id.to_owned(), "claude_code"));
         let session = session
             .or_else(|| Some((litellm_session.filter(|id| !id.trim().is_empty())?, "litellm")));
-        if has_tools && !prompted {
-            self.look_at_template(&credentials);
-        }
+
         let mut exchange = Exchange::new(Arc::clone(&self.backend), client, credentials.clone())
             .await
             .map_err(backend_failed)?;
@@ -80,9 +79,9 @@ impl Proxy {
         let observation = Some(observation).filter(|_| !usage::is_from_subagent(headers));
         self.queue.line_up(&mut slot)?;
         if !is_guarded && exchange.is_native() {
-            let prepared = pipeline.prepare(&request, &exchange).await?;
             slot.wait().await;
-            let answer = exchange.relay(&prepared).await.map_err(backend_failed)?;
+            pipeline.guard.send(&request, &mut exchange).await.map_err(unguarded_failed)?;
+            let answer = exchange.take_answer().map_err(backend_failed)?;
             if !streams || answer.is_stream() {
                 return self.pass_on(answer, slot, observation).await.map_err(backend_failed);
             }
@@ -121,32 +120,17 @@ impl Proxy {
             .await
             .map_err(backend_failed)?;
         // The backend may be the one that counts, and must get nothing that a preparer would hide.
-        let prepared = admitted.pipeline.prepare(&request, &exchange).await?;
+        let prepared = admitted.pipeline.guard.prepare(&request, &exchange.backend()).await;
+        let prepared = prepared.map_err(|error| unguarded_failed(error.into()))?;
         Ok(response::json(
             StatusCode::OK,
             exchange.count_tokens(&prepared).await.map_err(backend_failed)?.to_string(),
         ))
     }
-
-    /// Warns if the chat template leaves out the tools. It asks once, and holds up no request.
-    fn look_at_template(&self, credentials: &forgeguard_llm::Credentials) {
-        self.template_check.call_once(|| {
-            let (backend, credentials) = (Arc::clone(&self.backend), credentials.clone());
-            tokio::spawn(async move {
-                if backend.ignores_tools(&credentials).await {
-                    tracing::warn!("{}", crate::TEMPLATE_IGNORES_TOOLS);
-                }
-            });
-        });
-    }
 }
 
-impl Pipeline {
-    /// For a request that is sent with no guard loop.
-    async fn prepare(&self, request: &Request, exchange: &Exchange) -> Result<Request, ApiError> {
-        let prepared = self.guard.prepare(request, &exchange.backend()).await;
-        prepared.map_err(|error| guard_failed(error.into(), &Report::default()))
-    }
+fn unguarded_failed(error: GuardError<BackendError>) -> ApiError {
+    guard_failed(error, &Report::default())
 }
 
 impl Job {

@@ -19,7 +19,7 @@ mod stream;
 mod upload;
 mod usage;
 
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::Duration;
 
 use forgeguard_core::{Guard, ToolSpec};
@@ -36,10 +36,6 @@ use self::queue::Queue;
 pub use self::stream::DEFAULT_KEEP_ALIVE;
 use self::usage::Usage;
 pub use self::usage::Window;
-
-/// What the operator is told when the backend says so.
-pub const TEMPLATE_IGNORES_TOOLS: &str = "the model's chat template leaves out the tools; \
-    use --backend-capability prompt, or start the backend with --jinja and a template that has them";
 
 type Observer = Box<dyn Fn(&Served<'_>) + Send + Sync>;
 
@@ -109,7 +105,6 @@ pub struct Proxy {
     usage: Usage,
     metrics: Option<Box<dyn Fn() -> String + Send + Sync>>,
     dashboard: Option<Arc<Dashboard>>,
-    template_check: Once,
 }
 
 impl Proxy {
@@ -127,7 +122,6 @@ impl Proxy {
             usage: Usage::default(),
             metrics: None,
             dashboard: None,
-            template_check: Once::new(),
         }
     }
 

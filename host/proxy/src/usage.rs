@@ -30,8 +30,6 @@ pub(crate) struct Observation {
 pub(crate) struct Usage {
     pub(crate) window: Option<Window>,
     last: Mutex<Option<(Observation, u64, jiff::Timestamp)>>,
-    /// With its model.
-    fetched_window: Mutex<Option<(String, u64)>>,
 }
 
 pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -75,19 +73,14 @@ impl Usage {
         }
     }
 
-    /// The backend is asked for its window here, and so never on a request's path.
     pub(crate) async fn snapshot(&self, backend: &Backend, asker: Option<&str>) -> Option<Value> {
         let last = lock(&self.last).clone().filter(|(last, ..)| last.caller.as_deref() == asker);
         let (Observation { model, session, credentials, .. }, tokens, time) = last?;
-        let fetched = lock(&self.fetched_window).clone().filter(|(of, _)| *of == model);
-        let (window, source) = match (self.window, fetched) {
-            (Some(Window::Managed(window)), _) => (window, "managed_backend"),
-            (Some(Window::Configured(window)), _) => (window, "operator_config"),
-            (None, Some((_, window))) => (window, "backend_metadata"),
-            (None, None) => {
-                let window = backend.window(&model, &credentials).await?;
-                *lock(&self.fetched_window) = Some((model.clone(), window));
-                (window, "backend_metadata")
+        let (window, source) = match self.window {
+            Some(Window::Managed(window)) => (window, "managed_backend"),
+            Some(Window::Configured(window)) => (window, "operator_config"),
+            None => {
+                (backend.profile(&model, &credentials).await.context_tokens?, "backend_metadata")
             }
         };
         let mut snapshot = json!({

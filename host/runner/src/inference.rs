@@ -55,10 +55,12 @@ impl InferenceContext<'_> {
         let mut delays = delays(self.recovery.backoff_ms, self.recovery.backend_retries);
         self.breaker.admit().map_err(Failure::Other)?;
         loop {
-            let error = match self.try_once(exchange, attempt).await {
-                Err(error) if error.is_transient() && !(error.is_overflow() && self.can_shrink) => {
-                    error
-                }
+            let answer = self.try_once(exchange, attempt).await;
+            let needs_change = |error: &BackendError| {
+                exchange.has_learnt() || error.is_overflow() && self.can_shrink
+            };
+            let error = match answer {
+                Err(error) if error.is_transient() && !needs_change(&error) => error,
                 answer => {
                     self.breaker.record(false);
                     return Ok(answer?);
@@ -122,9 +124,15 @@ impl Model for StepModel<'_> {
         RetryFailure::Unavailable
     }
 
+    fn has_learnt(&self) -> bool {
+        self.exchange.has_learnt()
+    }
+
     async fn ask(&mut self, attempt: Attempt<'_>) -> Result<(), Failure> {
         let unseen = &attempt.events[std::mem::replace(&mut self.shown, attempt.events.len())..];
         unseen.iter().for_each(|event| (self.inference_context.observer)(&Event::guarded(event)));
+        // The model never saw a request that was refused for its shape.
+        self.iterations -= u32::from(self.exchange.has_learnt());
         if self.iterations >= self.max_iterations {
             return Err(Failure::OutOfIterations);
         }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use forgeguard_core::compaction::MARKUP_BYTES;
 use forgeguard_core::{ToolSet, ToolSpec};
 
 pub(crate) struct Offer {
@@ -15,10 +14,6 @@ pub(crate) struct Offer {
     described: Vec<ToolSpec>,
     /// All of them, with those that are not described flagged as `deferred`.
     pub(crate) callable: Arc<ToolSet>,
-}
-
-fn bytes(tool: &ToolSpec) -> usize {
-    tool.name.len() + tool.description.len() + tool.parameters.len() + 2 * MARKUP_BYTES
 }
 
 impl Offer {
@@ -68,7 +63,7 @@ impl Offer {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.described.iter().map(bytes).sum()
+        self.described.iter().map(ToolSpec::bytes).sum()
     }
 
     /// The first `spared` after the pinned ones are described even if they do not fit.
@@ -76,7 +71,7 @@ impl Offer {
         let Some(budget) = self.budget_bytes else { return };
         let mut used = 0;
         let fits = |&(rank, &at): &(usize, &usize)| {
-            used += bytes(&self.all[at]);
+            used += self.all[at].bytes();
             used <= budget || rank < self.pinned + spared
         };
         let chosen = &self.ranking[..self.ranking.iter().enumerate().take_while(fits).count()];

@@ -227,7 +227,8 @@ impl Plugin for WasmPlugin {
     }
 
     fn prepare<'a>(&'a self, input: &'a str, request: &'a Arc<Request>) -> Pending<'a, String> {
-        Box::pin(self.runner.run(input.len(), Some(request), async move |store, instance| {
+        let bytes = input.len() + request.tools.bytes() + request.conversation.bytes();
+        Box::pin(self.runner.run(bytes, Some(request), async move |store, instance| {
             let preparer = exported(&self.exports.preparer)?.load(&mut *store, &instance)?;
             preparer.call_prepare(store, &input.to_owned(), State::lend_turn()).await
         }))

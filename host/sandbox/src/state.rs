@@ -195,6 +195,7 @@ fn message_json(index: usize, message: &Message) -> Value {
     json!({
     "index": index,
     "source": source,
+        "role": message.role(),
     "text": text,
     "reasoning": reasoning,
     "calls": calls,

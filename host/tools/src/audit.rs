@@ -120,7 +120,8 @@ impl Audit {
 
     fn action(&self, Event { attempt, plugin, action }: &Event) -> Value {
         let (name, code, detail) = match action {
-            Action::Prepared(_) => ("prepared", None, None),
+            Action::Prepared { .. } => ("prepared", None, None),
+            Action::Resent => ("resent", None, None),
             Action::Rescued(_) => ("rescued", None, None),
             Action::Shielded => ("shielded", None, None),
             Action::Rewrote => ("rewrote", None, None),

@@ -15,11 +15,15 @@ pub struct About {
     markers: Vec<Marker>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     triggers: Vec<Trigger>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    refusals: Vec<String>,
     shield: bool,
     reads_prompted: bool,
     last_resort: bool,
     phase: Phase,
     runs_on: RunsOn,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    json_replies: bool,
     needs: Vec<Need>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     mentions: Vec<Mention>,
@@ -77,6 +81,13 @@ impl About {
         self
     }
 
+    /// Has a preparer called once the backend has refused a request with one of these phrases. It then runs last, and again
+    /// for each retry.
+    pub fn refusals<'a>(mut self, phrases: impl IntoIterator<Item = &'a str>) -> Self {
+        self.refusals.extend(phrases.into_iter().map(str::to_owned));
+        self
+    }
+
     /// Lets a parser mark quotes and reasoning. If it fails on a reply, nothing is rescued.
     pub fn shield(self) -> Self {
         Self { shield: true, ..self }
@@ -101,6 +112,11 @@ impl About {
     /// Which replies a validator sees.
     pub fn runs_on(self, runs_on: RunsOn) -> Self {
         Self { runs_on, ..self }
+    }
+
+    /// Also shows a validator a reply that fails the client's `response_format`, as the arguments of a call.
+    pub fn json_replies(self) -> Self {
+        Self { json_replies: true, ..self }
     }
 
     /// Has the host look for a tool or an argument that one of the operator's rules names. If there is
@@ -133,6 +149,16 @@ pub enum Trigger {
     Parameter(String),
     /// One of its messages holds this text. ASCII case is ignored.
     Text(String),
+    /// Its first message is a system message that begins with this text.
+    SystemStart(String),
+    /// Its `tool_choice` names tools.
+    ChosenTools,
+    /// Its tools and opening system messages take more than half of a known context.
+    Crowded,
+    /// The backend has this quirk.
+    Quirk(String),
+    /// Each of these holds.
+    All(Vec<Trigger>),
 }
 
 /// A kind of access that a plugin must declare before it can have it.
@@ -203,4 +229,6 @@ pub enum RunsOn {
     HeldReplies,
     /// The text or the reasoning so far, while the model writes. A problem stops the generation.
     PartialReplies,
+    /// Those with a call to a tool that a preparer has added as `internal`.
+    InternalCalls,
 }

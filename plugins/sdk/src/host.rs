@@ -217,6 +217,8 @@ pub struct Message {
     pub index: usize,
     /// Who has written it.
     pub source: Source,
+    /// The role that it is sent in, as Chat Completions names it.
+    pub role: String,
     /// Its text.
     pub text: String,
     /// The model's reasoning.

@@ -17,6 +17,8 @@ pub trait Preparer: Plugin {
 pub struct Preparation {
     /// Where the request goes.
     pub backend: Backend,
+    /// What the backend has said around each phrase of [`About::refusals`](crate::About::refusals), in lower case.
+    pub refusals: Vec<String>,
     /// The request's members other than its messages and tools, as Chat Completions names them.
     pub parameters: Map<String, Value>,
 }
@@ -32,6 +34,8 @@ pub struct Backend {
     pub model: String,
     /// The size of the model's context, if it is known.
     pub context_tokens: Option<u64>,
+    /// What it gets wrong with no word of refusal. `plugin.wit` lists the names.
+    pub quirks: Vec<String>,
 }
 
 /// A change to the request. An index is that of a [`Message`](crate::Message), whatever earlier edits have done.
@@ -48,6 +52,8 @@ pub enum Edit {
     MergeMessage { index: usize, into: usize },
     /// Adds a message `before` an index, or else at the end.
     AddMessage { source: Source, text: String, before: Option<usize> },
+    /// Adds a message in which the model makes these calls, `before` an index.
+    AddCalls { calls: Vec<Call>, before: usize },
     /// Shows the model another description or schema. Calls are still checked against the client's schema.
     ReplaceTool { name: String, description: Option<String>, parameters: Option<Value> },
     /// Does not tell the model of a tool. A valid call to it is still delivered.

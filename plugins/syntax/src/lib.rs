@@ -12,6 +12,7 @@ mod dialect;
 pub mod grammar;
 pub mod lead_in;
 pub mod markup;
+pub mod plain_schema;
 mod scan;
 pub mod schema;
 mod string;

@@ -3,6 +3,7 @@
 pub mod get;
 pub mod known_file;
 pub mod paging;
+pub mod ranking;
 pub mod secrets;
 pub mod tree;
 

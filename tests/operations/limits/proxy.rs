@@ -83,7 +83,7 @@ async fn a_backend_that_never_comes_to_an_end_is_cut_off() {
 }
 
 #[tokio::test]
-async fn the_habits_of_256_models_are_remembered() {
+async fn the_habits_of_at_most_256_models_are_remembered() {
     let proxy = Setup::new().flags("--backend ollama").start().await;
     proxy.backend.model(|seen| match seen.json["think"] == true {
         true => Step::raw(400, r#"{"error": "it does not support thinking"}"#),
@@ -97,13 +97,14 @@ async fn the_habits_of_256_models_are_remembered() {
         assert_eq!(response.status(), 200);
     };
     let refusals = || proxy.backend.seen().iter().filter(|seen| seen.json["think"] == true).count();
-    for model in (0..256).chain([0]) {
+    for model in (0..8).chain(0..8) {
         ask(model).await;
     }
-    assert_eq!(refusals(), 256);
-    ask(256).await;
-    ask(0).await;
-    assert_eq!(refusals(), 258);
+    assert_eq!(refusals(), 8);
+    for model in (0..260).chain(0..260) {
+        ask(model).await;
+    }
+    assert!(refusals() >= 264, "{}", refusals());
 }
 
 #[tokio::test]

@@ -83,7 +83,7 @@ async fn a_question_waits_1_to_4_minutes() {
 async fn unanswered<T>(ask: impl AsyncFnOnce(SocketAddr) -> T) -> (T, u64) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    let hear = async move {
+    let hear = async {
         let (socket, _) = listener.accept().await.unwrap();
         socket.peek(&mut [0]).await.unwrap();
         time::pause();
@@ -97,8 +97,8 @@ async fn unanswered<T>(ask: impl AsyncFnOnce(SocketAddr) -> T) -> (T, u64) {
 
 #[tokio::test]
 async fn a_silent_download_is_given_up() {
-    // A registry gets a second connection, for which 30 s may be skipped too.
-    for (scheme, expected) in [("http", 20..=30), ("oci", 590..=630)] {
+    // A registry gets two requests of 600 s each, and 30 s may be skipped for a connection too.
+    for (scheme, expected) in [("http", 20..=30), ("oci", 1190..=1230)] {
         let fetch = async |address| {
             format!("{scheme}://{address}/a:1").parse::<Location>().unwrap().fetch().await
         };

@@ -9,6 +9,10 @@ use crate::{Call, Message, SIGNED_REASONING, Source};
 pub const MARKUP_BYTES: usize = 32;
 /// What an image costs, in bytes of text. Models differ, so this is only a first estimate.
 const IMAGE_BYTES: usize = 4096;
+/// On the cautious side for English and code.
+pub const BYTES_PER_TOKEN: f64 = 3.5;
+/// What is left of an old result at first.
+const SHORTENED_BYTES: usize = 200;
 const CUT_MARK: &str = " […]";
 
 /// Shortens `text` to about `bytes`, and marks the cut.
@@ -19,10 +23,11 @@ pub fn clip(text: &mut String, bytes: usize) {
 }
 
 fn size(message: &LazyMessage) -> usize {
-    if let Some(encoded) = message.encoded() {
-        return encoded.len();
-    }
-    let Message { text, reasoning, attachments, calls, .. } = message.get();
+    message.encoded().map_or_else(|| decoded_size(message.get()), |encoded| encoded.len())
+}
+
+/// Closer to what a model reads than the size of the JSON is, since that counts images by their bytes.
+pub(crate) fn decoded_size(Message { text, reasoning, attachments, calls, .. }: &Message) -> usize {
     let call_size = |call: &Call| call.name.len() + call.arguments.len() + MARKUP_BYTES;
     let calls: usize = calls.iter().map(call_size).sum();
     text.len() + reasoning.len() + attachments.len() * IMAGE_BYTES + calls + MARKUP_BYTES
@@ -68,7 +73,7 @@ impl Conversation {
     }
 
     /// The shortest start of `part` that holds `bytes`, or all of it.
-    pub fn prefix_of_at_least(&self, part: Range<usize>, bytes: usize) -> Range<usize> {
+    pub(crate) fn prefix_of_at_least(&self, part: Range<usize>, bytes: usize) -> Range<usize> {
         let mut total = 0;
         let is_enough = |at: &usize| {
             total += size(&self.messages[*at]);
@@ -84,8 +89,37 @@ impl Conversation {
         (own > 0).then(|| own + messages().map(|message| message.replaced_steps).sum::<usize>())
     }
 
+    /// Shortens `part` in tiers, until the conversation is within `target` bytes. If that is not enough, this returns the
+    /// oldest steps of `part`, which have to go.
+    pub fn thin_out(&mut self, part: Range<usize>, target: usize) -> Option<Range<usize>> {
+        let tiers: [fn(&mut Self, Range<usize>); 3] = [
+            |conversation, part| conversation.clip_results(part, SHORTENED_BYTES),
+            |conversation, part| conversation.clip_results(part, 0),
+            |conversation, part| conversation.clip_words(part, 0),
+        ];
+        for tier in tiers {
+            tier(self, part.clone());
+            if self.bytes() <= target {
+                return None;
+            }
+        }
+        Some(self.prefix_of_at_least(part, self.bytes() - target))
+    }
+
+    /// Cuts the longest texts of all but the user's latest message, until the conversation is within `ceiling` bytes or
+    /// they are all short.
+    pub fn clip_to(&mut self, ceiling: usize) {
+        let mut bytes = ceiling;
+        while self.bytes() > ceiling && bytes > SHORTENED_BYTES {
+            bytes = bytes * 4 / 5;
+            self.clip_results(self.all(), bytes);
+            self.clip_words(self.all(), bytes);
+            self.clip_tasks(bytes);
+        }
+    }
+
     /// Cuts each result in `part`, and the model's reasoning, to about `bytes`.
-    pub fn clip_results(&mut self, part: Range<usize>, bytes: usize) {
+    fn clip_results(&mut self, part: Range<usize>, bytes: usize) {
         self.edit_each(part, |message| {
             message.clip_reasoning(bytes);
             if message.source == Source::Tool {
@@ -96,7 +130,7 @@ impl Conversation {
     }
 
     /// Cuts the model's words and the guard's notices in `part` to about `bytes` each.
-    pub fn clip_words(&mut self, part: Range<usize>, bytes: usize) {
+    fn clip_words(&mut self, part: Range<usize>, bytes: usize) {
         self.edit_each(part, |message| {
             if matches!(message.source, Source::Model | Source::Guard)
                 && message.replaced_steps == 0
@@ -107,7 +141,7 @@ impl Conversation {
     }
 
     /// Cuts the user's messages, all but the latest, to about `bytes` each.
-    pub fn clip_tasks(&mut self, bytes: usize) {
+    fn clip_tasks(&mut self, bytes: usize) {
         self.edit_each(0..self.latest_task().unwrap_or(0), |message| {
             if message.source == Source::User {
                 clip(&mut message.text, bytes);

@@ -38,6 +38,10 @@ enum Edit {
         source: Source,
         text: String,
     },
+    AddCalls {
+        before: usize,
+        calls: Vec<Call>,
+    },
     ReplaceTool {
         name: String,
         description: Option<String>,
@@ -113,21 +117,26 @@ impl Editor<'_> {
                         [&*message.text, &other.text]
                     };
                     message.text = texts.join(if texts.contains(&"") { "" } else { "\n\n" });
+                    message.reasoning.push_str(&other.reasoning);
                     message.attachments.extend(other.attachments);
                     message.calls.extend(other.calls);
                 })?;
             }
             Edit::AddMessage { before, source, text } => {
-                let end = self.prepared.conversation.all().end;
-                let before = Some(before.unwrap_or(end)).filter(|&index| index <= end);
-                let before = before.ok_or("`before` lies past the end of the conversation")?;
-                self.added.entry(before).or_default().push(Message::new(source, text));
+                self.add_message(before, Message::new(source, text))?
+            }
+            Edit::AddCalls { before, calls } => {
+                self.add_message(Some(before), Message::model("", calls))?
             }
             Edit::ReplaceTool { name, description, parameters } => {
                 let parameters = parameters.map(|schema| Value::from(schema).to_string());
                 for tool in self.tools_with(&name)?.iter_mut().filter(|tool| tool.name == name) {
                     description.as_ref().inspect(|text| tool.description.clone_from(text));
                     parameters.as_ref().inspect(|schema| tool.parameters.clone_from(schema));
+                    // It is offered as a function from now on.
+                    if tool.is("custom") {
+                        tool.meta.clear();
+                    }
                 }
             }
             Edit::HideTool { name } if self.checked.facts.chosen_tools.contains(&name) => {
@@ -145,10 +154,18 @@ impl Editor<'_> {
                 return Err(format!("a preparer may not set `{name}`"));
             }
             Edit::SetParameter { name, value: Value::Null } => {
-                drop(Arc::make_mut(&mut self.prepared.extra).shift_remove(&name))
+                self.prepared.remove_parameter(&name)
             }
             Edit::SetParameter { name, value } => self.prepared.set_parameter(&name, value),
         }
+        Ok(())
+    }
+
+    fn add_message(&mut self, before: Option<usize>, message: Message) -> Result<(), String> {
+        let end = self.prepared.conversation.all().end;
+        let before = Some(before.unwrap_or(end)).filter(|&index| index <= end);
+        let before = before.ok_or("`before` lies past the end of the conversation")?;
+        self.added.entry(before).or_default().push(message);
         Ok(())
     }
 
@@ -190,7 +207,7 @@ impl Editor<'_> {
         if self.checked.tools.get(&tool.name).is_some() || self.tools_with(&tool.name).is_ok() {
             return Err(format!("there is a tool `{}` already", tool.name));
         }
-        if tool.answer_argument().is_some() {
+        if tool.answer_argument().is_some() || tool.is("internal") {
             self.checked.tools = Arc::new(self.checked.tools.with(tool.clone()));
         }
         self.tools().push(tool);

@@ -9,11 +9,15 @@ use super::PrepareError;
 use crate::nudge::render;
 use crate::{Attachment, Chain, LazyMessage, Message, Report, Request, Source};
 
-pub(super) async fn rewrite(
+/// Leaves a conversation with no calls as it is.
+pub(super) async fn spell_out_steps(
     request: &mut Request,
     chain: &Chain,
     report: &mut Report,
 ) -> Result<(), PrepareError> {
+    if !request.conversation.messages().any(Message::is_step) {
+        return Ok(());
+    }
     let original = Arc::new(request.clone());
     let mut write = async |kind, data| {
         let text = render(chain, kind, &data, &original, report).await;
@@ -49,17 +53,28 @@ pub(super) async fn rewrite(
             .into()
         });
     }
-    if original.allows_calls() {
-        let tools = write("tool-prompt", json!({})).await?;
+    request.conversation.set_messages(rewritten.into_iter().collect());
+    Ok(())
+}
+
+pub(super) async fn spell_out_tools(
+    request: &mut Request,
+    chain: &Chain,
+    report: &mut Report,
+) -> Result<(), PrepareError> {
+    if request.allows_calls() {
+        let text =
+            render(chain, "tool-prompt", &json!({}), &Arc::new(request.clone()), report).await;
+        let (_, tools) = text.ok_or(PrepareError::MissingPromptText("tool-prompt"))?;
+        let messages = request.conversation.lazy_messages_mut();
         // Models are trained to find their tools in the system message, and templates allow only one.
-        match rewritten.first_mut().filter(|first| first.get().source == Source::System) {
+        match messages.first_mut().filter(|first| first.get().source == Source::System) {
             Some(system) => {
                 system.edit(|system| system.text = format!("{tools}\n\n{}", system.text))
             }
-            None => rewritten.insert(0, Message::new(Source::System, tools).into()),
+            None => messages.insert(0, Message::new(Source::System, tools).into()),
         }
     }
-    request.conversation.set_messages(rewritten.into_iter().collect());
     request.tools = Arc::default();
     Ok(())
 }

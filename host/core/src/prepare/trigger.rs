@@ -1,8 +1,10 @@
 //! Decides whether a preparer is worth calling, so that most requests meet no instance.
 
-use crate::{Message, Request, Trigger};
+use super::BackendInfo;
+use crate::compaction::BYTES_PER_TOKEN;
+use crate::{Message, Request, Source, Trigger};
 
-pub(super) fn fires(trigger: &Trigger, request: &Request) -> bool {
+pub(super) fn fires(trigger: &Trigger, request: &Request, backend: &BackendInfo) -> bool {
     match trigger {
         Trigger::Always => true,
         Trigger::Tools => !request.tools.is_empty(),
@@ -13,10 +15,37 @@ pub(super) fn fires(trigger: &Trigger, request: &Request) -> bool {
             let text = text.to_ascii_lowercase();
             request.conversation.messages().any(|message| holds(message, &text))
         }
+        Trigger::SystemStart(text) => {
+            let first = request.conversation.messages().next();
+            first
+                .is_some_and(|first| first.source == Source::System && first.text.starts_with(text))
+        }
+        Trigger::ChosenTools => !request.facts.chosen_tools.is_empty(),
+        Trigger::Crowded => {
+            backend.context_tokens.is_some_and(|tokens| is_crowded(request, tokens))
+        }
+        Trigger::Quirk(name) => backend.quirks.contains(&&**name),
+        Trigger::All(each) => each.iter().all(|trigger| fires(trigger, request, backend)),
     }
 }
 
 fn holds(Message { text, reasoning, calls, .. }: &Message, lowercase: &str) -> bool {
     let mut texts = [text, reasoning].into_iter().chain(calls.iter().map(|call| &call.arguments));
     texts.any(|text| text.to_ascii_lowercase().contains(lowercase))
+}
+
+/// Only what precedes the model's first reply counts, so the answer stays the same through a conversation.
+fn is_crowded(request: &Request, context_tokens: u64) -> bool {
+    let (half, tools) =
+        ((context_tokens as f64 * BYTES_PER_TOKEN) as usize / 2, request.tools.bytes());
+    let instructions = || -> usize {
+        let opening =
+            request.conversation.messages().take_while(|message| message.source != Source::Model);
+        opening
+            .filter(|message| message.source == Source::System)
+            .map(|message| message.text.len())
+            .sum()
+    };
+    // The cheap bound spares most requests the decoding.
+    tools > 0 && tools + request.conversation.bytes() > half && tools + instructions() > half
 }

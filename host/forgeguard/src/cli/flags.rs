@@ -8,11 +8,12 @@ const BACKEND: &[&str] = &["Backend", "Managed backend"];
 const TOOLS: &[&str] = &["Tools", "Workers", "Runs"];
 const QUEUE: &[&str] = &["serialize", "no_serialize", "max_queue"];
 /// These shape the answer that a proxy's client gets.
-const ANSWER: &[&str] = &["reasoning_replay", "on_exhausted", "inject_respond_tool"];
+const ANSWER: &[&str] = &["reasoning_replay", "on_exhausted", "inject_respond_tool", "compact"];
 const MODEL: &[&str] = &["Server", "Guard", "Runs"];
 
 /// For each command, the headings and the single flags that mean nothing to it.
-const IDLE_FLAGS: [(&str, &[&[&str]]); 10] = [
+const IDLE_FLAGS: [(&str, &[&[&str]]); 11] = [
+    ("launch", &[TOOLS, &["host", "allow_origin", "allow_host"]]),
     ("proxy", &[TOOLS]),
     ("init", &[TOOLS, &["config", "backend_api_key"]]),
     ("check", &[TOOLS, QUEUE, &["Server", "Audit", "verbose", "log_format"]]),

@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use forgeguard_core::{Caller, Guard, Plugin};
-use forgeguard_llm::Backend;
+use forgeguard_core::{Caller, Guard, Plugin, Rules};
+use forgeguard_llm::{Backend, BackendConfig};
 use forgeguard_proxy::{Access, Dashboard, Pipeline, Proxy, Served, Window};
 use forgeguard_runner::no_backend;
 use forgeguard_sandbox::{Entry, Registry};
@@ -17,6 +17,7 @@ use super::capture::{Capture, REDACT};
 use super::signals::Stop;
 use super::{backend, listening, logging, metrics, reload};
 use crate::Error;
+use crate::backend::Plan;
 use crate::config::Config;
 use crate::options::Options;
 use crate::plugins::{self, Tools};
@@ -27,17 +28,30 @@ pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
     let plan = config
         .plan()?
         .ok_or_else(|| no_backend().help("`forgeguard init` saves either as a profile"))?;
+    with_proxy(&config, plan, async |proxy, access, _| {
+        let listener = listen(&config, &access).await?;
+        serve(proxy.access(access), listener).await
+    })
+    .await
+}
+
+/// Has the plugins, the backend and a proxy for them ready while `work` lasts.
+pub(super) async fn with_proxy<T>(
+    config: &Config,
+    plan: Plan,
+    work: impl AsyncFnOnce(Proxy, Access, BackendConfig) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     let is_managed = plan.launch.is_some();
     let metrics = metrics::start()?;
     let loaded = plugins::load(
-        &config,
+        config,
         Tools::Only(if config.proxy.capture.is_some() { &[REDACT] } else { &[] }),
     )
     .await?;
     loaded.announce();
     // An idle proxy would otherwise keep all that loading has freed.
     mimalloc::collect(true);
-    let (audit, access) = (loaded.audit(&config)?, access(&config, &loaded.registry)?);
+    let (audit, access) = (loaded.audit(config)?, access(config, &loaded.registry)?);
     let dashboard = (config.proxy.has_dashboard)
         .then(|| Arc::new(Dashboard::new(config.proxy.capture.is_some())));
     let capture = config
@@ -47,26 +61,26 @@ pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
         .map(|folder| Capture::start(folder, dashboard.clone()))
         .transpose()?;
     let pipeline = |registry: &Registry| {
-        pipeline(&config, registry, audit.as_ref(), capture.as_ref()).map(Arc::new)
+        pipeline(config, registry, audit.as_ref(), capture.as_ref()).map(Arc::new)
     };
     let (latest, receiver) = watch::channel(pipeline(&loaded.registry)?);
-    let reloading = reload::follow(&config, loaded, |registry| {
+    let reloading = reload::follow(config, loaded, |registry| {
         pipeline(registry).map(|next| drop(latest.send_replace(next)))
     });
 
     backend::with(plan, async |backend| {
         let window =
             backend.window.map(if is_managed { Window::Managed } else { Window::Configured });
-        let listener = listen(&config, &access).await?;
+
         let limits = listening::limits(config.proxy.limits);
-        let proxy = Proxy::new(receiver, Backend::new(backend).map_err(Error::config)?, limits)
-            .keep_alive(config.proxy.keep_alive)
-            .access(access)
-            .window(window)
-            .dashboard(dashboard)
-            .metrics(move || metrics.render());
+        let proxy =
+            Proxy::new(receiver, Backend::new(backend.clone()).map_err(Error::config)?, limits)
+                .keep_alive(config.proxy.keep_alive)
+                .window(window)
+                .dashboard(dashboard)
+                .metrics(move || metrics.render());
         tokio::select! {
-            result = serve(proxy, listener) => result,
+            result = work(proxy, access, backend) => result,
             never = reloading => match never {},
         }
     })
@@ -139,7 +153,8 @@ fn pipeline(
                 .clone(),
         );
     }
-    let mut pipeline = Pipeline::new(Guard::new(registry.chain(), config.rules), adaptations)
+    let rules = Rules { compacts: config.proxy.compacts, ..config.rules };
+    let mut pipeline = Pipeline::new(Guard::new(registry.chain(), rules), adaptations)
         .listing(registry.enabled().map(listed).collect());
     let mentions = RuleTargets::of(registry);
     if !mentions.is_empty() {

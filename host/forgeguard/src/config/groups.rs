@@ -30,6 +30,7 @@ pub(crate) struct BackendGroup {
     pub(crate) api_key: Option<String>,
     pub(crate) timeout: Duration,
     pub(crate) prompted: bool,
+    pub(crate) falls_back_to_prompt: bool,
     pub(crate) budget_tokens: Option<u64>,
     pub(crate) recommended_sampling: bool,
     pub(crate) sampling: BTreeMap<String, Meta>,
@@ -56,6 +57,7 @@ pub(crate) struct ProxyGroup {
     /// Without the tool for answering, which is a plugin's to describe.
     pub(crate) adaptations: Adaptations,
     pub(crate) inject_respond_tool: bool,
+    pub(crate) compacts: bool,
 }
 
 /// The tools and their grants.
@@ -135,6 +137,7 @@ impl Config {
             api_key: unless_blank(options.backend_api_key),
             timeout: options.backend_timeout.map_or(DEFAULT_BACKEND_TIMEOUT, |seconds| seconds.0),
             prompted,
+            falls_back_to_prompt: options.backend_capability != Some(Capability::Native),
             budget_tokens: options.budget_tokens.map(u64::from),
             recommended_sampling: options.recommended_sampling,
             sampling: options.sampling,
@@ -170,6 +173,7 @@ impl Config {
                 answer_tool: None,
             },
             inject_respond_tool: options.inject_respond_tool,
+            compacts: options.compact,
         };
         let rules = Rules {
             max_retries: options.max_retries.unwrap_or(rules.max_retries),
@@ -177,6 +181,7 @@ impl Config {
             rescue: !options.no_rescue,
             text_replies: options.text_replies.map_or(rules.text_replies, Into::into),
             on_exhausted: options.on_exhausted.map_or(rules.on_exhausted, Into::into),
+            ..rules
         };
         let tools = ToolGroup {
             workspace: options.workspace,

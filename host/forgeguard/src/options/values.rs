@@ -35,7 +35,7 @@ macro_rules! choice {
 choice!(BudgetMode { Backend, Manual, ForgeFull, ForgeFast });
 choice!(LogFormat { Text, Json });
 choice!(ApprovalName for Approval { Allow, Ask, Deny });
-choice!(Capability { Native, Prompt });
+choice!(Capability { Auto, Native, Prompt });
 choice!(OnExhaustedName for OnExhausted { Text, Error, Pass });
 choice!(ReplayName for ReasoningReplay { None, KeepLast, Full });
 choice!(TextRepliesName for TextReplies { Auto, Retry, Accept });

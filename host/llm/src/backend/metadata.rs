@@ -1,42 +1,173 @@
 //! What a backend says about its model.
 
 use bytes::Bytes;
+use forgeguard_core::ToolSupport;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::Backend;
-use crate::provider::ContextSource;
-use crate::{BackendError, Credentials};
+use url::form_urlencoded;
+
+use super::{Backend, Profile};
+use crate::provider::{HIDES_TOOLS_UNDER_NONE, ProfileSource};
+use crate::{BackendError, BackendKind, Credentials};
 
 impl Backend {
-    /// The tokens that `model` can hold, if the backend tells.
-    pub async fn window(&self, model: &str, credentials: &Credentials) -> Option<u64> {
-        let fetch = async |path: &str| self.json(Method::GET, path, None, credentials).await.ok();
-        match self.capabilities().context_source? {
-            ContextSource::Props => fetch("/props").await?["default_generation_settings"]["n_ctx"].as_u64(),
-            ContextSource::ModelList => {
-                let listing = fetch("/v1/models").await?;
-                listing["data"].as_array()?.iter().find(|served| served["id"] == model)?["max_model_len"].as_u64()
-            }
-            // The name is the client's, and goes into a path.
-            ContextSource::ModelRoute if model.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') => {
-                fetch(&format!("/v1/models/{model}")).await?["max_input_tokens"].as_u64()
-            }
-            _ => None,
-        }
-        .filter(|&tokens| tokens > 0)
+    /// Asks the server about `model`. A route that it lacks tells nothing, and is no error.
+    pub async fn describe(
+        &self,
+        model: &str,
+        credentials: &Credentials,
+    ) -> Result<Profile, BackendError> {
+        // Few requests get here, and this future would make all of theirs larger.
+        Box::pin(self.read_profile(model, credentials)).await
     }
 
-    /// Whether the server says that its chat template leaves the tools out of the prompt.
-    pub async fn ignores_tools(&self, credentials: &Credentials) -> bool {
-        if self.capabilities().context_source != Some(ContextSource::Props) {
-            return false;
+    async fn read_profile(
+        &self,
+        model: &str,
+        credentials: &Credentials,
+    ) -> Result<Profile, BackendError> {
+        let mut profile = Profile { quirks: self.capabilities().quirks, ..Profile::default() };
+        match self.capabilities().profile_source {
+            ProfileSource::Unknown => {
+                self.read_props(model, credentials, &mut profile).await?;
+                if profile.kind.is_none() {
+                    self.read_model_list(model, credentials, &mut profile).await?;
+                }
+                if profile
+                    .kind
+                    .is_some_and(|kind| kind.capabilities.profile_source == ProfileSource::Show)
+                {
+                    self.read_show(model, credentials, &mut profile).await?;
+                }
+                profile.quirks =
+                    profile.kind.map_or(profile.quirks, |kind| kind.capabilities.quirks);
+            }
+            ProfileSource::Props => self.read_props(model, credentials, &mut profile).await?,
+            ProfileSource::ModelList => {
+                self.read_model_list(model, credentials, &mut profile).await?
+            }
+            ProfileSource::Show => self.read_show(model, credentials, &mut profile).await?,
+            // The name is the client's, and goes into a path.
+            ProfileSource::ModelRoute
+                if model.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') =>
+            {
+                let card =
+                    self.document(&format!("/v1/models/{model}"), None, None, credentials).await?;
+                profile.context_tokens = card["max_input_tokens"].as_u64();
+            }
+            ProfileSource::ModelRoute => {}
         }
-        let Ok(props) = self.json(Method::GET, "/props", None, credentials).await else {
-            return false;
+        profile.context_tokens.take_if(|tokens| *tokens == 0);
+        Ok(profile)
+    }
+
+    async fn read_props(
+        &self,
+        model: &str,
+        credentials: &Credentials,
+        profile: &mut Profile,
+    ) -> Result<(), BackendError> {
+        let mut props = self.document("/props", None, None, credentials).await?;
+        let size = |props: &Value| props["default_generation_settings"]["n_ctx"].as_u64();
+        profile.kind = size(&props).and(BackendKind::named("llamaserver"));
+        if props["role"] == "router" {
+            // To load the model now could unload one that is in use.
+            let query = form_urlencoded::Serializer::new(String::new())
+                .extend_pairs([("model", model), ("autoload", "false")])
+                .finish();
+            props = self.document("/props", Some(&query), None, credentials).await?;
+            if props.is_null() {
+                return Err(BackendError::Malformed("the model is not loaded".to_owned()));
+            }
+        }
+        let shows = &props["chat_template_caps"];
+        let by_template = || {
+            Some(props["chat_template"].as_str().filter(|text| !text.is_empty())?.contains("tools"))
         };
-        let by_template = || Some(props["chat_template"].as_str()?.contains("tools"));
-        props["chat_template_caps"]["supports_tools"].as_bool().or_else(by_template) == Some(false)
+        profile.context_tokens = size(&props);
+        profile.tool_support = match shows["supports_tools"].as_bool().or_else(by_template) {
+            Some(false) => ToolSupport::None,
+            _ if shows["supports_tool_calls"] == false => ToolSupport::NoPastCalls,
+            _ => ToolSupport::Full,
+        };
+        Ok(())
+    }
+
+    async fn read_model_list(
+        &self,
+        model: &str,
+        credentials: &Credentials,
+        profile: &mut Profile,
+    ) -> Result<(), BackendError> {
+        let listing = self.document("/v1/models", None, None, credentials).await?;
+        let cards = listing["data"].as_array().map_or(&[][..], Vec::as_slice);
+        let own = cards
+            .iter()
+            .find(|card| card["id"] == model)
+            .or(cards.first().filter(|_| cards.len() == 1));
+        profile.context_tokens = own.and_then(|card| card["max_model_len"].as_u64());
+        match listing["data"][0]["owned_by"].as_str() {
+            Some("library") => profile.kind = BackendKind::named("ollama"),
+            Some("vllm") => profile.kind = BackendKind::named("vllm"),
+            Some("sglang") => profile.quirks = &[HIDES_TOOLS_UNDER_NONE],
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Ollama chooses a size when it loads the model, unless the model's own file has one.
+    async fn read_show(
+        &self,
+        model: &str,
+        credentials: &Credentials,
+        profile: &mut Profile,
+    ) -> Result<(), BackendError> {
+        let shown =
+            self.document("/api/show", None, Some(json!({"model": model})), credentials).await?;
+        if shown["capabilities"].as_array().is_some_and(|all| !all.contains(&json!("tools"))) {
+            profile.tool_support = ToolSupport::None;
+        }
+        let architecture = shown["model_info"]["general.architecture"].as_str().unwrap_or_default();
+        profile.trained_tokens =
+            shown["model_info"][format!("{architecture}.context_length")].as_u64();
+        let mut parameters = shown["parameters"].as_str().unwrap_or_default().lines();
+        profile.context_tokens =
+            parameters.find_map(|line| line.strip_prefix("num_ctx ")?.trim().parse().ok());
+        if profile.context_tokens.is_none() {
+            let running = self.document("/api/ps", None, None, credentials).await?;
+            let is_meant = |loaded: &&Value| {
+                loaded["name"] == model || loaded["name"] == format!("{model}:latest")
+            };
+            let own = running["models"].as_array().into_iter().flatten().find(is_meant);
+            profile.context_tokens = own.and_then(|loaded| loaded["context_length"].as_u64());
+        }
+        Ok(())
+    }
+
+    /// Null unless the server has JSON at `path`. It is an error only if asking again might give more.
+    async fn document(
+        &self,
+        path: &str,
+        query: Option<&str>,
+        body: Option<Value>,
+        credentials: &Credentials,
+    ) -> Result<Value, BackendError> {
+        let method = if body.is_some() { Method::POST } else { Method::GET };
+        let response = self
+            .fetch(method, path, query, body.map(|body| body.to_string().into()), credentials)
+            .await?;
+        match self.succeeded(response).await {
+            Ok(response) => {
+                Ok(serde_json::from_slice(&response.bytes().await?).unwrap_or_default())
+            }
+            Err(BackendError::Refused(refusal))
+                if ![401, 429, 502, 503, 504].contains(&refusal.status.as_u16()) =>
+            {
+                Ok(Value::Null)
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// The models that it lists, of which there is at least one.

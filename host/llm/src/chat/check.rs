@@ -29,6 +29,7 @@ pub fn read_reply(reply: &Value) -> Result<Reply, ApiError> {
     let (mut envelope, mut reply) = (Envelope::default(), Reply::default());
     let cause = match envelope.absorb(&completion.to_string(), "", &mut reply) {
         Ok(()) if envelope.has_choice => {
+            envelope.finish(&mut reply);
             return Ok(Reply { provider_data: envelope.provider_data(&reply), ..reply });
         }
         Err(DecodeError::Malformed(cause)) => cause.to_string(),

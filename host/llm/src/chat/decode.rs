@@ -7,8 +7,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::arguments::{Pieces, starts_anew};
-use super::message::{CALL_EXTRAS, Function, REASONING_KEY, text_of};
+use super::message::{CALL_EXTRAS, Custom, Function, REASONING_KEY, text_of, wrap_input};
 use super::template::{ChunkTemplate, Target};
+use super::tools::CUSTOM;
 use crate::object::{JsonObject, Open, known};
 use crate::{fresh_id, unix_time};
 
@@ -52,6 +53,7 @@ known! {
         id: Option<String>,
         r#type: Option<&'a RawValue>,
         function: Option<Function<'a>>,
+        custom: Option<Custom<'a>>,
     }
 }
 
@@ -143,6 +145,9 @@ impl Envelope {
     pub(crate) fn finish(&mut self, reply: &mut Reply) {
         for (pieces, call) in self.pieces.iter_mut().zip(&mut reply.calls) {
             pieces.finish(&mut call.arguments);
+            if call.meta == CUSTOM {
+                wrap_input(call);
+            }
         }
     }
 
@@ -208,8 +213,10 @@ impl Envelope {
         calls: &mut Vec<Call>,
     ) -> Option<(&'a RawValue, Target)> {
         let rest = piece.has_unknown_values().then(|| piece.rest());
-        let CallPiece { index, id, function, .. } = piece.known;
-        let (id, function) = (id.unwrap_or_default(), function.unwrap_or_default());
+        let CallPiece { index, id, function, custom, .. } = piece.known;
+        let custom = custom.and_then(Custom::into_function);
+        let (id, is_custom, function) =
+            (id.unwrap_or_default(), custom.is_some(), custom.or(function).unwrap_or_default());
         let (name, arguments) =
             (function.name.as_deref().unwrap_or_default(), function.arguments());
         // Some servers send no index, or the same one for every call. A name with a new id, or
@@ -231,8 +238,12 @@ impl Envelope {
         let place = place.unwrap_or_else(|| {
             self.bytes += size_of::<Call>() + id.len();
             self.call_places.insert(index, calls.len());
-            self.pieces.push(Pieces::default());
-            calls.push(Call { id, ..Call::default() });
+            self.pieces.push(if is_custom { Pieces::Increments } else { Pieces::default() });
+            calls.push(Call {
+                id,
+                meta: if is_custom { CUSTOM } else { "" }.to_owned(),
+                ..Call::default()
+            });
             calls.len() - 1
         });
         let call = &mut calls[place];

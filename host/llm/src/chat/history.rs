@@ -4,17 +4,17 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use forgeguard_core::{
-    Attachment, Call, LazyMessage, Message, ResultStatus, SIGNED_REASONING, Source,
+    Attachment, Call, LazyMessage, Message, ROLE, ResultStatus, SIGNED_REASONING, Source,
 };
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::error_text::reads_as_error;
-use super::message::{CALL_EXTRAS, Function, REASONING_KEY, write_call};
+use super::message::{CALL_EXTRAS, Custom, Function, REASONING_KEY, wrap_input, write_call};
+use super::tools::CUSTOM;
 use crate::object::{JsonObject, Open, known, lossy_text};
 
 /// The keys of `provider_data` that keep what a [`Message`] has no field for, in case it is edited.
-const ROLE: &str = "role";
 const EXTRAS: &str = "extras";
 const TEXT_PARTS: &str = "text_parts";
 
@@ -44,6 +44,7 @@ known! {
         id: Option<&'a RawValue>,
         r#type: Option<&'a RawValue>,
         function: Option<Function<'a>>,
+        custom: Option<Custom<'a>>,
     }
 }
 
@@ -84,14 +85,16 @@ pub(crate) fn read_message(json: &Bytes) -> Message {
         if let Some(extras) = extras {
             data.entry(CALL_EXTRAS).or_insert(json!({}))[&id] = extras;
         }
-        let function = written.known.function.unwrap_or_default();
+        let custom = written.known.custom.and_then(Custom::into_function);
+        let (is_custom, function) =
+            (custom.is_some(), custom.or(written.known.function).unwrap_or_default());
         let arguments = function.arguments().into_owned();
-        message.calls.push(Call {
-            id,
-            name: function.name.unwrap_or_default(),
-            arguments,
-            ..Call::default()
-        });
+        let mut call =
+            Call { id, name: function.name.unwrap_or_default(), arguments, ..Call::default() };
+        if is_custom {
+            wrap_input(&mut call);
+        }
+        message.calls.push(call);
     }
     if role == "tool" {
         message.call_id = Some(lossy_text(known.tool_call_id));
@@ -135,28 +138,20 @@ pub(crate) fn read_in_users_role(json: &Bytes, source: Source) -> Message {
     message
 }
 
-fn role(message: &Message) -> &str {
-    let usual = match message.source {
-        _ if message.call_id.is_some() => "tool",
-        Source::System => "system",
-        Source::Model => "assistant",
-        Source::User | Source::Tool | Source::Guard => "user",
-    };
-    message.provider_data.get(ROLE).and_then(Value::as_str).unwrap_or(usual)
-}
-
 pub(crate) fn write_message(message: &Message) -> JsonObject {
     let Message { reasoning, calls, provider_data: data, .. } = message;
     let mut json =
-        JsonObject::default().value("role", role(message)).raw("content", write_content(message));
+        JsonObject::default().value("role", message.role()).raw("content", write_content(message));
     // Servers refuse a member that they do not know, so reasoning goes only under the key that it came with.
     if let Some(key) = data.get(REASONING_KEY).and_then(Value::as_str) {
         json = json.value(key, &**reasoning);
     }
     if !calls.is_empty() {
         let extras = |call: &Call| data.get(CALL_EXTRAS)?.get(&call.id);
-        json = json
-            .list("tool_calls", calls.iter().map(|call| write_call(call).extended(extras(call))));
+        json = json.list(
+            "tool_calls",
+            calls.iter().map(|call| write_call(call, call.meta == CUSTOM).extended(extras(call))),
+        );
     }
     message
         .call_id
@@ -193,7 +188,7 @@ pub(crate) fn write_messages(messages: &[LazyMessage]) -> Vec<(Bytes, Option<&La
     let is_users_text = |message: &LazyMessage| {
         let is_plain =
             |message: &Message| message.attachments.is_empty() && message.provider_data.is_empty();
-        message.encoded().is_none() && role(message.get()) == "user" && is_plain(message.get())
+        message.encoded().is_none() && message.get().role() == "user" && is_plain(message.get())
     };
     // Many templates want the roles to alternate, so a notice joins the text before it.
     let mut groups = messages.chunk_by(|a, b| is_users_text(a) && is_users_text(b)).peekable();

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::tools::{CUSTOM, INPUT};
 use crate::ApiError;
 use crate::object::{JsonObject, Str};
 
@@ -46,7 +47,42 @@ impl Function<'_> {
     }
 }
 
-pub(crate) fn write_call(call: &Call) -> JsonObject {
+/// The `custom` member of a call, or a streamed piece of it.
+#[derive(Deserialize)]
+pub(crate) struct Custom<'a> {
+    name: Option<String>,
+    #[serde(borrow)]
+    input: Option<&'a RawValue>,
+}
+
+impl<'a> Custom<'a> {
+    /// Its `arguments` are the bare input. Some gateways put an empty `custom` beside a function.
+    pub(crate) fn into_function(self) -> Option<Function<'a>> {
+        (self.name.is_some() || self.input.is_some())
+            .then_some(Function { name: self.name, arguments: self.input })
+    }
+}
+
+/// Gives a call to a custom tool the arguments of the function that stands for it.
+pub(crate) fn wrap_input(call: &mut Call) {
+    (call.arguments, call.meta) = (json!({INPUT: call.arguments}).to_string(), CUSTOM.to_owned());
+}
+
+/// The input of such a call.
+pub(crate) fn custom_input(call: &Call) -> String {
+    let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
+    arguments[INPUT].as_str().unwrap_or_default().to_owned()
+}
+
+pub(crate) fn write_call(call: &Call, is_custom: bool) -> JsonObject {
+    if is_custom {
+        let custom =
+            JsonObject::default().value("name", &*call.name).value("input", custom_input(call));
+        return JsonObject::default()
+            .value("id", &*call.id)
+            .value("type", "custom")
+            .raw("custom", custom);
+    }
     let function =
         JsonObject::default().value("name", &*call.name).value("arguments", &*call.arguments);
     JsonObject::default().value("id", &*call.id).value("type", "function").raw("function", function)

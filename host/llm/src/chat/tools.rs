@@ -19,6 +19,13 @@ const MAX_SCHEMA_BYTES: usize = 256 << 10;
 const CACHED_BYTES: u64 = 8 << 20;
 const CACHED_SETS: usize = 256;
 
+/// The one argument of the function that stands for a custom tool.
+pub(crate) const INPUT: &str = "input";
+pub(crate) const INPUT_SCHEMA: &str =
+    r#"{"type":"object","properties":{"input":{"type":"string"}},"required":["input"]}"#;
+/// The `meta` of such a tool, and of a call that came in its form.
+pub(crate) const CUSTOM: &str = r#"{"custom":true}"#;
+
 #[derive(Clone)]
 struct ByLength;
 
@@ -42,6 +49,23 @@ impl ToolCache {
     pub(crate) fn tools(&self, json: &str) -> Result<Arc<ToolSet>, ApiError> {
         self.0.get_or_insert_with(json, || read_tools(json).map(Arc::new))
     }
+
+    /// One tool with the schema of the answer, if this `response_format` asks for JSON.
+    pub(crate) fn reply_format(&self, format: &Value) -> Option<Arc<ToolSet>> {
+        let stated = format["json_schema"].get("schema").or(format.get("schema"));
+        let parameters = match format["type"].as_str()? {
+            "json_schema" | "json_object" => {
+                stated.map_or(r#"{"type":["object","array"]}"#.to_owned(), Value::to_string)
+            }
+            _ => return None,
+        };
+        // No list of tools begins like this.
+        let key = Some(format!("format {parameters}"))
+            .filter(|_| parameters.len() <= MAX_SCHEMA_BYTES)?;
+        let tool = ToolSpec { name: "reply".to_owned(), parameters, ..ToolSpec::default() }
+            .flagged("json-reply");
+        self.0.get_or_insert_with(&key, || Ok::<_, ()>(Arc::new(ToolSet::new([tool])))).ok()
+    }
 }
 
 pub(crate) fn write_tool(tool: &ToolSpec) -> JsonObject {
@@ -56,6 +80,7 @@ pub(crate) fn write_tool(tool: &ToolSpec) -> JsonObject {
 struct Offered<'a> {
     #[serde(borrow)]
     function: Option<Definition<'a>>,
+    custom: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -86,8 +111,23 @@ pub(crate) fn read_tools(json: &str) -> Result<ToolSet, ApiError> {
         let (description, parameters) = (description.unwrap_or_default(), parameters.to_owned());
         Ok(ToolSpec { name, description, parameters, meta: String::new() })
     };
-    let specs = offered.into_iter().filter_map(|tool| tool.function).map(spec);
+    let specs = offered
+        .into_iter()
+        .filter_map(|tool| tool.function.map(spec).or_else(|| custom_spec(&tool.custom?).map(Ok)));
     Ok(ToolSet::new(specs.collect::<Result<Vec<_>, _>>()?))
+}
+
+/// A model that gets the tool as a function can still read its grammar.
+fn custom_spec(tool: &Value) -> Option<ToolSpec> {
+    let texts = [&tool["description"], &tool["format"]["grammar"]["definition"]];
+    let description =
+        texts.iter().filter_map(|text| text.as_str()).collect::<Vec<_>>().join("\n\n");
+    Some(ToolSpec {
+        name: tool["name"].as_str()?.to_owned(),
+        description,
+        parameters: INPUT_SCHEMA.to_owned(),
+        meta: CUSTOM.to_owned(),
+    })
 }
 
 /// Whether a call is wanted, and the tools that it is limited to.
@@ -113,7 +153,9 @@ pub(crate) fn read_choice(
         }
     };
     let offered_name = |tool: &Value| {
-        let spec = tool["function"]["name"].as_str().and_then(|name| tools.get(name));
+        let spec = tool.get("custom").unwrap_or(&tool["function"])["name"]
+            .as_str()
+            .and_then(|name| tools.get(name));
         let unknown =
             || ApiError::invalid_request("`tool_choice` names a function that is not in `tools`");
         spec.map(|spec| spec.name.clone()).ok_or_else(unknown)

@@ -1,5 +1,6 @@
 //! Counts a request's tokens with no inference.
 
+use forgeguard_core::compaction::BYTES_PER_TOKEN;
 use forgeguard_core::{Attempt, Request};
 use http::Method;
 use serde_json::{Value, json};
@@ -8,8 +9,6 @@ use super::Exchange;
 use crate::BackendError;
 use crate::provider::TokenCounter;
 
-/// On the cautious side for English and code.
-const BYTES_PER_TOKEN: f64 = 3.5;
 /// About what Anthropic charges for a large image.
 const MEDIA_TOKENS: f64 = 1600.0;
 

@@ -60,6 +60,17 @@ impl Receiver {
         Self { source: Some(Source::Failed(error)), ..Self::default() }
     }
 
+    /// The response, if none of it has been read.
+    pub(super) fn take_response(&mut self) -> Result<Response, BackendError> {
+        match self.source.take() {
+            Some(
+                Source::Whole(response) | Source::Events(response, _) | Source::Lines(response, _),
+            ) => Ok(response),
+            Some(Source::Failed(error)) => Err(BackendError::Refused(error)),
+            None => Err(BackendError::Malformed("nothing has been asked".to_owned())),
+        }
+    }
+
     /// Takes in all of the next network read. `model` stands in if the backend names none.
     pub(super) async fn read(
         &mut self,
@@ -85,6 +96,9 @@ impl Receiver {
             Some(_) => Ok(Progress::Streaming),
             None if self.envelope.has_choice => {
                 self.envelope.finish(reply);
+                if self.translator.as_ref().is_some_and(|reader| reader.is_refusal()) {
+                    reply.calls.clear();
+                }
                 reply.provider_data = self.envelope.provider_data(reply);
                 reply
                     .provider_data

@@ -3,6 +3,8 @@
 mod answer;
 mod split;
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use serde_json::{Value, json};
 
@@ -28,7 +30,11 @@ impl Protocol for Chat {
             Box::new(|client, passthrough| {
                 let options: Value =
                     client.parameter("stream_options").ok().flatten().unwrap_or_default();
-                Box::new(Answer::new(passthrough, options["include_usage"] == true))
+                Box::new(Answer::new(
+                    passthrough,
+                    Arc::clone(&client.request.tools),
+                    options["include_usage"] == true,
+                ))
             }),
         ))
     }

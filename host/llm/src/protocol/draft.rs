@@ -77,7 +77,11 @@ impl<'a> Content<'a> {
         // Written anew, its strings have no needless escapes.
         let plain = serde_json::from_str::<Value>(json.get())
             .map_or(json.to_string(), |value| value.to_string());
-        self.parts.push(Part::Text(escaped(&plain).into()));
+        self.plain(&plain);
+    }
+
+    pub(crate) fn plain(&mut self, text: &str) {
+        self.parts.push(Part::Text(escaped(text).into()));
     }
 
     /// `url` is the inside of a JSON string.
@@ -97,6 +101,10 @@ impl<'a> Content<'a> {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.parts.is_empty()
+    }
+
+    pub(crate) fn append(&mut self, other: Self) {
+        self.parts.extend(other.parts);
     }
 
     /// A result can hold only text, so its images go in a user's message after it.

@@ -2,6 +2,8 @@
 
 mod answer;
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use forgeguard_core::{SIGNED_REASONING, Source};
 use serde::Deserialize;
@@ -50,6 +52,7 @@ struct Tool<'a> {
     name: Option<&'a RawValue>,
     description: Option<&'a RawValue>,
     input_schema: Option<&'a RawValue>,
+    defer_loading: Option<bool>,
 }
 
 /// The members of all kinds of block.
@@ -101,16 +104,15 @@ impl Protocol for Messages {
         for message in messages.ok_or_else(|| ApiError::malformed_body("`messages` is missing"))? {
             reader.message(&message)?;
         }
-        reader.draft.native_block = reader.draft.native_feature.clone();
+        reader.draft.native_block =
+            reader.draft.native_block.take().or(reader.draft.native_feature.clone());
         reader.tools(&tools.unwrap_or_default())?;
         for (key, json) in body.rest.iter().filter(|(_, json)| json.get() != "null") {
             reader.option(key, json)?;
         }
         Ok(Translation(
             reader.draft,
-            Box::new(|client, passthrough| {
-                Box::new(Answer::new(client.thinking != Some(false), passthrough))
-            }),
+            Box::new(|client, passthrough| Box::new(Answer::new(client, passthrough))),
         ))
     }
 
@@ -143,6 +145,8 @@ impl Protocol for Messages {
 #[derive(Default)]
 struct Reader {
     draft: Draft,
+    /// The tools that the conversation has loaded or called, as JSON strings.
+    loaded: HashSet<String>,
 }
 
 impl Reader {
@@ -199,6 +203,7 @@ impl Reader {
                 json!({"type": "redacted_thinking", "data": lossy_text(block.data)}),
             ),
             "tool_use" => {
+                self.loaded.extend(block.name.map(RawValue::to_string));
                 let arguments = escaped(block.input.map_or("{}", RawValue::get));
                 parts.call(inner("id", block.id)?, inner("name", block.name)?, &arguments);
             }
@@ -230,8 +235,24 @@ impl Reader {
         let (kind @ ("image" | "document"), Some(source)) = (&*block.r#type.0, block.source) else {
             match &*block.r#type.0 {
                 "text" => content.text("text", block.text)?,
-                // The tool that it points to is offered like any other.
-                "tool_reference" => content.text("tool_name", block.tool_name)?,
+                "tool_reference" => {
+                    self.loaded.extend(block.tool_name.map(RawValue::to_string));
+                    content.text("tool_name", block.tool_name)?;
+                }
+                "search_result" => {
+                    // As text, Anthropic could not cite it.
+                    self.draft.native_block.get_or_insert("a `search_result` block".to_owned());
+                    for caption in [block.title, block.source].into_iter().flatten() {
+                        content.text("source", Some(caption))?;
+                    }
+                    content.append(
+                        block
+                            .content
+                            .map(|json| self.content(json))
+                            .transpose()?
+                            .unwrap_or_default(),
+                    );
+                }
                 other => {
                     self.cannot_carry(format_args!("a `{other}` block"));
                     [block.source, block.title, block.content, block.input]
@@ -269,7 +290,20 @@ impl Reader {
 
     fn tools(&mut self, tools: &[Tool<'_>]) -> Result<(), ApiError> {
         let mut written = Vec::new();
-        for Tool { r#type, name, description, input_schema } in tools {
+        // A backend that cannot search is offered all tools, and the preparers make them fit.
+        let is_search = |tool: &Tool<'_>| {
+            tool.r#type.as_ref().is_some_and(|kind| kind.starts_with("tool_search_tool_"))
+        };
+        let client_searches = !tools.iter().any(is_search);
+        for Tool { r#type, name, description, input_schema, defer_loading } in
+            tools.iter().filter(|tool| !is_search(tool))
+        {
+            if client_searches
+                && *defer_loading == Some(true)
+                && name.is_some_and(|name| !self.loaded.contains(name.get()))
+            {
+                continue;
+            }
             let mut schema = input_schema.map(RawValue::get);
             if let Some(kind) = r#type.as_ref().filter(|kind| *kind != "custom") {
                 self.cannot_carry(format_args!("the tool type `{kind}`"));

@@ -12,10 +12,11 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use self::answer::Answer;
-use self::tools::{INPUT, Names, flat_name};
+use self::tools::{Names, TOOL_SEARCH, Tool, flat_name};
 use super::draft::{AssistantParts, Content, Draft, escaped, inner, read, read_body};
 use super::{Protocol, Translation};
 use crate::ApiError;
+use crate::chat::tools::INPUT;
 use crate::object::{Open, Str, known};
 
 /// These change what a reply costs or what is kept of it, and not what it says.
@@ -73,6 +74,7 @@ struct Item<'a> {
     arguments: Option<&'a RawValue>,
     input: Option<&'a RawValue>,
     output: Option<&'a RawValue>,
+    tools: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -131,7 +133,10 @@ fn translate(body: &Bytes, text: &str) -> Result<(Draft, RequestEcho), ApiError>
     let input = object.known.input.ok_or_else(|| ApiError::malformed_body("`input` is missing"))?;
     let (mut reader, mut echo) = (Reader::default(), RequestEcho::default());
     for (key, json) in object.rest.iter().filter(|(_, json)| json.get() != "null") {
-        option(key, json, &mut reader.draft, &mut echo.names)?;
+        match &**key {
+            "tools" => reader.offer(json)?,
+            _ => option(key, json, &mut reader.draft)?,
+        }
         if ECHOED.contains(&&**key) || ABOUT_TOOLS.contains(&&**key) {
             echo.echoed.push((key.to_string(), body.slice_ref(json.get().as_bytes())));
         }
@@ -145,6 +150,8 @@ fn translate(body: &Bytes, text: &str) -> Result<(Draft, RequestEcho), ApiError>
     }
     reader.flush();
     let mut draft = reader.draft;
+    echo.names = reader.names;
+    draft.set("tools", format_args!("[{}]", reader.tools.join(",")));
     if echo.names.is_empty() {
         if draft
             .parameters
@@ -158,12 +165,7 @@ fn translate(body: &Bytes, text: &str) -> Result<(Draft, RequestEcho), ApiError>
     Ok((draft, echo))
 }
 
-fn option(
-    key: &str,
-    json: &RawValue,
-    draft: &mut Draft,
-    names: &mut Names,
-) -> Result<(), ApiError> {
+fn option(key: &str, json: &RawValue, draft: &mut Draft) -> Result<(), ApiError> {
     let value = || read::<Value>(key, json);
     match key {
         "stream" => draft.stream(json)?,
@@ -171,7 +173,7 @@ fn option(
             return Err(ApiError::malformed_body("this API takes `input`, not `messages`"));
         }
         "max_output_tokens" => draft.set("max_tokens", json),
-        "tools" => draft.set(key, tools::flatten(&read::<Vec<_>>(key, json)?, names)?),
+
         "tool_choice" => draft.set(key, tool_choice(&value()?)),
         "reasoning" => {
             if let Some(effort) = value()?.get("effort").filter(|effort| effort.is_string()) {
@@ -221,9 +223,18 @@ struct Reader<'a> {
     assistant: AssistantParts<'a>,
     /// The images and files of the last results.
     media: Content<'a>,
+    /// The JSON of each tool so far. Items can add to those of the request.
+    tools: Vec<String>,
+    names: Names,
 }
 
 impl<'a> Reader<'a> {
+    fn offer(&mut self, tools: &RawValue) -> Result<(), ApiError> {
+        self.tools
+            .extend(tools::flatten(&read::<Vec<Tool<'_>>>("tools", tools)?, &mut self.names)?);
+        Ok(())
+    }
+
     fn flush(&mut self) {
         self.draft.say(Source::System, &std::mem::take(&mut self.system));
         self.draft.say(Source::Tool, &std::mem::take(&mut self.media));
@@ -264,7 +275,22 @@ impl<'a> Reader<'a> {
                 item,
                 &escaped(&format!(r#"{{"{INPUT}":"{}"}}"#, inner("input", item.input)?)),
             ),
-            ("function_call_output" | "custom_tool_call_output", _) => self.result(item),
+            ("function_call_output" | "custom_tool_call_output", _) => {
+                let mut content = Content::default();
+                add(&mut content, item.output)?;
+                self.result(item, content)
+            }
+            ("additional_tools", _) => item.tools.map_or(Ok(()), |tools| self.offer(tools)),
+            ("tool_search_call", _) => {
+                let id = item.call_id.map_or(Ok(TOOL_SEARCH), |id| inner("call_id", Some(id)))?;
+                self.assistant.call(
+                    id,
+                    TOOL_SEARCH,
+                    &escaped(item.arguments.map_or("{}", RawValue::get)),
+                );
+                Ok(())
+            }
+            ("tool_search_output", _) => self.found_tools(item),
             (other, _) => {
                 Err(ApiError::cannot_carry(format_args!("an input item of the type `{other}`")))
             }
@@ -277,7 +303,34 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn result(&mut self, item: &Item<'a>) -> Result<(), ApiError> {
+    /// The model is offered them from now on, so the result only names them.
+    fn found_tools(&mut self, item: &Item<'a>) -> Result<(), ApiError> {
+        let (mut found, mut content) = (Names::new(), Content::default());
+        if let Some(tools) = item.tools {
+            self.offer(tools)?;
+            tools::flatten(&read::<Vec<Tool<'_>>>("tools", tools)?, &mut found)?;
+        }
+        let mut names: Vec<_> = found.into_keys().collect();
+        names.sort();
+        content.plain(&json!({"tools": names}).to_string());
+        let id = item.call_id.map_or(Ok(TOOL_SEARCH), |id| inner("call_id", Some(id)))?;
+        self.add_result(id, content);
+        Ok(())
+    }
+
+    /// An output with no call is an event that the client reports, and no backend takes it as a result.
+    fn result(&mut self, item: &Item<'a>, content: Content<'a>) -> Result<(), ApiError> {
+        match item.call_id {
+            Some(_) => self.add_result(inner("call_id", item.call_id)?, content),
+            None => {
+                self.flush();
+                self.draft.say(Source::Tool, &content);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_result(&mut self, call_id: &str, mut content: Content<'a>) {
         // Nothing may come between the results of one message's calls.
         let mut media = if self.assistant.is_empty() {
             std::mem::take(&mut self.media)
@@ -285,12 +338,9 @@ impl<'a> Reader<'a> {
             Content::default()
         };
         self.flush();
-        let mut content = Content::default();
-        add(&mut content, item.output)?;
         content.move_media_to(&mut media);
         self.media = media;
-        self.draft.result(inner("call_id", item.call_id)?, &content, None);
-        Ok(())
+        self.draft.result(call_id, &content, None);
     }
 }
 

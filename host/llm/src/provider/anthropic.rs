@@ -13,7 +13,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 
 use super::{
-    Capabilities, ContextSource, ModelNaming, OPENAI, Provider, ReplyReader, TokenCounter,
+    Capabilities, ModelNaming, OPENAI, ProfileSource, Provider, ReplyReader, TokenCounter,
 };
 use crate::answer::Passthrough;
 use crate::chat::history::write_messages;
@@ -28,7 +28,7 @@ const DEFAULT_MAX_TOKENS: u32 = 4096;
 
 pub(super) const CAPABILITIES: Capabilities = Capabilities {
     model_naming: ModelNaming::Required,
-    context_source: Some(ContextSource::ModelRoute),
+    profile_source: ProfileSource::ModelRoute,
     token_counter: Some(TokenCounter::Route("/v1/messages/count_tokens")),
     takes_constraint: false,
     takes_seed: false,
@@ -165,7 +165,11 @@ fn translate_parameter(key: &str, value: &Value, body: &mut Value) -> Result<(),
         "stop" => {
             body["stop_sequences"] = if value.is_array() { value.clone() } else { json!([value]) }
         }
-        "reasoning_effort" => body["output_config"]["effort"] = value.clone(),
+        "reasoning_effort" => {
+            let is_below_scale = *value == "none" || *value == "minimal";
+            body["output_config"]["effort"] =
+                if is_below_scale { "low".into() } else { value.clone() };
+        }
         "response_format" if value["type"] == "json_schema" => {
             let schema = &value["json_schema"]["schema"];
             body["output_config"]["format"] = json!({"type": "json_schema", "schema": schema});
@@ -183,7 +187,12 @@ fn translate_parameter(key: &str, value: &Value, body: &mut Value) -> Result<(),
 fn tool(tool: &Value) -> Result<Value, ApiError> {
     let unknown = || ApiError::cannot_carry(format_args!("the tool type {}", tool["type"]));
     let function = tool.get("function").ok_or_else(unknown)?;
-    let schema = function.get("parameters").cloned().unwrap_or(json!({"type": "object"}));
+    let mut schema = function
+        .get("parameters")
+        .filter(|schema| schema.is_object())
+        .cloned()
+        .unwrap_or(json!({}));
+    schema["type"] = "object".into();
     let description = function["description"].as_str().unwrap_or_default();
     Ok(json!({"name": function["name"], "description": description, "input_schema": schema}))
 }
@@ -230,15 +239,12 @@ impl Turns {
         if role == "tool" {
             let id = &plain_id(&message["tool_call_id"]);
             self.unanswered.retain(|call| call != id);
-            let mut result = json!({"type": "tool_result", "tool_use_id": id, "content": blocks});
-            result["is_error"] =
-                decoded.is_some_and(|result| result.status == ResultStatus::Failed).into();
-            self.add("user", vec![result]);
+            let is_error = decoded.is_some_and(|result| result.status == ResultStatus::Failed);
+            self.add("user", vec![tool_result(id, blocks, is_error)]);
             return Ok(());
         }
         // The API refuses a call with no result.
-        let failed =
-            |id: Value| json!({"type": "tool_result", "tool_use_id": id, "is_error": true});
+        let failed = |id: Value| tool_result(&id, Vec::new(), true);
         let missing = self.unanswered.drain(..).map(failed).collect();
         self.add("user", missing);
         let thinking =
@@ -266,6 +272,14 @@ impl Turns {
             None => self.messages.push(json!({"role": role, "content": blocks})),
         }
     }
+}
+
+fn tool_result(id: &Value, mut blocks: Vec<Value>, is_error: bool) -> Value {
+    // The API refuses an error with no content.
+    if is_error && blocks.is_empty() {
+        blocks.push(json!({"type": "text", "text": "Error"}));
+    }
+    json!({"type": "tool_result", "tool_use_id": id, "content": blocks, "is_error": is_error})
 }
 
 /// The API refuses ids such as `functions.read:0`, which some models write.

@@ -1,7 +1,5 @@
 //! OpenAI Chat Completions, on the backend's side.
 
-mod alternation;
-
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,8 +9,6 @@ use crate::answer::Passthrough;
 use crate::outgoing::Outgoing;
 use crate::{ApiError, Protocol, protocol};
 
-const MUST_ALTERNATE: &str = "must alternate";
-
 pub(super) struct Chat;
 
 impl Provider for Chat {
@@ -21,9 +17,7 @@ impl Provider for Chat {
     }
 
     fn write_request(&self, outgoing: &Outgoing<'_>) -> Result<Bytes, ApiError> {
-        let body = outgoing.unchanged_body().unwrap_or_else(|| outgoing.chat_body());
-        let must_alternate = outgoing.quirks.contains(&MUST_ALTERNATE);
-        Ok(if must_alternate { alternation::alternate(&body).into() } else { body })
+        Ok(outgoing.unchanged_body().unwrap_or_else(|| outgoing.chat_body()))
     }
 
     fn reply_reader(&self, _: Option<Arc<Passthrough>>) -> Option<Box<dyn ReplyReader>> {
@@ -32,9 +26,5 @@ impl Provider for Chat {
 
     fn protocol(&self) -> Option<&'static dyn Protocol> {
         Some(&protocol::chat::Chat)
-    }
-
-    fn quirks(&self) -> &'static [&'static str] {
-        &[MUST_ALTERNATE]
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
-use super::{Capabilities, OPENAI, Provider, ReplyReader};
+use super::{Capabilities, OPENAI, ProfileSource, Provider, ReplyReader};
 use crate::ApiError;
 use crate::answer::Passthrough;
 use crate::chat::message::{arguments_object, is_hint, refuse_legacy_call, split_data_url};
@@ -26,10 +26,12 @@ const OPTIONS: [&str; 10] = [
     "top_p",
 ];
 
-const CANNOT_THINK: &str = "does not support thinking";
-
-pub(super) const CAPABILITIES: Capabilities =
-    Capabilities { thinking_switch: &["think"], ..OPENAI };
+pub(super) const CAPABILITIES: Capabilities = Capabilities {
+    profile_source: ProfileSource::Show,
+    quirks: &["flat-schemas", "ignores-tool-choice"],
+    thinking_switch: &["think"],
+    ..OPENAI
+};
 
 pub(super) struct Ollama;
 
@@ -39,15 +41,11 @@ impl Provider for Ollama {
     }
 
     fn write_request(&self, outgoing: &Outgoing<'_>) -> Result<Bytes, ApiError> {
-        translate(&outgoing.chat_body(), outgoing.window, !outgoing.quirks.contains(&CANNOT_THINK))
+        translate(&outgoing.chat_body(), outgoing.window)
     }
 
     fn reply_reader(&self, _: Option<Arc<Passthrough>>) -> Option<Box<dyn ReplyReader>> {
         Some(Box::new(Reader { calls: 0 }))
-    }
-
-    fn quirks(&self) -> &'static [&'static str] {
-        &[CANNOT_THINK]
     }
 }
 
@@ -62,7 +60,7 @@ impl ReplyReader for Reader {
 }
 
 /// Translates the body of a Chat Completions request.
-fn translate(chat: &[u8], window: Option<u64>, may_think: bool) -> Result<Bytes, ApiError> {
+fn translate(chat: &[u8], window: Option<u64>) -> Result<Bytes, ApiError> {
     let chat: Map<String, Value> =
         serde_json::from_slice(chat).map_err(ApiError::malformed_body)?;
     // Left alone, it would cut a long conversation short in silence.
@@ -83,7 +81,12 @@ fn translate(chat: &[u8], window: Option<u64>, may_think: bool) -> Result<Bytes,
                 .flatten()
                 .for_each(|(key, value)| body["options"][key] = value.clone()),
             "reasoning_effort" => {
-                body["think"] = if value == "none" { false.into() } else { value }
+                body["think"] = match value.as_str() {
+                    Some("none") => false.into(),
+                    Some("minimal") => "low".into(),
+                    Some("xhigh" | "max") => "high".into(),
+                    _ => value,
+                }
             }
             "response_format" if value["type"] == "json_object" => body["format"] = "json".into(),
             "response_format" if value["type"] == "json_schema" => {
@@ -95,9 +98,7 @@ fn translate(chat: &[u8], window: Option<u64>, may_think: bool) -> Result<Bytes,
             _ => return Err(ApiError::cannot_carry(format_args!("`{key}`"))),
         }
     }
-    if let (false, Value::Object(members)) = (may_think || body["think"] == false, &mut body) {
-        members.remove("think");
-    }
+
     Ok(body.to_string().into())
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use forgeguard_core::compaction::clip;
-use forgeguard_core::{Attempt, Conversation, Message, Model, Report, Request, Source, meter};
+use forgeguard_core::{Attempt, Message, Model, Report, Request, Source, meter};
 use forgeguard_llm::Exchange;
 use forgeguard_tools::{Error, ErrorKind};
 use serde_json::json;
@@ -19,7 +19,7 @@ const TARGET_SHARE: f64 = 0.7;
 const CEILING_SHARE: f64 = 0.9;
 /// With less than this beside the task, compaction cannot cure an overflow.
 const MIN_SHRINKABLE_BYTES: usize = 2048;
-const SHORTENED_BYTES: usize = 200;
+
 /// Of each result in the transcript that is summed up.
 const TRANSCRIBED_BYTES: usize = 1000;
 const SUMMARY_SHARE: f64 = 0.125;
@@ -101,20 +101,9 @@ impl Driver<'_> {
     }
 
     async fn thin_out(&mut self, middle: Range<usize>, target: usize) {
-        let tiers: [fn(&mut Conversation, Range<usize>); 3] = [
-            |conversation, part| conversation.clip_results(part, SHORTENED_BYTES),
-            |conversation, part| conversation.clip_results(part, 0),
-            |conversation, part| conversation.clip_words(part, 0),
-        ];
-        let conversation = &mut self.state.conversation;
-        for tier in tiers {
-            tier(conversation, middle.clone());
-            if conversation.bytes() <= target {
-                return;
-            }
+        if let Some(oldest) = self.state.conversation.thin_out(middle, target) {
+            self.remove(oldest).await;
         }
-        let oldest = conversation.prefix_of_at_least(middle, conversation.bytes() - target);
-        self.remove(oldest).await;
     }
 
     /// The last resort, for when what was to be kept is itself too long. The latest step goes last.
@@ -122,13 +111,8 @@ impl Driver<'_> {
         if self.state.conversation.bytes() > ceiling {
             self.thin_out(self.state.conversation.middle(0, 1), ceiling).await;
         }
-        let (conversation, mut bytes) = (&mut self.state.conversation, ceiling);
-        while conversation.bytes() > ceiling && bytes > SHORTENED_BYTES {
-            bytes = bytes * 4 / 5;
-            conversation.clip_results(conversation.all(), bytes);
-            conversation.clip_words(conversation.all(), bytes);
-            conversation.clip_tasks(bytes);
-        }
+        let conversation = &mut self.state.conversation;
+        conversation.clip_to(ceiling);
         // Only the arguments of the latest step can be left to take the room.
         let steps = conversation.middle(0, 0);
         if conversation.bytes_in(steps.clone())

@@ -22,6 +22,7 @@ impl Plugin for CallCheck {
         Ok(forgeguard_plugin::about!()
             .order(310)
             .runs_on(RunsOn::Replies)
+            .json_replies()
             .needs(Need::Conversation))
     }
 }
@@ -31,6 +32,12 @@ impl Validator for CallCheck {
         let facts = turn.facts();
         if calls.is_empty() {
             return prose::check(text, &facts, turn).into_iter().collect();
+        }
+        if let [reply] = &calls[..]
+            && reply.name == "reply"
+            && turn.tool(&reply.name).is_some_and(|tool| tool.meta.contains_key("json-reply"))
+        {
+            return check_json_reply(reply, turn).collect();
         }
         match check_reply(&calls, &facts) {
             Some(problem) => Verdict::Reject(vec![problem]),
@@ -74,6 +81,29 @@ fn check_call(call: &Call, facts: &Facts, turn: &Turn) -> Vec<Problem> {
         vec![Problem::new("wrong-tool", format!("`{name}` may not be called now. Call {chosen}."))]
     };
     problems.into_iter().map(|problem| problem.in_call(call).with("constrain", true)).collect()
+}
+
+fn check_json_reply(reply: &Call, turn: &Turn) -> impl Iterator<Item = Problem> {
+    let own = turn
+        .check(reply)
+        .into_iter()
+        .filter(|problem| !problem.meta.contains_key("schema-at-fault"));
+    own.map(|mut problem| {
+        let cause = quote(&problem.message);
+        problem.message = match problem.meta.get("path").and_then(Value::as_str) {
+            None => {
+                problem.meta.insert(
+                    "schema".into(),
+                    turn.tool(&reply.name).map(|tool| tool.parameters).into(),
+                );
+                "The reply must be one JSON value, with no other text.".to_owned()
+            }
+            Some("") => format!("The JSON is invalid: {cause}."),
+            Some(path) => format!("The JSON is invalid at `{}`: {cause}.", quote(&path[1..])),
+        };
+        problem.code = "invalid-json-reply".into();
+        problem
+    })
 }
 
 /// A model that is only told to supply a value makes one up, so a needless call would become a valid one.

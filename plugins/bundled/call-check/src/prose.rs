@@ -13,6 +13,8 @@ pub(super) fn check(text: &str, facts: &Facts, turn: &Turn) -> Option<Problem> {
             Problem::new("truncated", "The reply broke off before its end. Send all of it again.")
         }
         (ToolChoice::None, _) => return None,
+        // A refusal or a pause is the server's decision, and the client has to see it.
+        _ if matches!(facts.finish_reason.as_deref(), Some("content_filter" | "pause_turn")) => return None,
         _ if facts.finish_reason.as_deref() == Some("malformed_call") => Problem::new(
             "malformed-call",
             "The tool call could not be read. Write it again, in the exact format.",

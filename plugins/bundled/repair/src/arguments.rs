@@ -42,7 +42,8 @@ pub(super) fn mend(
         let (mut mended, noted) = (arguments.clone(), mender.notes.len());
         mender.drops_limited_text = is_second_pass;
         mender.value(&mut mended, &Schema::new(&schema));
-        if mended.is_object() && (!is_second_pass || is_valid(&mended)) {
+        if (mended.is_object() || !arguments.is_object()) && (!is_second_pass || is_valid(&mended))
+        {
             *arguments = mended;
         } else {
             mender.notes.truncate(noted);

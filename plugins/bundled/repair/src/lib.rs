@@ -6,6 +6,7 @@
 mod aliases;
 mod arguments;
 mod framing;
+mod json_reply;
 
 use forgeguard_plugin::{About, Call, Phase, Plugin, RunsOn, Turn, Validator, Verdict, note};
 use forgeguard_syntax::Tools;
@@ -55,8 +56,10 @@ struct Repair;
 
 impl Plugin for Repair {
     fn about() -> Result<About, String> {
+        forgeguard_plugin::settings::<aliases::Settings>()?.check()?;
         Ok(forgeguard_plugin::about!()
             .order(300)
+            .json_replies()
             .phase(Phase::Repair)
             .runs_on(RunsOn::InvalidCalls))
     }
@@ -68,8 +71,16 @@ impl Validator for Repair {
         let is_valid = |call: &Call| turn.check(call).is_empty();
         let mut repaired = Vec::new();
         for call in &calls {
+            if call.name == "reply"
+                && turn.tool(&call.name).is_some_and(|tool| tool.meta.contains_key("json-reply"))
+            {
+                repaired.push(
+                    json_reply::repair(call, &tools, &is_valid, &mut notes).unwrap_or(call.clone()),
+                );
+                continue;
+            }
             for call in repair(call, &tools, &is_valid, &mut notes) {
-                match aliases::renamed(&call, turn, &mut notes) {
+                match aliases::renamed(&call, &tools, turn, &mut notes) {
                     Some(call) => repaired.extend(repair(&call, &tools, &is_valid, &mut notes)),
                     None => repaired.push(call),
                 }

@@ -1,15 +1,13 @@
 //! Finds the tools that are not in the prompt, and the plugins that are not installed.
 
-mod ranking;
-
 use forgeguard_plugin::{About, Call, Need, Output, Plugin, Tool, ToolSpec, Turn, catalog};
+use forgeguard_toolkit::ranking::rank_tools;
 use forgeguard_toolkit::{lookup, words};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 const DEFAULT_LIMIT: usize = 8;
 const MAX_LIMIT: i64 = 100;
-const MAX_QUERY_BYTES: usize = 2000;
 
 #[derive(Deserialize)]
 struct Search {
@@ -61,12 +59,7 @@ fn search(Search { query, limit }: Search, turn: &Turn) -> Result<Output, Output
     if tools.iter().any(is_deferred) {
         tools.retain(is_deferred);
     }
-    let texts: Vec<_> = tools
-        .iter()
-        .map(|tool| {
-            format!("{0} {1} {2}", tool.name, tool.name.replace('_', " "), tool.description)
-        })
-        .collect();
+
     let limit = limit
         .filter(|&limit| limit > 0)
         .map_or(DEFAULT_LIMIT, |limit| limit.min(MAX_LIMIT) as usize);
@@ -77,7 +70,7 @@ fn search(Search { query, limit }: Search, turn: &Turn) -> Result<Output, Output
             "parameters": tool.parameters, "defer_loading": is_deferred(tool),
         })
     };
-    let best = ranking::best_first(&query[..query.floor_char_boundary(MAX_QUERY_BYTES)], &texts);
+    let best = rank_tools(&query, &tools);
     Ok(Output::json(
         &json!({"tools": best.into_iter().take(limit).map(describe).collect::<Value>()}),
     ))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use forgeguard_core::{Guard, GuardError, Outcome, Report, Rules};
 use forgeguard_llm::{Backend, BackendError, ClientRequest, Credentials, Exchange};
-use forgeguard_proxy::TEMPLATE_IGNORES_TOOLS;
+
 use forgeguard_runner::no_backend;
 use serde_json::json;
 
@@ -35,8 +35,6 @@ pub(super) async fn run(config: &Config) -> anyhow::Result<String> {
         let can_prompt = !prompted && capabilities.takes_prompt_mode;
         let help = if can_prompt && matches!(ask(&guard, &backend, true).await, Ok(Some(_))) {
             "it does call tools with --backend-capability prompt"
-        } else if can_prompt && backend.ignores_tools(&Credentials::default()).await {
-            TEMPLATE_IGNORES_TOOLS
         } else {
             let usual = "check --model and --backend-api-key, or choose a model that was trained \
                          to call tools";

@@ -58,8 +58,9 @@ async fn answer(
     request: http::Request<Incoming>,
     script: Script,
 ) -> hyper::Result<http::Response<String>> {
+    let is_chat = request.method() == http::Method::POST;
     request.into_body().collect().await?;
-    let reply = script.lock().unwrap_or_else(PoisonError::into_inner).pop_front();
+    let reply = script.lock().unwrap_or_else(PoisonError::into_inner).pop_front_if(|_| is_chat);
     let choice =
         |reply: Reply| json!({"message": reply.message, "finish_reason": reply.finish_reason});
     Ok(http::Response::new(json!({"choices": Vec::from_iter(reply.map(choice))}).to_string()))

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use forgeguard_core::{Call, Delivery, Text};
+use forgeguard_core::{Call, Delivery, Text, ToolSet};
 
 use super::Chat;
 use crate::answer::{AnswerFormat, FinalAnswer, Passthrough};
@@ -24,23 +24,33 @@ impl Passthrough {
     }
 }
 
-fn call_with_extras(call: &Call, envelope: &Envelope) -> JsonObject {
-    envelope.call_extras.get(&call.id).into_iter().fold(write_call(call), JsonObject::and)
-}
-
 fn choice(key: &str, message: JsonObject, finish_reason: Option<&str>) -> JsonObject {
     JsonObject::default().value("index", 0).raw(key, message).value("finish_reason", finish_reason)
 }
 
 pub(crate) struct Answer {
     passthrough: Arc<Passthrough>,
+    tools: Arc<ToolSet>,
     include_usage: bool,
     has_begun: bool,
 }
 
 impl Answer {
-    pub(crate) fn new(passthrough: Arc<Passthrough>, include_usage: bool) -> Self {
-        Self { passthrough, include_usage, has_begun: false }
+    pub(crate) fn new(
+        passthrough: Arc<Passthrough>,
+        tools: Arc<ToolSet>,
+        include_usage: bool,
+    ) -> Self {
+        Self { passthrough, tools, include_usage, has_begun: false }
+    }
+
+    fn call(&self, call: &Call, envelope: &Envelope) -> JsonObject {
+        let is_custom = self.tools.get(&call.name).is_some_and(|tool| tool.is("custom"));
+        envelope
+            .call_extras
+            .get(&call.id)
+            .into_iter()
+            .fold(write_call(call, is_custom), JsonObject::and)
     }
 
     fn chunk<const N: usize>(&self, choices: [JsonObject; N]) -> JsonObject {
@@ -57,8 +67,8 @@ impl AnswerFormat for Answer {
         let message = JsonObject::default().value("role", "assistant").value("content", content);
         let mut message = self.passthrough.with_reasoning(message, text).and(&extras.message);
         if !calls.is_empty() {
-            message = message
-                .list("tool_calls", calls.iter().map(|call| call_with_extras(call, envelope)));
+            message =
+                message.list("tool_calls", calls.iter().map(|call| self.call(call, envelope)));
         }
         let choice = choice("message", message, Some(finish_reason)).and(&extras.choice);
         let completion = self.passthrough.completion("chat.completion").list("choices", [choice]);
@@ -91,8 +101,7 @@ impl AnswerFormat for Answer {
             );
         }
         for (index, call) in delivery.calls.iter().enumerate() {
-            let call =
-                JsonObject::default().value("index", index).and(&call_with_extras(call, envelope));
+            let call = JsonObject::default().value("index", index).and(&self.call(call, envelope));
             let delta = JsonObject::default().list("tool_calls", [call]);
             events += &event(self.chunk([choice("delta", delta, None)]));
         }

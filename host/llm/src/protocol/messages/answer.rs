@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use forgeguard_core::{Call, Text};
 use serde_json::{Value, json};
 
 use super::Messages;
 use crate::answer::{AnswerFormat, FinalAnswer, Passthrough, named_event};
-use crate::{ApiError, Protocol, fresh_id};
+use crate::{ApiError, ClientRequest, Protocol, fresh_id};
 
 pub(crate) struct Answer {
     shows_thinking: bool,
+    stop_sequences: Vec<String>,
+    /// The body of the request.
+    request: Bytes,
     passthrough: Arc<Passthrough>,
     has_begun: bool,
     /// How many blocks have been started.
@@ -21,9 +25,11 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    pub(crate) fn new(shows_thinking: bool, passthrough: Arc<Passthrough>) -> Self {
+    pub(crate) fn new(client: &ClientRequest, passthrough: Arc<Passthrough>) -> Self {
         Self {
-            shows_thinking,
+            shows_thinking: client.thinking != Some(false),
+            stop_sequences: client.parameter("stop").ok().flatten().unwrap_or_default(),
+            request: client.body.clone().unwrap_or_default(),
             passthrough,
             has_begun: false,
             blocks: 0,
@@ -81,6 +87,12 @@ impl Answer {
             let input = std::mem::replace(input, json!({})).to_string();
             deltas.push(json!({"type": "input_json_delta", "partial_json": input}));
         }
+        if block["type"] == "compaction" {
+            let mut delta =
+                std::mem::replace(&mut block, json!({"type": "compaction", "content": null}));
+            delta["type"] = "compaction_delta".into();
+            deltas.push(delta);
+        }
         for key in ["thinking", "signature"] {
             if let Some(text) = block.get_mut(key) {
                 deltas.push(json!({"type": format!("{key}_delta"), key: std::mem::replace(text, json!(""))}));
@@ -120,24 +132,42 @@ fn native_blocks<'a>(
     ending.native.and_then(|message| message["content"].as_array()).into_iter().flatten()
 }
 
-fn tool_use(call: &Call, ending: &FinalAnswer<'_>) -> Value {
+fn tool_use(call: &Call, ending: &FinalAnswer<'_>, request: &[u8]) -> Value {
     let native = native_blocks(ending).find(|block| block["id"] == *call.id);
-    let mut block = native.cloned().unwrap_or_else(|| json!({"type": "tool_use", "id": call.id}));
+    let mut block = native.cloned().unwrap_or_else(|| {
+        // Some servers number the calls of each reply anew, and Claude Code leaves out a call whose id it has seen.
+        let is_taken = memchr::memmem::find(request, json!(call.id).to_string().as_bytes()).is_some();
+        json!({"type": "tool_use", "id": if is_taken { fresh_id("toolu_") } else { call.id.clone() }})
+    });
     block["name"] = call.name.as_str().into();
     block["input"] = serde_json::from_str(&call.arguments).unwrap_or(json!({}));
     block
 }
 
-fn stop_reason(ending: &FinalAnswer<'_>) -> Value {
+/// Sets the `stop_reason` and the `stop_sequence` of `message`.
+fn write_stop(message: &mut Value, ending: &FinalAnswer<'_>, stops: &[String]) {
+    // vLLM and SGLang name the sequence, each in a member of its own.
+    let extras = ending
+        .envelope
+        .choice_extras
+        .last()
+        .and_then(|extras| extras.choice.to_value())
+        .unwrap_or_default();
+    let sequence = ["stop_reason", "matched_stop"].into_iter().find_map(|key| extras[key].as_str());
     let native = ending.native.map(|message| &message["stop_reason"]);
-    match (&*ending.delivery.finish_reason, native.and_then(Value::as_str)) {
-        ("tool_calls", _) => "tool_use",
-        (_, Some(reason)) if reason != "tool_use" => reason,
-        ("length", _) => "max_tokens",
-        ("content_filter", _) => "refusal",
-        _ => "end_turn",
-    }
-    .into()
+    message["stop_reason"] =
+        match (&*ending.delivery.finish_reason, native.and_then(Value::as_str)) {
+            ("tool_calls", _) => "tool_use",
+            (_, Some(reason)) if reason != "tool_use" => reason,
+            ("length", _) => "max_tokens",
+            ("content_filter", _) => "refusal",
+            _ if sequence.is_some_and(|sequence| stops.iter().any(|stop| stop == sequence)) => {
+                message["stop_sequence"] = sequence.into();
+                "stop_sequence"
+            }
+            _ => "end_turn",
+        }
+        .into();
 }
 
 /// Here, unlike in Chat Completions, the input leaves out what the cache held.
@@ -169,10 +199,11 @@ impl AnswerFormat for Answer {
         if !is_unchanged && !prose.is_empty() {
             content.push(json!({"type": "text", "text": prose}));
         }
-        content.extend(ending.delivery.calls.iter().map(|call| tool_use(call, ending)));
+        content
+            .extend(ending.delivery.calls.iter().map(|call| tool_use(call, ending, &self.request)));
         let mut message = self.message(ending.native);
         message["content"] = content.into();
-        message["stop_reason"] = stop_reason(ending);
+        write_stop(&mut message, ending, &self.stop_sequences);
         message["usage"] = usage(ending);
         message.to_string()
     }
@@ -192,7 +223,7 @@ impl AnswerFormat for Answer {
             }
         }
         for call in &ending.delivery.calls {
-            self.whole_block(tool_use(call, ending));
+            self.whole_block(tool_use(call, ending, &self.request));
         }
         self.close();
         let mut delta = self.message(ending.native);
@@ -201,7 +232,7 @@ impl AnswerFormat for Answer {
                 !["id", "type", "role", "model", "content", "usage"].contains(&&**key)
             });
         }
-        delta["stop_reason"] = stop_reason(ending);
+        write_stop(&mut delta, ending, &self.stop_sequences);
         self.emit(&json!({"type": "message_delta", "delta": delta, "usage": usage(ending)}));
         self.emit(&json!({"type": "message_stop"}));
         std::mem::take(&mut self.events)

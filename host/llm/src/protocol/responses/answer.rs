@@ -6,8 +6,9 @@ use forgeguard_core::{Call, Text};
 use serde_json::{Value, json};
 
 use super::RequestEcho;
-use super::tools::INPUT;
+use super::tools::ToolKind;
 use crate::answer::{AnswerFormat, FinalAnswer, named_event};
+use crate::chat::message::custom_input;
 use crate::object::JsonObject;
 use crate::{ApiError, fresh_id, unix_time};
 
@@ -174,10 +175,24 @@ impl Answer {
 
     fn call(&mut self, call: &Call) {
         let known = self.echo.names.get(&call.name);
-        let (kind, id, key, event, payload) = if known.is_some_and(|tool| tool.is_custom) {
+        let kind = known.map(|tool| tool.kind).unwrap_or_default();
+        if kind == ToolKind::Search {
             let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
-            let input = arguments[INPUT].as_str().unwrap_or_default().to_owned();
-            ("custom_tool_call", fresh_id("ctc_"), "input", "custom_tool_call_input", input)
+            let item = json!({
+                "type": "tool_search_call", "id": fresh_id("tsc_"), "call_id": call.id, "status": "completed",
+                "execution": "client", "arguments": arguments,
+            });
+            self.emit_in_item("output_item.added", &json!({"item": item}));
+            return self.finish_item(item);
+        }
+        let (kind, id, key, event, payload) = if kind == ToolKind::Custom {
+            (
+                "custom_tool_call",
+                fresh_id("ctc_"),
+                "input",
+                "custom_tool_call_input",
+                custom_input(call),
+            )
         } else {
             (
                 "function_call",

@@ -1,18 +1,18 @@
 //! Turns namespaced and custom tools into plain functions, and their calls back.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::ApiError;
+use crate::chat::tools::INPUT_SCHEMA;
 use crate::protocol::draft::{self, escaped};
 
-/// The one argument of the function that stands for a custom tool.
-pub(crate) const INPUT: &str = "input";
-const INPUT_SCHEMA: &str =
-    r#"{"type":"object","properties":{"input":{"type":"string"}},"required":["input"]}"#;
+/// Codex searches its own tools with one that has this type and no name.
+pub(crate) const TOOL_SEARCH: &str = "tool_search";
 
 #[derive(Deserialize)]
 pub(crate) struct Tool<'a> {
@@ -23,6 +23,7 @@ pub(crate) struct Tool<'a> {
     description: Option<&'a RawValue>,
     parameters: Option<&'a RawValue>,
     format: Option<Value>,
+    execution: Option<String>,
     #[serde(default)]
     tools: Vec<Tool<'a>>,
 }
@@ -31,7 +32,16 @@ pub(crate) struct Tool<'a> {
 pub(crate) struct Known {
     pub(crate) name: String,
     pub(crate) namespace: Option<String>,
-    pub(crate) is_custom: bool,
+    pub(crate) kind: ToolKind,
+}
+
+/// Each has its own type of item for a call.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum ToolKind {
+    #[default]
+    Function,
+    Custom,
+    Search,
 }
 
 /// By the name that the model knows.
@@ -45,36 +55,51 @@ pub(crate) fn flat_name(namespace: Option<&str>, name: &str) -> String {
     )
 }
 
-/// The list for the backend.
-pub(crate) fn flatten(tools: &[Tool<'_>], names: &mut Names) -> Result<String, ApiError> {
-    let mut written = Vec::new();
+/// The JSON of each function that `names` does not have yet. A conversation may bring the same tool more than once.
+pub(crate) fn flatten(tools: &[Tool<'_>], names: &mut Names) -> Result<Vec<String>, ApiError> {
+    let (mut written, mut own) = (Vec::new(), HashSet::new());
     for outer in tools {
         let namespace = (outer.r#type == "namespace").then_some(&*outer.name);
         // What is said of a namespace is said once, with its first tool.
         let mut preface = outer.description.filter(|_| namespace.is_some());
         for tool in if namespace.is_some() { &outer.tools[..] } else { std::slice::from_ref(outer) }
         {
-            let name = flat_name(namespace, &tool.name);
-            written.push(tool.as_function(&escaped(&name), preface.take())?);
-            let known = Known {
-                name: tool.name.clone(),
-                namespace: namespace.map(str::to_owned),
-                is_custom: tool.r#type == "custom",
-            };
-            if names.insert(name.clone(), known).is_some() {
+            let kind = tool.kind()?;
+            let name = flat_name(
+                namespace,
+                if kind == ToolKind::Search { TOOL_SEARCH } else { &tool.name },
+            );
+            if !own.insert(name.clone()) {
                 return Err(ApiError::malformed("tools", format_args!("two are named `{name}`")));
+            }
+            if let Entry::Vacant(place) = names.entry(name) {
+                written.push(tool.as_function(&escaped(place.key()), preface.take())?);
+                place.insert(Known {
+                    name: tool.name.clone(),
+                    namespace: namespace.map(str::to_owned),
+                    kind,
+                });
             }
         }
     }
-    Ok(format!("[{}]", written.join(",")))
+    Ok(written)
 }
 
 impl Tool<'_> {
+    fn kind(&self) -> Result<ToolKind, ApiError> {
+        match &*self.r#type {
+            "function" => Ok(ToolKind::Function),
+            "custom" => Ok(ToolKind::Custom),
+            TOOL_SEARCH if self.execution.as_deref() == Some("client") => Ok(ToolKind::Search),
+            other => Err(ApiError::cannot_carry(format_args!("the tool type `{other}`"))),
+        }
+    }
+
     fn as_function(&self, name: &str, preface: Option<&RawValue>) -> Result<String, ApiError> {
-        let parameters = match &*self.r#type {
-            "function" => self.parameters.map(RawValue::get),
-            "custom" => Some(INPUT_SCHEMA),
-            other => return Err(ApiError::cannot_carry(format_args!("the tool type `{other}`"))),
+        let parameters = if self.kind()? == ToolKind::Custom {
+            Some(INPUT_SCHEMA)
+        } else {
+            self.parameters.map(RawValue::get)
         };
         // No backend can decode under a custom tool's grammar, but the model can read it.
         let grammar =

@@ -60,6 +60,10 @@ impl ReplyReader for Reader {
         Some(&self.message)
     }
 
+    fn is_refusal(&self) -> bool {
+        self.message["stop_reason"] == "refusal"
+    }
+
     fn provider_data(&self) -> Meta {
         let blocks = self.message["content"].as_array().into_iter().flatten();
         let thinking: Vec<_> = blocks
@@ -113,6 +117,15 @@ impl Reader {
                 _ => {}
             }
         }
+        // This one comes whole.
+        for key in ["content", "encrypted_content"]
+            .into_iter()
+            .filter(|_| delta["type"] == "compaction_delta")
+        {
+            if let Some(value) = delta.get(key) {
+                block[key] = value.clone();
+            }
+        }
         if let Some(citation) = delta.get("citation") {
             let earlier = block["citations"].as_array().into_iter().flatten();
             block["citations"] = earlier.chain([citation]).cloned().collect();
@@ -152,6 +165,7 @@ impl Reader {
                 Some("tool_use") => "tool_calls",
                 Some("max_tokens" | "model_context_window_exceeded") => "length",
                 Some("refusal") => "content_filter",
+                Some("pause_turn" | "compaction") => "pause_turn",
                 _ => "stop",
             }
             .into();

@@ -1,5 +1,8 @@
 //! BM25, with no stemming: tool names are not English.
 
+use forgeguard_plugin::ToolSpec;
+
+const MAX_QUERY_BYTES: usize = 2000;
 const K1: f64 = 1.5;
 const B: f64 = 0.75;
 
@@ -8,8 +11,29 @@ fn terms(text: &str) -> Vec<String> {
     words.filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
 }
 
-/// The places of the `texts` that have a term of `query`.
-pub(crate) fn best_first(query: &str, texts: &[String]) -> Vec<usize> {
+/// The places of the `tools` that have a term of `query`, the best first.
+pub fn rank_tools(query: &str, tools: &[ToolSpec]) -> Vec<usize> {
+    let text = |tool: &ToolSpec| {
+        format!("{} {} {}", tool.name, words_of_name(&tool.name), tool.description)
+    };
+    best_first(
+        &query[..query.floor_char_boundary(MAX_QUERY_BYTES)],
+        &tools.iter().map(text).collect::<Vec<_>>(),
+    )
+}
+
+fn words_of_name(name: &str) -> String {
+    let mut words = String::new();
+    for sign in name.chars() {
+        if sign.is_uppercase() && words.ends_with(char::is_lowercase) {
+            words.push(' ');
+        }
+        words.push(if sign == '_' { ' ' } else { sign });
+    }
+    words
+}
+
+fn best_first(query: &str, texts: &[String]) -> Vec<usize> {
     let texts: Vec<_> = texts.iter().map(|text| terms(text)).collect();
     let mean_length = texts.iter().map(Vec::len).sum::<usize>() as f64 / texts.len() as f64;
     let mut scores = vec![0.0; texts.len()];

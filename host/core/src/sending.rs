@@ -1,0 +1,125 @@
+//! Gets a request accepted. If the backend refuses its shape, it is prepared again with what that has shown, and such a
+//! try is no retry of the model.
+
+use std::sync::Arc;
+
+use crate::prepare::{Preparation, Prepared};
+use crate::{
+    Action, Attempt, BackendInfo, Chain, GuardError, LazyMessage, Model, PrepareError, Report,
+    Request, RetryFailure,
+};
+
+/// A server names one fault at a time.
+const MAX_RESENDS: u32 = 10;
+/// Each makes compaction cut deeper.
+const MAX_OVERFLOWS: u32 = 3;
+
+/// Sends the attempts at one request.
+pub(crate) struct Sender<'a> {
+    chain: &'a Chain,
+    /// `None` if the caller sends the request itself.
+    client: Option<Request>,
+    /// How often the backend has found the request too long, if it may be compacted.
+    overflows: Option<u32>,
+    pub(crate) prepared: Prepared,
+}
+
+impl<'a> Sender<'a> {
+    pub(crate) async fn new(
+        chain: &'a Chain,
+        client: Request,
+        compacts: bool,
+        backend: &BackendInfo,
+        report: &mut Report,
+    ) -> Result<Self, PrepareError> {
+        let (overflows, mut own) = (compacts.then_some(0), Report::default());
+        let prepared =
+            Preparation { chain, backend, report: &mut own }.prepare(&client, overflows).await;
+        add_news(own, report);
+        Ok(Self { chain, client: Some(client), overflows, prepared: prepared? })
+    }
+
+    /// For a request that the caller has sent as it is.
+    pub(crate) fn unprepared(chain: &'a Chain, request: Request) -> Self {
+        let prepared = Prepared { checked: Arc::new(request), sent: Request::default() };
+        Self { chain, client: None, overflows: None, prepared }
+    }
+
+    /// Starts an inference. This fills in the `request`, `events` and `refusals` of `attempt`.
+    pub(crate) async fn send<M: Model>(
+        &mut self,
+        model: &mut M,
+        attempt: Attempt<'_>,
+        report: &mut Report,
+    ) -> Result<(), GuardError<M::Error>> {
+        let mut resends = 0;
+        loop {
+            let whole = self.adapt_retry(attempt.appended, model, report).await?;
+            let (request, appended) = whole
+                .as_ref()
+                .map_or((&self.prepared.sent, attempt.appended), |whole| (whole, &[]));
+            let attempt = Attempt {
+                request,
+                appended,
+                events: &report.events,
+                refusals: &self.chain.refusals,
+                ..attempt
+            };
+            let Err(error) = model.ask(attempt).await else {
+                if resends > 0 {
+                    report.record("guard", Action::Resent);
+                }
+                return Ok(());
+            };
+            let is_full = M::retry_failure(&error) == RetryFailure::ContextFull;
+            match &mut self.overflows {
+                _ if model.has_learnt() && resends < MAX_RESENDS => {}
+                Some(count) if is_full && *count < MAX_OVERFLOWS => *count += 1,
+                _ => return Err(GuardError::Model(error)),
+            }
+            let Some(client) = self.client.take() else { return Err(GuardError::Model(error)) };
+            let (backend, mut own) = (model.backend(), Report::default());
+            let preparation =
+                Preparation { chain: self.chain, backend: &backend, report: &mut own };
+            let prepared = preparation.prepare(&client, self.overflows).await;
+            add_news(own, report);
+            (self.prepared, self.client, resends) = (prepared?, Some(client), resends + 1);
+        }
+    }
+
+    /// The request with the messages of a retry in it, if those have had to be changed for the backend.
+    async fn adapt_retry<M: Model>(
+        &self,
+        appended: &[LazyMessage],
+        model: &mut M,
+        report: &mut Report,
+    ) -> Result<Option<Request>, PrepareError> {
+        if appended.is_empty() || self.client.is_none() {
+            return Ok(None);
+        }
+        let mut whole = self.prepared.sent.clone();
+        whole.conversation.lazy_messages_mut().extend_from_slice(appended);
+        let (before, backend, mut own) =
+            (whole.conversation.clone(), model.backend(), Report::default());
+        let mut preparation =
+            Preparation { chain: self.chain, backend: &backend, report: &mut own };
+        let adapted =
+            preparation.adapt(&mut whole, &mut Request::clone(&self.prepared.checked)).await;
+        add_news(own, report);
+        adapted.map(|()| Some(whole).filter(|whole| !whole.conversation.is_same(&before)))
+    }
+}
+
+/// A request may be prepared several times, and what is done to it each time is reported once.
+fn add_news(own: Report, report: &mut Report) {
+    for event in own.events {
+        if !report
+            .events
+            .iter()
+            .any(|known| (&known.plugin, &known.action) == (&event.plugin, &event.action))
+        {
+            tracing::debug!("{} {}", event.plugin, event.action);
+            report.record(&event.plugin, event.action);
+        }
+    }
+}
