@@ -10,6 +10,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
+use std::time::Duration;
 
 use anyhow::Context;
 use etcetera::BaseStrategy;
@@ -24,6 +25,9 @@ use super::{listening, logging, serve};
 use crate::Error;
 use crate::config::Config;
 use crate::options::Options;
+
+/// A CPU can take many minutes over an agent's first prompt, and the user is there to interrupt.
+const BACKEND_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -40,10 +44,13 @@ pub(super) struct Arguments {
 impl Arguments {
     pub(super) async fn run(self) -> anyhow::Result<ExitCode> {
         let Self { agent, options, arguments } = self;
-        let port = options.port.unwrap_or(0);
+        let (port, has_timeout) = (options.port.unwrap_or(0), options.backend_timeout.is_some());
         let mut config = Config::load(options.or_default_profile())?;
         (config.proxy.host, config.proxy.port) = ("127.0.0.1".into(), port);
         config.proxy.callers.clear();
+        if !has_timeout && !config.source.has("backend_timeout") {
+            config.backend.timeout = BACKEND_TIMEOUT;
+        }
         // The agent can write to `./plugins`.
         config.plugins.loads_drop_ins &= config.plugins.folder.is_some();
         if !agent.is_installed() {
