@@ -53,9 +53,14 @@ async fn a_repository_that_a_command_has_made_is_its_own() {
     let has_birthday = fs::metadata(bench.setup.path("w/own")).unwrap().created().is_ok();
     assert_eq!(works(&bench, "git -C own config a.b c && rm -r own").await, has_birthday);
 
-    bench.setup.git("init w/theirs");
-    let refusal = bench.error("Bash", json!({"command": "git -C theirs config a.b c"})).await;
-    assert_has(&refusal, "Git's config and hooks");
+    // Each is made the moment that the last command has ended.
+    for number in 0..10 {
+        fs::create_dir_all(bench.setup.path(&format!("w/{number}/.git"))).unwrap();
+        bench.setup.git(&format!("init w/{number}"));
+        let script = format!("git -C {number} config a.b c");
+        let refusal = bench.error("Bash", json!({"command": script})).await;
+        assert_has(&refusal, "Git's config and hooks");
+    }
 }
 
 #[tokio::test]

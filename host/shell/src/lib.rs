@@ -4,6 +4,7 @@
 //! against mistakes. The wall is the sandbox that [`Shell::spawn`] builds around each [`Process`].
 
 mod bubblewrap;
+mod file_clock;
 mod output;
 mod policy;
 mod process;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+pub use self::file_clock::file_time;
 pub use self::policy::{Decision, Judgement};
 use self::policy::{Policy, Rule};
 pub use self::process::{Process, Report};

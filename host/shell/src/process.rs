@@ -16,6 +16,7 @@ use tokio::process::Child;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use crate::file_clock::pass_earlier_files;
 use crate::output::Output;
 use crate::spawn::Program;
 use crate::{Launch, Streams};
@@ -93,7 +94,8 @@ impl Process {
         Ok(Self { shared, input: input.into(), terminal, exit_code })
     }
 
-    /// Drops `value` when the process has ended, before that is reported.
+    /// Drops `value` when the process has ended and [`file_time`](crate::file_time) has passed its files, before the
+    /// end is reported.
     pub fn keep_until_end(&self, value: impl Send + 'static) {
         if let Some(kept) = &mut lock(&self.shared).kept {
             kept.push(Box::new(value));
@@ -204,6 +206,7 @@ async fn supervise(
     let status = child.wait().await.ok();
     kill(&shared);
     let _ = tokio::time::timeout(DRAIN_TIMEOUT, readers.join_all()).await;
+    pass_earlier_files().await;
     lock(&shared).kept = None;
     let code =
         status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));

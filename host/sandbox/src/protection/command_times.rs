@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use forgeguard_shell::file_time;
+
 /// While a longer command ran, the user may well have made a repository.
 const MAX_DURATION: Duration = Duration::from_secs(600);
 const MAX_COMMANDS: usize = 4096;
@@ -37,7 +39,8 @@ impl Drop for Running {
         if self.start.elapsed().is_ok_and(|duration| duration <= MAX_DURATION) {
             let mut ranges = self.times.ranges();
             ranges.truncate(MAX_COMMANDS - 1);
-            ranges.push_front(self.start..SystemTime::now());
+            // By the system's clock, a repository that the user makes just after would seem to be the command's.
+            ranges.push_front(self.start..file_time());
         }
     }
 }
