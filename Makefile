@@ -77,7 +77,7 @@ test-browser: wasm-target python-tools debian-tools
 	$(WITH_TOOLS) cargo test --locked --workspace --tests -- --ignored dashboard::
 
 test-real: wasm-target python-tools debian-tools $(TOOLS)/llama/bin/llama-server $(TOOLS)/ollama/bin/ollama $(GGUF) $(TEMPLATES)
-	"$(TOOLS)/python/bin/pip" install --quiet anthropic==2.25.0 openai==3.76.1
+	"$(TOOLS)/python/bin/pip" install --quiet anthropic==2.25.0 ollama==0.6.5 openai==3.76.1 openai-agents==0.30.0
 	cargo test --locked --workspace --tests --no-run
 	$(WITH_TOOLS):"$(TOOLS)/llama/bin":"$(TOOLS)/ollama/bin" TEST_GGUF="$(GGUF)" TEST_TEMPLATES="$(TEMPLATES)" \
 		$(ISOLATED) cargo test --locked --workspace --tests -- --ignored real::

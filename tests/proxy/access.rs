@@ -18,7 +18,7 @@ impl Proxy {
     ) -> reqwest::Response {
         self.backend.script(steps.to_vec());
         let body = if route == CHAT { request(json!({})) } else { request_for(route, json!({})) };
-        let post = self.client.post(format!("{}{route}", self.url)).body(body.to_string());
+        let post = self.post_to(route, body);
         headers
             .iter()
             .fold(post, |post, (name, value)| post.header(*name, *value))

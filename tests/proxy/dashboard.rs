@@ -76,9 +76,10 @@ async fn it_counts_outcomes_and_faults_and_holds_no_bodies_without_capture() {
 
     let state = data(&proxy, "/state", "/totals/outcomes/cancelled").await;
     let outcomes = json!({"passed": 1, "repaired": 1, "retried": 2, "exhausted": 1, "error": 1, "cancelled": 1});
+    let tokens = json!({"default": {"prompt": 1800, "completion": 100}});
     assert_eq!(
         state["totals"],
-        json!({"running": 0, "outcomes": outcomes, "retries": 5, "faults": {"unruly": 1}})
+        json!({"running": 0, "outcomes": outcomes, "retries": 5, "faults": {"unruly": 1}, "escalations": {}, "tokens": tokens})
     );
     let plugin = state["plugins"]
         .as_array()

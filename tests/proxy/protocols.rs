@@ -187,13 +187,7 @@ async fn a_held_reply_is_kept_alive_in_each_protocols_way() {
     ] {
         let (tap, (start, end)) = (proxy.backend.tap(), OSLO.split_at(30));
         tap.say(start);
-        let mut response = proxy
-            .client
-            .post(format!("{}{route}", proxy.url))
-            .body(request.to_string())
-            .send()
-            .await
-            .unwrap();
+        let mut response = proxy.post_to(route, request).send().await.unwrap();
         assert_has(std::str::from_utf8(&response.chunk().await.unwrap().unwrap()).unwrap(), sign);
         tap.say(end);
         tap.finish();

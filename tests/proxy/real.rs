@@ -2,18 +2,21 @@
 
 #![cfg(target_os = "linux")]
 
+mod failover;
 mod servers;
 
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::proxy::managed::{free_port, signal};
-use crate::support::{MESSAGES, OSLO, Proxy, Setup, Step, assert_has, request, request_for, until};
+use crate::support::{
+    MESSAGES, OSLO, Proxy, Seen, Setup, Step, assert_has, request, request_for, until,
+};
 
-#[tokio::test]
-#[ignore = "needs the openai and anthropic packages"]
-async fn the_official_clients_run_a_tool_loop_in_every_protocol() {
+/// Runs a Python client against a model that calls a tool and then answers, and returns what that model has seen.
+async fn run_client(script: &str) -> Vec<Seen> {
     let proxy = Proxy::start().await;
+    proxy.backend.tells("/v1/models", 200, json!({"data": [{"id": "m"}]}));
     proxy.backend.model(|seen| {
         match seen.messages().last().unwrap()["content"].as_str().unwrap() {
             "Busy?" => Step::raw(429, "slow down"),
@@ -21,15 +24,29 @@ async fn the_official_clients_run_a_tool_loop_in_every_protocol() {
             _ => Step::text(&format!("<think>Hm.</think>Looking.\n{OSLO}")),
         }
     });
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/proxy/real/clients.py");
+    let script = format!("{}/../../tests/proxy/real/{script}", env!("CARGO_MANIFEST_DIR"));
     let output = Command::new("python3")
-        .args([script, &proxy.url])
+        .args([&script, &proxy.url])
         .env("no_proxy", "127.0.0.1")
         .output()
         .await
         .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    assert_eq!(proxy.backend.seen().len(), 15);
+    proxy.backend.seen()
+}
+
+#[tokio::test]
+#[ignore = "needs the openai and anthropic packages"]
+async fn the_official_clients_run_a_tool_loop_in_every_protocol() {
+    assert_eq!(run_client("clients.py").await.len(), 15);
+}
+
+#[tokio::test]
+#[ignore = "needs the ollama and openai-agents packages"]
+async fn ollamas_client_and_the_agents_sdk_run_a_tool_loop() {
+    let lengths: Vec<_> =
+        run_client("agent_clients.py").await.iter().map(|seen| seen.messages().len()).collect();
+    assert_eq!(lengths, [1, 3].repeat(6));
 }
 
 /// Of each llama-server so far.
@@ -47,13 +64,7 @@ async fn llama_server_is_fitted_restarted_and_stopped() {
     );
     let mut proxy = Setup::new().start_as(&command).await;
     let post = async |route: &str, body: Value| {
-        let response = proxy
-            .client
-            .post(format!("{}{route}", proxy.url))
-            .body(body.to_string())
-            .send()
-            .await
-            .unwrap();
+        let response = proxy.post_to(route, body).send().await.unwrap();
         serde_json::from_str::<Value>(&response.text().await.unwrap()).unwrap()
     };
     let question = request_for(MESSAGES, json!({"tools": [], "max_tokens": 4}));

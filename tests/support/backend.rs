@@ -83,6 +83,10 @@ impl Tap {
         self.0.send(event(json!({"content": content}), None)).unwrap();
     }
 
+    pub(crate) fn think(&self, reasoning: &str) {
+        self.0.send(event(json!({"reasoning_content": reasoning}), None)).unwrap();
+    }
+
     pub(crate) fn finish(self) {
         self.0.send(event(json!({}), Some("stop")) + "data: [DONE]\n\n").unwrap();
     }

@@ -45,13 +45,7 @@ impl Proxy {
         steps: &[Step],
     ) -> (u16, Value) {
         self.backend.script(steps.to_vec());
-        let response = self
-            .client
-            .post(format!("{}{route}", self.url))
-            .body(request.to_string())
-            .send()
-            .await
-            .unwrap();
+        let response = self.post_to(route, request).send().await.unwrap();
         let (status, text) = (response.status().as_u16(), response.text().await.unwrap());
         (status, serde_json::from_str(&text).unwrap_or_else(|_| assemble(&text)))
     }

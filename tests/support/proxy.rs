@@ -102,6 +102,11 @@ impl Setup {
         String::from_utf8(ended.stdout).unwrap()
     }
 
+    /// The records of a file of JSON lines.
+    pub(crate) fn records(&self, path: &str) -> Vec<Value> {
+        self.read(path).lines().flat_map(serde_json::from_str).collect()
+    }
+
     pub(crate) fn read(&self, path: &str) -> String {
         fs::read_to_string(self.path(path)).unwrap()
     }
@@ -149,7 +154,16 @@ impl Proxy {
     }
 
     pub(crate) fn post(&self, body: impl ToString) -> reqwest::RequestBuilder {
-        self.client.post(format!("{}/v1/chat/completions", self.url)).body(body.to_string())
+        self.post_to("/v1/chat/completions", body)
+    }
+
+    pub(crate) fn post_to(&self, route: &str, body: impl ToString) -> reqwest::RequestBuilder {
+        self.client.post(format!("{}{route}", self.url)).body(body.to_string())
+    }
+
+    pub(crate) async fn get_json(&self, route: &str) -> Value {
+        let response = self.client.get(format!("{}{route}", self.url)).send().await.unwrap();
+        serde_json::from_str(&response.text().await.unwrap()).unwrap()
     }
 
     pub(crate) async fn chat(&self, request: &Value) -> Answer {

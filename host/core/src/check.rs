@@ -5,6 +5,7 @@
 
 use std::convert::Infallible;
 
+use crate::guard::Turn;
 use crate::sending::Sender;
 use crate::{
     Attempt, BackendInfo, Delivery, Guard, GuardError, Message, Model, Outcome, Progress, Reply,
@@ -34,7 +35,7 @@ impl Guard {
         request.facts.prompted = false;
         let mut recording = Recording { left: replies, current: None };
         let sender = Sender::unprepared(&self.chain, request);
-        match self.run_prepared(sender, &mut recording, None::<&mut Infallible>, report).await {
+        match Turn::new(self, sender).run(&mut recording, None::<&mut Infallible>, report).await {
             Ok(delivery) if report.outcome != Outcome::Exhausted || !delivery.calls.is_empty() => {
                 Ok(CheckOutcome::Accepted(delivery))
             }

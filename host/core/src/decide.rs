@@ -52,6 +52,8 @@ pub(crate) enum Decision {
     Deliver,
     /// Ask again with a nudge, and under a schema if `constrain` is set.
     Retry { constrain: bool },
+    /// Hand the turn to a stronger model.
+    Escalate,
     /// Ask no more. The client gets a reply that was only doubted, or else learns that no call was made.
     GiveUp,
 }
@@ -64,11 +66,20 @@ impl BudgetUsed {
     }
 }
 
-pub(crate) fn decide(reply: Assessment, used: BudgetUsed, rules: &Rules) -> Decision {
+/// A fault gets one retry before a stronger model is asked, since a nudge mends most. A doubt gets none, since a model
+/// tends to insist on its own guess.
+pub(crate) fn decide(
+    reply: Assessment,
+    used: BudgetUsed,
+    may_escalate: bool,
+    rules: &Rules,
+) -> Decision {
     let is_over_budget =
         used.attempts > rules.max_retries || used.tool_errors > rules.max_tool_errors;
+    let needs_help = reply.severity == Severity::Doubted || used.attempts > 1 || is_over_budget;
     match reply.severity {
         Severity::Clean => Decision::Deliver,
+        _ if may_escalate && needs_help => Decision::Escalate,
         _ if is_over_budget || used.has_used_up_doubt(reply) => Decision::GiveUp,
         Severity::Doubted => Decision::Retry { constrain: false },
         Severity::Blocking => Decision::Retry {
@@ -79,7 +90,7 @@ pub(crate) fn decide(reply: Assessment, used: BudgetUsed, rules: &Rules) -> Deci
 
 #[cfg(test)]
 mod tests {
-    use super::Decision::{Deliver, GiveUp, Retry};
+    use super::Decision::{Deliver, Escalate, GiveUp, Retry};
     use super::DoubtedReply::{Calls, Prose};
     use super::Severity::{Blocking, Clean, Doubted};
     use super::*;
@@ -100,7 +111,27 @@ mod tests {
         ] {
             let reply = Assessment { severity, is_prose, can_be_constrained: true };
             let used = BudgetUsed { attempts, tool_errors, doubt };
-            assert_eq!(decide(reply, used, &Rules::default()), expected, "{reply:?} {used:?}");
+            assert_eq!(
+                decide(reply, used, false, &Rules::default()),
+                expected,
+                "{reply:?} {used:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_stronger_model_takes_a_doubt_at_once_and_a_fault_after_one_retry() {
+        for (severity, attempts, max_retries, expected) in [
+            (Clean, 2, 3, Deliver),
+            (Doubted, 1, 3, Escalate),
+            (Blocking, 1, 3, Retry { constrain: false }),
+            (Blocking, 2, 3, Escalate),
+            (Blocking, 1, 0, Escalate),
+        ] {
+            let reply = Assessment { severity, is_prose: false, can_be_constrained: false };
+            let used = BudgetUsed { attempts, tool_errors: 0, doubt: None };
+            let rules = Rules { max_retries, ..Rules::default() };
+            assert_eq!(decide(reply, used, true, &rules), expected, "{reply:?} {used:?}");
         }
     }
 }

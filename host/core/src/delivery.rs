@@ -58,6 +58,12 @@ pub(crate) struct Streamed {
     pub(crate) prose: String,
 }
 
+impl Streamed {
+    pub(crate) fn start_next_reply(&mut self) {
+        (self.content_bytes, self.reasoning_bytes) = (0, 0);
+    }
+}
+
 impl JudgedReply {
     pub(crate) fn deliver(&self, streamed: &Streamed, request: &Request) -> Delivery {
         let mut answer = self.json.clone();

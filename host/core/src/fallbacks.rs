@@ -82,27 +82,28 @@ impl Fallbacks {
     }
 
     /// Ends the request with no further reply.
-    pub(crate) fn give_up<E>(self, report: &mut Report) -> Result<Delivery, GuardError<E>> {
-        if let Some(doubted) = self.doubted {
+    pub(crate) fn give_up<E>(&self, report: &mut Report) -> Result<Delivery, GuardError<E>> {
+        if let Some(doubted) = self.doubted.clone() {
             report.record("guard", Action::DeliveredDespiteDoubt);
             return Ok(doubted);
         }
         report.outcome = Outcome::Exhausted;
-        self.exhausted.map_err(GuardError::Exhausted)
+        self.exhausted.clone().map_err(GuardError::Exhausted)
     }
 
     /// Ends the request after an attempt that got no reply. If the client's own request was answered, our retry must not
     /// turn that into an error.
     pub(crate) fn after_failure<E>(
-        self,
+        &self,
         failure: RetryFailure,
+        is_retry: bool,
         error: E,
         report: &mut Report,
     ) -> Result<Delivery, GuardError<E>> {
         let has_fallback = match failure {
             RetryFailure::Final => false,
             RetryFailure::Unavailable => self.doubted.is_some(),
-            RetryFailure::ContextFull => report.attempts > 1,
+            RetryFailure::ContextFull => is_retry,
         };
         if !has_fallback {
             return Err(GuardError::Model(error));

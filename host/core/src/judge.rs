@@ -85,6 +85,12 @@ impl JudgedReply {
         Assessment { severity, is_prose: self.is_prose, can_be_constrained }
     }
 
+    /// The code of its first fault, or else of its first doubt.
+    pub(crate) fn main_problem(&self) -> &str {
+        let main = self.problems.iter().min_by_key(|problem| problem.is_advisory());
+        main.map_or("", |problem| &problem.code)
+    }
+
     /// Whether it has no problems but advisory ones.
     pub(crate) fn is_deliverable(&self) -> bool {
         self.problems.iter().all(Problem::is_advisory)

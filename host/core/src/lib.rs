@@ -9,8 +9,8 @@
 //!    `gate` lets prose that cannot be part of a call through to a [`Listener`], and a [`Watch`] may stop it.
 //! 3. `reading`: the parsers look for calls in the reply's text.
 //! 4. `judge`: the validators repair the calls, and name each [`Problem`] that remains.
-//! 5. `decide`: the reply becomes a [`Delivery`], or the model is asked again with a `nudge`, or the loop gives up
-//!    and uses its `fallbacks`.
+//! 5. `decide`: the reply becomes a [`Delivery`], or the model is asked again with a `nudge`, or a stronger model
+//!    takes the turn, or the loop gives up and uses its `fallbacks`.
 //!
 //! A [`Report`] records what each plugin did. This crate knows no dialect or repair rule, and writes no
 //! nudge. All of that is behind [`Plugin`].
@@ -69,7 +69,7 @@ pub use output::Output;
 pub use plugin::{Fault, Note, ParseInput, ParserOutput, Pending, Plugin, PluginResult, Verdict};
 pub use prepare::{BackendInfo, PrepareError, ToolSupport};
 pub use reply::{MALFORMED_CALL, Reply, Text};
-pub use report::{Action, Event, Outcome, Report};
+pub use report::{Action, Event, Outcome, Report, Tokens};
 pub use request::{Caller, Facts, Parameters, Request, ToolChoice};
 pub use rules::{OnExhausted, Rules, TextReplies};
 pub use span::{Span, SpanKind};

@@ -9,7 +9,7 @@ use metrics::{counter, histogram};
 use crate::{Action, Problem, Request};
 
 /// Clients choose the names of tools, and each label value is kept for good.
-const MAX_TOOL_LABELS: usize = 128;
+const MAX_LABELS: usize = 128;
 const MAX_LABEL_BYTES: usize = 64;
 /// The codes of the problems that are about the order of steps.
 pub const STEP_RULES: [&str; 3] = ["prerequisite-missing", "step-missing", "tool-not-allowed"];
@@ -31,22 +31,40 @@ pub fn action(plugin: &str, action: &Action) {
     counter!(name, "plugin" => plugin.to_owned()).increment(1);
 }
 
+/// The values of one label, of which only so many are kept.
+struct Labels(Mutex<BTreeSet<String>>);
+
+impl Labels {
+    const fn new() -> Self {
+        Self(Mutex::new(BTreeSet::new()))
+    }
+
+    fn admit<'a>(&self, value: &'a str) -> &'a str {
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if known.len() < MAX_LABELS && value.len() <= MAX_LABEL_BYTES {
+            known.insert(value.to_owned());
+        }
+        if known.contains(value) { value } else { "other" }
+    }
+}
+
 /// Counts a retry. A tool that is not offered has the label `other`.
 pub(crate) fn retry(problems: &[Problem], request: &Request) {
-    static LABELS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    static TOOLS: Labels = Labels::new();
 
     let tool = match problems.iter().find_map(|problem| problem.meta.get("tool")?.as_str()) {
         None => "none",
-        Some(name) if name.len() > MAX_LABEL_BYTES || request.tools.get(name).is_none() => "other",
-        Some(name) => {
-            let mut labels = LABELS.lock().unwrap_or_else(PoisonError::into_inner);
-            if labels.len() < MAX_TOOL_LABELS {
-                labels.insert(name.to_owned());
-            }
-            if labels.contains(name) { name } else { "other" }
-        }
+        Some(name) if request.tools.get(name).is_none() => "other",
+        Some(name) => TOOLS.admit(name),
     };
     counter!("forge_retry_nudge_total", "tool" => tool.to_owned()).increment(1);
+}
+
+/// Counts a turn that goes to a stronger model.
+pub(crate) fn escalation(cause: &str) {
+    static CAUSES: Labels = Labels::new();
+
+    counter!("forge_escalations_total", "cause" => CAUSES.admit(cause).to_owned()).increment(1);
 }
 
 /// Times a step until it is dropped.

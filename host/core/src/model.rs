@@ -80,6 +80,19 @@ pub trait Model: Send {
         false
     }
 
+    /// Moves to another backend if the latest attempt has found this one down, and says whether it has.
+    fn fail_over(&mut self) -> impl Future<Output = bool> + Send {
+        async { false }
+    }
+
+    /// Moves to a stronger model if one may take this request, and says whether it has.
+    fn escalate(&mut self) -> impl Future<Output = bool> + Send {
+        async { false }
+    }
+
+    /// Returns from the stronger model, which has failed.
+    fn step_back(&mut self) {}
+
     /// Starts an inference.
     fn ask(&mut self, attempt: Attempt<'_>)
     -> impl Future<Output = Result<(), Self::Error>> + Send;

@@ -34,6 +34,9 @@ pub struct BackendInfo {
     /// What the model can be shown of tools.
     #[serde(skip)]
     pub tool_support: ToolSupport,
+    /// Whether the operator wants its tools in the prompt.
+    #[serde(skip)]
+    pub prompted: bool,
 }
 
 /// How much of tool calling a backend and its chat template can show to the model. The rest is put into words.
@@ -87,6 +90,7 @@ impl Preparation<'_> {
         overflows: Option<u32>,
     ) -> Result<Prepared, PrepareError> {
         let (chain, mut checked) = (self.chain, client.clone());
+        checked.facts.prompted |= self.backend.prompted;
         let needs_prompt =
             self.backend.tool_support == ToolSupport::None && !client.tools.is_empty();
         if needs_prompt && !std::mem::replace(&mut checked.facts.prompted, true) {
@@ -144,6 +148,18 @@ impl Preparation<'_> {
         {
             return Ok(());
         }
+        // Few requests get here, and this future would make all of theirs larger.
+        Box::pin(self.edit(entry, refusals, sent, checked)).await
+    }
+
+    async fn edit(
+        &mut self,
+        entry: &ChainEntry,
+        refusals: Vec<&String>,
+        sent: &mut Request,
+        checked: &mut Request,
+    ) -> Result<(), PrepareError> {
+        let (about, backend) = (entry.about(), self.backend);
         // A refusal may quote a conversation.
         let refusals =
             if about.needs.contains(&Need::Conversation) { refusals } else { Vec::new() };

@@ -1,7 +1,11 @@
 //! What happened to one request.
 
 use std::fmt;
+use std::ops::AddAssign;
+use std::sync::Arc;
 use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
 
 use crate::{Fault, Note, Problem, Reply};
 
@@ -17,6 +21,8 @@ pub enum Outcome {
     Repaired,
     /// The model was asked again, and a reply was good.
     Retried,
+    /// A stronger model gave the reply.
+    Escalated,
     /// The calls passed the validators, but a parser failed on the text beside them.
     Unchecked,
     /// No reply was good.
@@ -30,6 +36,7 @@ impl Outcome {
             Self::Passed => "passed",
             Self::Repaired => "repaired",
             Self::Retried => "retried",
+            Self::Escalated => "escalated",
             Self::Unchecked => "unchecked",
             Self::Exhausted => "exhausted",
         }
@@ -48,6 +55,15 @@ pub enum Action {
     },
     /// Sent the request again in another form, after the backend had refused it.
     Resent,
+    /// Sent the request to another backend, after one had failed.
+    FailedOver,
+    /// Handed the turn to a stronger model.
+    Escalated {
+        /// The code of the problem that led to it.
+        cause: String,
+    },
+    /// Took the turn back from the stronger model, which had failed.
+    SteppedBack,
     /// Found this many calls in the text.
     Rescued(usize),
     /// Kept a call that was only quoted or thought about from being delivered.
@@ -87,6 +103,9 @@ impl fmt::Display for Action {
                 }
             }
             Self::Resent => write!(f, "sent the request again in another form"),
+            Self::FailedOver => write!(f, "moved to another backend"),
+            Self::Escalated { cause } => write!(f, "escalated for {}", cause.escape_debug()),
+            Self::SteppedBack => write!(f, "got nothing from the stronger model"),
             Self::Rescued(1) => write!(f, "rescued 1 call"),
             Self::Rescued(count) => write!(f, "rescued {count} calls"),
             Self::Shielded => write!(f, "kept a mere mention from becoming a call"),
@@ -114,6 +133,22 @@ pub struct Event {
     pub action: Action,
 }
 
+/// What one backend has counted for a request.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tokens {
+    /// Of all prompts that it has read.
+    pub prompt: u64,
+    /// Of all replies that it has written.
+    pub completion: u64,
+}
+
+impl AddAssign for Tokens {
+    fn add_assign(&mut self, more: Self) {
+        self.prompt = self.prompt.saturating_add(more.prompt);
+        self.completion = self.completion.saturating_add(more.completion);
+    }
+}
+
 /// The record of one guarded request.
 #[derive(Debug, Clone, Default)]
 pub struct Report {
@@ -127,9 +162,26 @@ pub struct Report {
     pub first_reply_at: Option<Instant>,
     /// The model's replies as they came, if this is `Some` to begin with.
     pub replies: Option<Vec<Reply>>,
+    /// The backends that were asked, by name. The one that had the request last comes last.
+    pub backends: Vec<(Arc<str>, Tokens)>,
+    /// Whether the guard has only watched, so that this tells what it would have done.
+    pub is_observed: bool,
 }
 
 impl Report {
+    /// The name of the backend that has answered.
+    pub fn backend(&self) -> Option<&Arc<str>> {
+        self.backends.last().map(|(name, _)| name)
+    }
+
+    /// Why the turn went to a stronger model, if it did.
+    pub fn escalation(&self) -> Option<&str> {
+        self.events.iter().find_map(|event| match &event.action {
+            Action::Escalated { cause } => Some(&**cause),
+            _ => None,
+        })
+    }
+
     /// What was wrong with the latest reply.
     pub fn last_problems(&self) -> impl Iterator<Item = &Problem> {
         self.events.iter().filter_map(|event| match &event.action {
@@ -151,7 +203,8 @@ impl Report {
 /// One line for the log.
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at attempt {}", self.outcome.name(), self.attempts)?;
+        let mood = if self.is_observed { "would be " } else { "" };
+        write!(f, "{mood}{} at attempt {}", self.outcome.name(), self.attempts)?;
         for (index, event) in self.events.iter().take(LOGGED_EVENTS).enumerate() {
             write!(f, "{} {} {}", if index == 0 { ":" } else { "," }, event.plugin, event.action)?;
         }

@@ -18,7 +18,7 @@ const MAX_OVERFLOWS: u32 = 3;
 pub(crate) struct Sender<'a> {
     chain: &'a Chain,
     /// `None` if the caller sends the request itself.
-    client: Option<Request>,
+    pub(crate) client: Option<&'a Request>,
     /// How often the backend has found the request too long, if it may be compacted.
     overflows: Option<u32>,
     pub(crate) prepared: Prepared,
@@ -27,16 +27,27 @@ pub(crate) struct Sender<'a> {
 impl<'a> Sender<'a> {
     pub(crate) async fn new(
         chain: &'a Chain,
-        client: Request,
+        client: &'a Request,
         compacts: bool,
         backend: &BackendInfo,
         report: &mut Report,
     ) -> Result<Self, PrepareError> {
-        let (overflows, mut own) = (compacts.then_some(0), Report::default());
-        let prepared =
-            Preparation { chain, backend, report: &mut own }.prepare(&client, overflows).await;
-        add_news(own, report);
-        Ok(Self { chain, client: Some(client), overflows, prepared: prepared? })
+        let overflows = compacts.then_some(0);
+        let prepared = prepare(chain, client, overflows, backend, report).await?;
+        Ok(Self { chain, client: Some(client), overflows, prepared })
+    }
+
+    /// Prepares the request for another backend.
+    pub(crate) async fn start_over(
+        &mut self,
+        backend: &BackendInfo,
+        report: &mut Report,
+    ) -> Result<(), PrepareError> {
+        if let Some(client) = self.client {
+            *self =
+                Self::new(self.chain, client, self.overflows.is_some(), backend, report).await?;
+        }
+        Ok(())
     }
 
     /// For a request that the caller has sent as it is.
@@ -77,13 +88,11 @@ impl<'a> Sender<'a> {
                 Some(count) if is_full && *count < MAX_OVERFLOWS => *count += 1,
                 _ => return Err(GuardError::Model(error)),
             }
-            let Some(client) = self.client.take() else { return Err(GuardError::Model(error)) };
-            let (backend, mut own) = (model.backend(), Report::default());
-            let preparation =
-                Preparation { chain: self.chain, backend: &backend, report: &mut own };
-            let prepared = preparation.prepare(&client, self.overflows).await;
-            add_news(own, report);
-            (self.prepared, self.client, resends) = (prepared?, Some(client), resends + 1);
+            let Some(client) = self.client else { return Err(GuardError::Model(error)) };
+            let backend = model.backend();
+            self.prepared =
+                Box::pin(prepare(self.chain, client, self.overflows, &backend, report)).await?;
+            resends += 1;
         }
     }
 
@@ -103,11 +112,25 @@ impl<'a> Sender<'a> {
             (whole.conversation.clone(), model.backend(), Report::default());
         let mut preparation =
             Preparation { chain: self.chain, backend: &backend, report: &mut own };
-        let adapted =
-            preparation.adapt(&mut whole, &mut Request::clone(&self.prepared.checked)).await;
+        let mut checked = Request::clone(&self.prepared.checked);
+        let adapted = Box::pin(preparation.adapt(&mut whole, &mut checked)).await;
         add_news(own, report);
         adapted.map(|()| Some(whole).filter(|whole| !whole.conversation.is_same(&before)))
     }
+}
+
+async fn prepare(
+    chain: &Chain,
+    client: &Request,
+    overflows: Option<u32>,
+    backend: &BackendInfo,
+    report: &mut Report,
+) -> Result<Prepared, PrepareError> {
+    let mut own = Report::default();
+    let prepared =
+        Preparation { chain, backend, report: &mut own }.prepare(client, overflows).await;
+    add_news(own, report);
+    prepared
 }
 
 /// A request may be prepared several times, and what is done to it each time is reported once.

@@ -1,9 +1,10 @@
 //! The ways to run a scenario that are compared.
 
-use forgeguard_llm::BackendConfig;
+use forgeguard_llm::Destination;
 
 pub(crate) const ORDINARY: &str = "ordinary";
 pub(crate) const GUARDED: &str = "guarded";
+const ESCALATED: &str = "escalated";
 
 /// The guardrails that a run has.
 #[derive(Debug, Clone, Copy)]
@@ -15,12 +16,21 @@ pub(crate) struct Guardrails {
     /// From a tool's error.
     pub(crate) recovery: bool,
     pub(crate) compaction: bool,
+    /// Of hard turns to a stronger model.
+    pub(crate) escalation: bool,
 }
 
-const ALL: Guardrails =
-    Guardrails { rescue: true, retries: true, steps: true, recovery: true, compaction: true };
-const PRESETS: [(&str, Guardrails); 7] = [
+const ALL: Guardrails = Guardrails {
+    rescue: true,
+    retries: true,
+    steps: true,
+    recovery: true,
+    compaction: true,
+    escalation: false,
+};
+const PRESETS: [(&str, Guardrails); 8] = [
     (GUARDED, ALL),
+    (ESCALATED, Guardrails { escalation: true, ..ALL }),
     ("no_rescue", Guardrails { rescue: false, ..ALL }),
     ("no_nudge", Guardrails { rescue: false, retries: false, ..ALL }),
     ("no_steps", Guardrails { steps: false, ..ALL }),
@@ -34,6 +44,7 @@ const PRESETS: [(&str, Guardrails); 7] = [
             steps: false,
             recovery: false,
             compaction: false,
+            escalation: false,
         },
     ),
 ];
@@ -50,7 +61,7 @@ pub struct Arm {
 pub(crate) enum Way {
     Runner(Guardrails),
     /// Straight to the backend, or through this proxy.
-    Ordinary(Option<Box<BackendConfig>>),
+    Ordinary(Option<Destination>),
 }
 
 impl Arm {
@@ -69,9 +80,20 @@ impl Arm {
         preset.or((name == ORDINARY).then_some(Way::Ordinary(None))).map(|way| Self { name, way })
     }
 
+    /// Those that run unless others are named.
+    pub fn usual(has_stronger_model: bool) -> Vec<Self> {
+        let names = [ORDINARY, GUARDED].into_iter().chain(has_stronger_model.then_some(ESCALATED));
+        names.filter_map(Self::named).collect()
+    }
+
+    /// Whether it needs a stronger model.
+    pub fn escalates(&self) -> bool {
+        matches!(self.way, Way::Runner(Guardrails { escalation: true, .. }))
+    }
+
     /// The ordinary loop, through a proxy.
-    pub fn via(name: String, proxy: BackendConfig) -> Self {
-        Self { name, way: Way::Ordinary(Some(Box::new(proxy))) }
+    pub fn via(name: String, proxy: Destination) -> Self {
+        Self { name, way: Way::Ordinary(Some(proxy)) }
     }
 
     /// Whether it can keep a conversation within a budget.

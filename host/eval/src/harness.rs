@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use forgeguard_core::{Chain, Guard, Meta, OnExhausted, Phase, Plugin, Rules};
-use forgeguard_llm::{Backend, BackendConfig};
-use forgeguard_runner::{Backends, BreakerSettings, Compaction, Event, Run, Runner, Workflow};
+use forgeguard_llm::{BreakerSettings, Destination};
+use forgeguard_runner::{Backends, Compaction, Event, Run, Runner, Workflow};
 use forgeguard_sandbox::{Origin, PluginConfig, Registry, Setup, WasmPlugin, digest};
 use forgeguard_scenario::Scenario;
 use forgeguard_tools::{Error, ErrorKind, Toolbox, ToolboxConfig, Unattended};
@@ -27,14 +27,12 @@ pub struct Harness<'a> {
     pub setup: &'a Setup,
     /// The `scenario` plugin.
     pub component: &'static [u8],
-    /// The model's server.
-    pub backend: BackendConfig,
+    /// The model's route.
+    pub destination: Destination,
     /// The model's name in the results.
     pub model: String,
     /// The operator's, of which an arm may take some away.
     pub rules: Rules,
-    /// Whether the runner puts the tools in the prompt.
-    pub prompted: bool,
     /// For each request, besides the seed.
     pub sampling: Meta,
 }
@@ -43,17 +41,24 @@ impl Harness<'_> {
     /// What a run's result is filed under.
     pub fn key(&self, case: &Case, arm: &Arm, seed: u32) -> Key {
         let Rules { max_retries, max_tool_errors, rescue, .. } = self.rules;
-        let mut sampling = self.backend.sampling.of(Some(&self.model)).cloned().unwrap_or_default();
+        let backend = &self.destination.first_backend().config;
+        let mut sampling = backend.sampling.of(Some(&self.model)).cloned().unwrap_or_default();
         sampling.extend(self.sampling.clone());
         let mut settings: Vec<_> =
             sampling.iter().map(|(key, value)| format!("{key} {value}")).collect();
         settings.push(format!("{max_retries} retries, {max_tool_errors} for arguments"));
         settings.extend(
-            [(self.prompted, "prompt mode"), (!rescue, "no rescue")]
+            [(backend.prompted, "prompt mode"), (!rescue, "no rescue")]
                 .iter()
                 .filter(|(is_so, _)| *is_so)
                 .map(|(_, words)| (*words).to_owned()),
         );
+        settings.extend(self.destination.stronger_backend().map(|stronger| {
+            format!(
+                "escalating to {}",
+                stronger.config.model.as_deref().unwrap_or(&stronger.config.name)
+            )
+        }));
         let drop_ins = self.registry.enabled().filter(|entry| entry.origin != Origin::Bundled);
         settings.extend(
             drop_ins.map(|entry| format!("{} {:.8}", entry.plugin.about().name, entry.digest)),
@@ -84,7 +89,7 @@ impl Harness<'_> {
     pub async fn run(&self, case: &Case, arm: &Arm, seed: u32) -> Result<Row, Error> {
         let (scenario, mut sampling, mut trace) =
             (&case.scenario, self.sampling.clone(), Trace::default());
-        if self.backend.kind.capabilities.takes_seed {
+        if self.destination.backends().all(|backend| backend.capabilities().takes_seed) {
             sampling.insert("seed".into(), seed.into());
         }
         let (registry, start) = (self.with_tools(case).await?, Instant::now());
@@ -95,18 +100,18 @@ impl Harness<'_> {
             Way::Ordinary(proxy) => {
                 let guard = Guard::new(Chain::new([]), Rules::default());
                 let toolbox = Arc::new(Toolbox::new(guard, &registry, ToolboxConfig::default()));
-                let backend = connect(proxy.as_deref().unwrap_or(&self.backend))?;
+                let own = self.destination.without_escalation();
                 ordinary::run(
                     scenario,
                     &toolbox,
-                    (&backend, proxy.is_some()),
+                    (proxy.as_ref().unwrap_or(&own), proxy.is_some()),
                     &sampling,
                     &mut trace,
                 )
                 .await
             }
         };
-        let Trace { inferences, tool_errors, compactions, calls, state, answer } = trace;
+        let Trace { inferences, tool_errors, compactions, calls, state, answer, routing } = trace;
         let graded = answer.map(|answer| {
             scenario.expect.grade(&answer, &calls, state.as_ref().unwrap_or(&scenario.state))
         });
@@ -132,6 +137,7 @@ impl Harness<'_> {
             ideal_inferences: scenario.solution.len() as u32,
             tool_errors,
             compactions,
+            routing,
             milliseconds: start.elapsed().as_millis() as u64,
         })
     }
@@ -178,13 +184,9 @@ impl Harness<'_> {
             Chain::new(plugins.map(|entry| Arc::clone(&entry.plugin) as Arc<dyn Plugin>)),
             rules,
         );
-        let main = connect(&self.backend)?;
-        let backends = Backends {
-            summary: Arc::clone(&main),
-            main,
-            prompted: self.prompted,
-            budget_tokens: None,
-        };
+        let summary = self.destination.without_escalation();
+        let main = if has.escalation { self.destination.clone() } else { summary.clone() };
+        let backends = Backends { main, summary, budget_tokens: None };
 
         // As a variable's value, its braces are text.
         let workflow = Workflow::new("{system}");
@@ -213,6 +215,9 @@ impl Harness<'_> {
             match event {
                 Event::Asking { .. } => trace.inferences += 1,
                 Event::Compacted { .. } => trace.compactions += 1,
+                Event::Routed { escalation, tokens, .. } => {
+                    trace.routing.get_or_insert_default().add_turn(escalation.as_deref(), tokens)
+                }
                 Event::ToolFinished { call, output, .. } => {
                     trace.add_call(scenario, &call.name, call.arguments.as_object(), output)
                 }
@@ -239,8 +244,4 @@ impl Harness<'_> {
             None,
         )
     }
-}
-
-fn connect(config: &BackendConfig) -> Result<Arc<Backend>, Error> {
-    Backend::new(config.clone()).map(Arc::new).map_err(Error::config)
 }

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use forgeguard_core::{
-    Attempt, Call, MALFORMED_CALL, Message, Meta, Output, Reply, Request, Source, ToolSet,
+    Attempt, Call, MALFORMED_CALL, Message, Meta, Model, Output, Reply, Request, Source, ToolSet,
 };
-use forgeguard_llm::{Backend, BackendError, Exchange};
+use forgeguard_llm::{BackendError, Destination, Router};
 use forgeguard_scenario::{Answer, Members, Scenario};
 use forgeguard_tools::{Error, ErrorKind, Toolbox, Unattended};
 
@@ -19,7 +19,7 @@ const GAVE_UP: u16 = 422;
 pub(crate) async fn run(
     scenario: &Scenario,
     toolbox: &Arc<Toolbox>,
-    (backend, is_proxy): (&Arc<Backend>, bool),
+    (destination, is_proxy): (&Destination, bool),
     sampling: &Meta,
     trace: &mut Trace,
 ) -> Result<(), Error> {
@@ -37,7 +37,13 @@ pub(crate) async fn run(
     while trace.answer.is_none() && trace.inferences < scenario.max_iterations() {
         trace.inferences += 1;
         let reply = async {
-            Exchange::without_client(backend).await?.infer(Attempt::first(&request)).await
+            let mut router = Router::without_client(destination, &request).await?;
+            loop {
+                let reply = router.infer(Attempt::first(&request)).await;
+                if reply.is_ok() || !router.fail_over().await {
+                    return reply;
+                }
+            }
         };
         let Reply { content, mut calls, finish_reason, .. } =
             reply.await.map_err(|error| blame(&error, is_proxy))?;

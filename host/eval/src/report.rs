@@ -6,6 +6,7 @@ mod text;
 use std::collections::{BTreeMap, HashMap};
 
 use crate::arm::{GUARDED, ORDINARY};
+use crate::results::RouteUse;
 use crate::statistics::{sign_flip, wilson};
 use crate::{Row, Verdict};
 
@@ -153,6 +154,31 @@ impl<'a> Section<'a> {
             "Guarded against the ordinary loop: {points:+.1} points in {pairs} paired {runs} of {units} {skills}, {reading} (p {}).",
             lift.p()
         ))
+    }
+
+    /// A sentence for each arm that has had several backends.
+    fn routing(&self) -> Vec<String> {
+        let line = |arm: &'a str| {
+            let mut all = RouteUse::default();
+            self.pooled(arm).flat_map(|row| &row.routing).for_each(|routing| all.add(routing));
+            let (turns, escalated) = (all.turns, all.escalations.values().sum::<u32>());
+            let causes: String = all
+                .escalations
+                .iter()
+                .map(|(cause, count)| format!(", {count} for {cause}"))
+                .collect();
+            let tokens = all.tokens.iter().map(|(backend, tokens)| {
+                format!("{backend} read {} tokens and wrote {}", tokens.prompt, tokens.completion)
+            });
+            let (share, tokens) = (
+                100.0 * f64::from(escalated) / f64::from(turns),
+                tokens.collect::<Vec<_>>().join("; "),
+            );
+            (turns > 0).then(|| {
+                format!("In the {arm} arm, {escalated} of {turns} turns ({share:.0}%) went to a stronger model{causes}. The backend {tokens}.")
+            })
+        };
+        self.arms().into_iter().filter_map(line).collect()
     }
 
     fn by_arm(&self) -> Table {

@@ -1,9 +1,11 @@
 //! The results file: a line of JSON for each run, only ever appended.
 
+use std::collections::BTreeMap;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use forgeguard_core::Tokens;
 use forgeguard_tools::Error;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -50,7 +52,36 @@ pub struct Row {
     pub ideal_inferences: u32,
     pub tool_errors: u32,
     pub compactions: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub routing: Option<RouteUse>,
     pub milliseconds: u64,
+}
+
+/// Where the turns went, on a route with several backends.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RouteUse {
+    pub(crate) turns: u32,
+    /// By cause.
+    pub(crate) escalations: BTreeMap<String, u32>,
+    /// By backend.
+    pub(crate) tokens: BTreeMap<String, Tokens>,
+}
+
+impl RouteUse {
+    pub(crate) fn add_turn(&mut self, escalation: Option<&str>, tokens: &BTreeMap<String, Tokens>) {
+        let escalations = escalation.into_iter().map(|cause| (cause.to_owned(), 1)).collect();
+        self.add(&Self { turns: 1, escalations, tokens: tokens.clone() });
+    }
+
+    pub(crate) fn add(&mut self, more: &Self) {
+        self.turns += more.turns;
+        for (cause, count) in &more.escalations {
+            *self.escalations.entry(cause.clone()).or_default() += count;
+        }
+        for (backend, tokens) in &more.tokens {
+            *self.tokens.entry(backend.clone()).or_default() += *tokens;
+        }
+    }
 }
 
 /// A results file.

@@ -3,6 +3,8 @@
 use forgeguard_core::Output;
 use forgeguard_scenario::{Answer, Members, Scenario};
 
+use crate::results::RouteUse;
+
 /// What has happened in a run.
 #[derive(Default)]
 pub(crate) struct Trace {
@@ -13,6 +15,7 @@ pub(crate) struct Trace {
     pub(crate) calls: Vec<String>,
     pub(crate) state: Option<Members>,
     pub(crate) answer: Option<Answer>,
+    pub(crate) routing: Option<RouteUse>,
 }
 
 impl Trace {

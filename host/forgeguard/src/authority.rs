@@ -112,10 +112,13 @@ impl Config {
     /// Those that the config names, and the keys of the backend, the callers and the servers.
     pub(crate) fn secrets(&self) -> Result<Secrets, Error> {
         let mut secrets = Secrets::default();
-        match self.backend.api_key.clone() {
-            Some(key) if is_placeholder_key(&key) => secrets.add_placeholder(&key),
-            Some(key) => _ = secrets.add(&key, None),
-            None => {}
+        for key in
+            self.backend_key_variables().filter_map(variable).chain(self.backend.api_key.clone())
+        {
+            match is_placeholder_key(&key) {
+                true => secrets.add_placeholder(&key),
+                false => _ = secrets.add(&key, None),
+            }
         }
         for key in self.key_variables().filter_map(variable) {
             let _ = secrets.add(&key, None);

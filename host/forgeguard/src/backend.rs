@@ -1,38 +1,51 @@
-//! Turns the settings into a way to reach the backend, and to start it if that is asked for.
+//! Turns one backend's settings into a way to reach it, and to start it if that is asked for.
 
 use std::path::Path;
+use std::time::Duration;
 
 use etcetera::BaseStrategy;
 use forgeguard_core::Meta;
-use forgeguard_llm::{BACKEND_KINDS, BackendConfig, Capabilities, Sampling};
+use forgeguard_llm::{BACKEND_KINDS, BackendConfig, BackendKind, Capabilities, Sampling};
 use forgeguard_managed::{Budget, Launch, Server};
 use forgeguard_tools::Error;
 use url::Url;
 
-use crate::config::Config;
-use crate::options::values::BudgetMode;
+use crate::config::{Config, variable};
+use crate::options::tables::BackendTable;
+use crate::options::values::{BudgetMode, Capability};
 
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+const DEFAULT_QUEUE: u32 = 64;
 const SAMPLING_KEYS: [&str; 6] =
     ["temperature", "top_p", "top_k", "min_p", "presence_penalty", "repetition_penalty"];
 
-/// `launch` is `None` for a server that the operator runs.
-pub(crate) struct Plan {
-    pub(crate) backend: BackendConfig,
-    pub(crate) launch: Option<Launch>,
+/// The settings of one backend, and where the config has them.
+pub(crate) struct BackendSettings<'a> {
+    pub(crate) config: &'a Config,
+    /// `None` at the top of the config.
+    pub(crate) name: Option<&'a str>,
+    pub(crate) table: &'a BackendTable,
 }
 
-impl Config {
-    /// `None` if no backend is set. Nothing is contacted.
-    pub(crate) fn plan(&self) -> Result<Option<Plan>, Error> {
-        let kind = self.backend.kind;
+impl BackendTable {
+    pub(crate) fn kind(&self) -> &'static BackendKind {
+        self.backend.map_or(&BACKEND_KINDS[0], |name| name.0)
+    }
+}
+
+impl BackendSettings<'_> {
+    /// `None` if they name no server. The launch is `None` for a server that the operator runs.
+    pub(crate) fn plan(&self) -> Result<Option<(BackendConfig, Option<Launch>)>, Error> {
+        let (table, kind) = (self.table, self.table.kind());
         let capabilities = &kind.capabilities;
-        let (url, launch) = match self.backend.url.clone() {
-            Some(mut url) => {
+        let (url, launch) = match table.backend_url.clone() {
+            Some(url) => {
                 self.refuse_all(
                     &["gguf", "model_path", "budget_mode", "max_vram_gb", "extra_flags"],
                     "with `backend_url`",
                 )?;
-                if let Some(port) = self.backend.port {
+                let mut url = url.0;
+                if let Some(port) = table.backend_port {
                     // Only a URL without a host refuses a port.
                     let _ = url.set_port(Some(port.get()));
                 }
@@ -40,63 +53,68 @@ impl Config {
             }
             None => {
                 let Some(launch) = self.launch(kind.name)? else { return Ok(None) };
-                (
-                    Url::parse(&format!("http://127.0.0.1:{}", launch.port))
-                        .map_err(Error::config)?,
-                    Some(launch),
-                )
+                let url = Url::parse(&format!("http://127.0.0.1:{}", launch.port));
+                (url.map_err(Error::config)?, Some(launch))
             }
         };
-        if !capabilities.takes_prompt_mode && self.backend.prompted {
+        let prompted = table.backend_capability == Some(Capability::Prompt);
+        if !capabilities.takes_prompt_mode && prompted {
             let message = format_args!("`prompt` does not apply to `{}`", kind.name);
             return Err(self.wrong("backend_capability", message));
         }
-        if self.backend.max_queue.is_some() && !self.backend.serialize {
+        let serializes = table.serialize.unwrap_or(launch.is_some());
+        if table.max_queue.is_some() && !serializes {
             return Err(self.wrong("max_queue", "`max_queue` needs `serialize`"));
         }
         let is_file = |model: &str| {
             capabilities.serves_one_file
                 && [".gguf", ".llamafile"].iter().any(|ending| model.ends_with(ending))
         };
-        let model = self
-            .backend
+        let model = table
             .model
             .clone()
             .map(|model| if is_file(&model) { model_name(Path::new(&model)) } else { model })
-            .or(self.backend.model_path.clone())
-            .or_else(|| self.backend.gguf.as_deref().map(model_name));
+            .or(table.model_path.clone())
+            .or_else(|| table.gguf.as_deref().map(model_name));
+        let timeout = table.backend_timeout.or(self.config.backend.main.backend_timeout);
+        let usual = BackendConfig::at(url, timeout.map_or(DEFAULT_TIMEOUT, |seconds| seconds.0));
 
         let backend = BackendConfig {
+            name: self.name.map_or(usual.name.clone(), Into::into),
+            is_named: self.name.is_some(),
             kind,
             sampling: self.sampling(capabilities, model.as_deref())?,
+            pins_model: self.name.is_some() && model.is_some()
+                || launch.is_some() && !capabilities.serves_one_file,
             model,
-            pins_model: launch.is_some() && !capabilities.serves_one_file,
-            window: self.backend.budget_tokens,
-            falls_back_to_prompt: self.backend.falls_back_to_prompt,
-            api_key: self.backend.api_key.clone(),
-            ..BackendConfig::at(url, self.backend.timeout)
+            window: table.budget_tokens.map(u64::from),
+            is_managed: launch.is_some(),
+            prompted,
+            falls_back_to_prompt: table.backend_capability != Some(Capability::Native),
+            reasoning_replay: table.reasoning_replay.map(Into::into),
+            max_queue: serializes.then_some(table.max_queue.unwrap_or(DEFAULT_QUEUE) as usize),
+            api_key: self.api_key()?,
+            ..usual
         };
-        Ok(Some(Plan { backend, launch }))
+        Ok(Some((backend, launch)))
     }
 
-    /// The backend that sums up old steps. One at another URL is sent no API key.
-    pub(crate) fn summary_backend(&self, main: &BackendConfig) -> BackendConfig {
-        let same = BackendConfig {
-            model: self.runs.summary_model.clone().or(main.model.clone()),
-            ..main.clone()
-        };
-        match self.runs.summary_url.clone() {
-            Some(url) => BackendConfig { url, kind: &BACKEND_KINDS[0], api_key: None, ..same },
-            None => same,
+    fn api_key(&self) -> Result<Option<String>, Error> {
+        let unset =
+            || self.wrong("api_key_env", "the variable that `api_key_env` names is not set");
+        match &self.table.api_key_env {
+            Some(name) => variable(name).ok_or_else(unset).map(Some),
+            None => Ok(self.config.backend.api_key.clone().filter(|_| self.name.is_none())),
         }
     }
 
     /// `None` for a kind of server that cannot be started.
     fn launch(&self, name: &str) -> Result<Option<Launch>, Error> {
+        let Self { config, table, .. } = self;
         let needs = |key: &str| {
             self.wrong("backend", format_args!("without `backend_url`, this backend needs `{key}`"))
         };
-        let gguf = || match &self.backend.gguf {
+        let gguf = || match &table.gguf {
             Some(path) if path.is_file() => Ok(path.clone()),
             Some(path) => {
                 Err(self.wrong("gguf", format_args!("there is no file {}", path.display())))
@@ -106,19 +124,19 @@ impl Config {
         let (server, idle): (_, &[_]) = match name {
             "llamafile" => (Server::Llamafile(gguf()?), &["model", "model_path"]),
             "vllm" => (
-                Server::Vllm(self.backend.model_path.clone().ok_or_else(|| needs("model_path"))?),
+                Server::Vllm(table.model_path.clone().ok_or_else(|| needs("model_path"))?),
                 &["model", "gguf"],
             ),
-            "ollama" if self.backend.model.is_none() => return Err(needs("model")),
+            "ollama" if table.model.is_none() => return Err(needs("model")),
             "ollama" => (Server::Ollama, &["gguf", "model_path", "extra_flags"]),
             "llamaserver" => (Server::LlamaServer(gguf()?), &["model", "model_path"]),
             _ => return Ok(None),
         };
         self.refuse_all(idle, "to this backend")?;
-        let budget = match (self.backend.budget_mode, self.backend.budget_tokens) {
+        let budget = match (table.budget_mode, table.budget_tokens) {
             (Some(BudgetMode::Manual), Some(tokens)) => {
                 self.refuse_all(&["max_vram_gb"], "to a manual budget")?;
-                Budget::Manual(tokens)
+                Budget::Manual(tokens.get())
             }
             (Some(BudgetMode::Manual), None) => {
                 return Err(self.wrong("budget_mode", "`manual` needs `budget_tokens`"));
@@ -132,20 +150,18 @@ impl Config {
             (Some(BudgetMode::ForgeFull), None) => Budget::Full,
             (Some(BudgetMode::ForgeFast), None) => Budget::Fast,
         };
-        let port = self
-            .backend
-            .port
-            .map_or(if matches!(server, Server::Ollama) { 11434 } else { 8080 }, u16::from);
+        let usual_port = if matches!(server, Server::Ollama) { 11434 } else { 8080 };
+        let port = table.backend_port.map_or(usual_port, u16::from);
         let data = etcetera::choose_base_strategy()
             .map_or_else(|_| std::env::temp_dir(), |folders| folders.data_dir());
-        let keys = self.key_variables().chain(["FORGE_BACKEND_API_KEY"]).map(str::to_owned);
+        let keys = config.key_variables().chain(config.backend_key_variables()).map(str::to_owned);
         let launch = Launch {
             server,
             port,
             budget,
-            max_vram_gb: self.backend.max_vram_gb,
-            extra_flags: self.backend.extra_flags.clone(),
-            hidden_variables: keys.chain(self.plugins.secrets.keys().cloned()).collect(),
+            max_vram_gb: table.max_vram_gb.map(|cap| cap.get().into()),
+            extra_flags: table.extra_flags.clone(),
+            hidden_variables: keys.chain(config.plugins.secrets.keys().cloned()).collect(),
             log: data.join(format!("forgeguard/backend-{port}.log")),
         };
         match launch.owned_flag() {
@@ -162,16 +178,15 @@ impl Config {
         capabilities: &Capabilities,
         model: Option<&str>,
     ) -> Result<Sampling, Error> {
-        let by_model = self.backend.sampling.clone();
-        if !self.backend.recommended_sampling {
-            self.refuse_all(&["sampling"], "without `recommended_sampling`")?;
+        let (table, by_model) = (self.table, self.config.backend.sampling.clone());
+        if !table.recommended_sampling {
             return Ok(Sampling::default());
         }
-        let folder = self.backend.gguf.as_deref().and_then(Path::parent).or(self
-            .backend
-            .model_path
+        let folder = table
+            .gguf
             .as_deref()
-            .map(Path::new));
+            .and_then(Path::parent)
+            .or(table.model_path.as_deref().map(Path::new));
         let file = folder
             .map(|folder| folder.join("generation_config.json"))
             .filter(|file| file.is_file());
@@ -189,23 +204,17 @@ impl Config {
     }
 
     fn refuse_all(&self, keys: &[&str], when: &str) -> Result<(), Error> {
-        let set = [
-            ("gguf", self.backend.gguf.is_some()),
-            ("model", self.backend.model.is_some()),
-            ("model_path", self.backend.model_path.is_some()),
-            ("budget_mode", self.backend.budget_mode.is_some()),
-            ("max_vram_gb", self.backend.max_vram_gb.is_some()),
-            ("extra_flags", !self.backend.extra_flags.is_empty()),
-            ("sampling", !self.backend.sampling.is_empty()),
-        ];
-        match set.iter().find(|(key, is_set)| *is_set && keys.contains(key)) {
-            Some((key, _)) => Err(self.wrong(key, format_args!("`{key}` does not apply {when}"))),
+        match self.table.keys().find(|key| keys.contains(key)) {
+            Some(key) => Err(self.wrong(key, format_args!("`{key}` does not apply {when}"))),
             None => Ok(()),
         }
     }
 
-    fn wrong(&self, key: &str, message: impl std::fmt::Display) -> Error {
-        self.source.error_at(&[key], message)
+    pub(crate) fn wrong(&self, key: &str, message: impl std::fmt::Display) -> Error {
+        match self.name {
+            Some(name) => self.config.source.error_at(&["backends", name, key], message),
+            None => self.config.source.error_at(&[key], message),
+        }
     }
 }
 

@@ -22,6 +22,7 @@ mod serve;
 mod session;
 mod signals;
 mod terminal;
+mod tls;
 mod tool;
 mod worker;
 

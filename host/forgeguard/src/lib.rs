@@ -31,12 +31,13 @@ mod files;
 mod options;
 mod plugins;
 mod profiles;
+mod routes;
 mod runtime;
 mod toolbox;
 
 /// For implementing [`ToolSession`].
 pub use async_trait::async_trait;
-pub use forgeguard_core::Output as ToolOutput;
+pub use forgeguard_core::{Output as ToolOutput, Tokens};
 pub use forgeguard_runner::{
     Check, Compaction, Context, Event, Guardrails, Recovery, Run, Workflow,
 };

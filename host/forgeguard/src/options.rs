@@ -12,16 +12,16 @@ use std::path::PathBuf;
 
 use clap::Args;
 use forgeguard_core::Meta;
+use forgeguard_llm::BreakerSettings;
 use forgeguard_mcp::ServerSettings;
-use forgeguard_runner::BreakerSettings;
 use forgeguard_tools::{Installable, ToolRules};
 use serde::Deserialize;
 
-use self::tables::{CallerTable, PluginTable, SecretTable};
+use self::tables::{BackendTable, CallerTable, PluginTable, RouteTable, SecretTable};
 pub(crate) use self::values::Origin;
 use self::values::{
     ApprovalName, BackendName, BackendUrl, BudgetMode, Capability, LogFormat, OnExhaustedName,
-    PageOrigin, ReplayName, Seconds, TextRepliesName,
+    PageOrigin, ReplayName, Seconds, Share, TextRepliesName,
 };
 use crate::profiles;
 
@@ -70,6 +70,16 @@ pub(crate) struct Options {
     /// How many requests may wait their turn [default: 64]
     #[arg(long, value_name = "N", help_heading = "Backend")]
     pub(crate) max_queue: Option<u32>,
+
+    /// The server of a stronger model, which takes the turns that are doubted or keep failing
+    #[arg(long, value_name = "URL", help_heading = "Escalation")]
+    pub(crate) escalate_url: Option<BackendUrl>,
+    /// That model's name. With no --escalate-url, the backend itself serves it
+    #[arg(long, value_name = "NAME", help_heading = "Escalation")]
+    pub(crate) escalate_model: Option<String>,
+    /// The share of turns that may go to it [default: 0.33 if it is sent a key, and otherwise 1]
+    #[arg(long, value_name = "SHARE", help_heading = "Escalation")]
+    pub(crate) escalate_share: Option<Share>,
 
     /// The model for llama-server or llamafile
     #[arg(long, value_name = "PATH", help_heading = "Managed backend")]
@@ -120,6 +130,16 @@ pub(crate) struct Options {
     #[arg(long, value_name = "DIR", help_heading = "Server")]
     pub(crate) capture: Option<PathBuf>,
 
+    /// Serve HTTPS with this PEM file of certificates
+    #[arg(long, value_name = "PATH", help_heading = "TLS")]
+    pub(crate) tls_cert: Option<PathBuf>,
+    /// The PEM file of its private key
+    #[arg(long, value_name = "PATH", help_heading = "TLS")]
+    pub(crate) tls_key: Option<PathBuf>,
+
+    /// Change nothing in the traffic, and record what the guard would have done
+    #[arg(long, help_heading = "Guard")]
+    pub(crate) observe: bool,
     /// Retries for any reason [default: 3]
     #[arg(long, value_name = "N", help_heading = "Guard")]
     pub(crate) max_retries: Option<u32>,
@@ -236,6 +256,10 @@ pub(crate) struct Options {
     #[arg(long, short)]
     pub(crate) verbose: bool,
 
+    #[arg(skip)]
+    pub(crate) backends: BTreeMap<String, BackendTable>,
+    #[arg(skip)]
+    pub(crate) routes: Vec<RouteTable>,
     #[arg(skip)]
     pub(crate) plugins: BTreeMap<String, PluginTable>,
     /// The settings of the plugin of this name.

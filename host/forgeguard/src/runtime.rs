@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use forgeguard_llm::{Backend, BackendConfig};
+use forgeguard_llm::{Routes, Routing};
 use forgeguard_runner::{Backends, Runner};
 use forgeguard_tools::Unattended;
 use serde_json::Value;
 
-use crate::backend::Plan;
 use crate::config::Config;
 use crate::options::Options;
 use crate::plugins::{self, Loaded, Tools};
@@ -51,20 +50,10 @@ impl Runtime {
     pub(crate) async fn assemble(
         config: &Config,
         loaded: &Loaded,
-        backend: Option<BackendConfig>,
+        routing: Option<Routing>,
         session: Arc<dyn ToolSession>,
     ) -> Result<Self, Error> {
-        let connect =
-            |backend: BackendConfig| Backend::new(backend).map(Arc::new).map_err(Error::config);
-        let backends = backend.map(|main| {
-            Ok::<_, Error>(Backends {
-                // The rest is for the reply.
-                budget_tokens: main.window.map(|tokens| (tokens - tokens / 8) as usize),
-                summary: connect(config.summary_backend(&main))?,
-                main: connect(main)?,
-                prompted: config.backend.prompted,
-            })
-        });
+        let backends = routing.map(|routing| backends(config, routing));
         let toolbox = config.toolbox(loaded).await?;
         let has_policy = loaded.registry.named("policy").any(|entry| entry.enabled);
         let sessions =
@@ -74,10 +63,31 @@ impl Runtime {
             toolbox,
             session,
             backends.transpose()?,
-            config.runs.circuit_breaker,
+            config.backend.circuit_breaker,
             sessions,
         )))
     }
+}
+
+fn backends(config: &Config, mut routing: Routing) -> Result<Backends, Error> {
+    // Runs take turns by their priority, and none is refused for a full queue.
+    routing.backends.iter_mut().for_each(|backend| backend.max_queue = None);
+    let routes = Routes::new(routing).map_err(Error::config)?;
+    let find =
+        |routes: &Routes, model| routes.find(model).map_err(|error| Error::config(error.message()));
+    let main = find(&routes, None)?;
+    let summary = match config.summary_backend(&main.first_backend().config) {
+        Some(own) => find(&Routes::new(Routing::single(own)).map_err(Error::config)?, None)?,
+        None => find(&routes, config.runs.summary_model.as_deref())?.without_escalation(),
+    };
+    let window =
+        main.without_escalation().backends().filter_map(|backend| backend.config.window).min();
+    // The rest is for the reply.
+    Ok(Backends {
+        budget_tokens: window.map(|tokens| (tokens - tokens / 8) as usize),
+        main,
+        summary,
+    })
 }
 
 /// Each method is the flag of the same name. All other settings come from the config file.
@@ -107,7 +117,7 @@ impl Builder {
         self
     }
 
-    /// The model to ask for.
+    /// The model to ask for. If the config has routes, it chooses one of them.
     pub fn model(mut self, name: impl Into<String>) -> Self {
         self.options.model = Some(name.into());
         self
@@ -166,13 +176,11 @@ impl Builder {
         let config = self.error.map_or_else(|| Config::load(self.options), Err)?;
         let loaded = plugins::load(&config, Tools::All).await?;
         loaded.announce();
-        let backend = match config.plan()? {
-            Some(Plan { launch: Some(_), .. }) => {
-                return Err(Error::config("only the command starts a backend; set `backend_url`"));
-            }
-            plan => plan.map(|plan| plan.backend),
-        };
-        Runtime::assemble(&config, &loaded, backend, self.session).await
+        let plan = config.plan_for_runs()?;
+        if plan.as_ref().is_some_and(|plan| !plan.launches.is_empty()) {
+            return Err(Error::config("only the command starts a backend; set `backend_url`"));
+        }
+        Runtime::assemble(&config, &loaded, plan.map(|plan| plan.routing), self.session).await
     }
 
     fn parse<T: std::str::FromStr<Err = &'static str>>(&mut self, text: &str) -> Option<T> {

@@ -99,8 +99,9 @@ impl Config {
     pub(crate) fn programs(&self) -> impl Iterator<Item = &Path> {
         let servers = self.tools.mcp_servers.values().filter_map(|server| server.command.as_ref());
         // llamafile's runtime is looked for beside the model.
-        let is_llamafile = self.backend.kind.name == "llamafile";
-        let runtime = self.backend.gguf.as_deref().and_then(Path::parent).filter(|_| is_llamafile);
+        let tables = self.backend.named.values().chain([&self.backend.main]);
+        let llamafiles = tables.filter(|table| table.kind().name == "llamafile");
+        let runtime = llamafiles.filter_map(|table| table.gguf.as_deref()?.parent());
         let runtime = runtime.map(|folder| if folder == "" { Path::new(".") } else { folder });
         servers
             .filter(|command| command.components().count() > 1)

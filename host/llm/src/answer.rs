@@ -1,7 +1,7 @@
 //! Writes the client's answer in the client's protocol.
 
 use std::fmt::Display;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use forgeguard_core::{Delivery, Text};
 use serde_json::Value;
@@ -10,12 +10,15 @@ use crate::ApiError;
 use crate::chat::ReasoningReplay;
 use crate::chat::decode::Envelope;
 use crate::object::JsonObject;
+use crate::protocol::responses::Keeper;
 
 /// What reaches the client's answer from the backend without passing the guard, whichever attempt it comes from.
 #[derive(Default)]
 pub(crate) struct Passthrough {
     /// The name that the backend is sent.
     pub(crate) model: String,
+    /// The backend's own name.
+    pub(crate) backend: Arc<str>,
     /// The completion's `id`, `created` and `model`.
     pub(crate) identity: OnceLock<JsonObject>,
     pub(crate) reasoning_keys: OnceLock<&'static [&'static str]>,
@@ -40,6 +43,20 @@ impl Passthrough {
     }
 }
 
+/// The backend that some words of an answer come from.
+#[derive(Clone)]
+pub struct Author {
+    pub(crate) passthrough: Arc<Passthrough>,
+    pub(crate) reasoning_replay: Option<ReasoningReplay>,
+}
+
+impl Author {
+    /// The backend's name.
+    pub fn name(&self) -> &str {
+        &self.passthrough.backend
+    }
+}
+
 /// All that the end of an answer is written from.
 pub struct FinalAnswer<'a> {
     pub(crate) delivery: Delivery,
@@ -50,8 +67,12 @@ pub struct FinalAnswer<'a> {
     pub(crate) native: Option<&'a Value>,
 }
 
-/// How one protocol writes an answer. All but `whole` return server-sent events.
+/// How one protocol writes an answer. Each string but that of `whole` is a part of a stream.
 pub(crate) trait AnswerFormat: Send {
+    /// Another backend has taken over. What the client has been told of the answer's identity stays.
+    fn follow(&mut self, _: Arc<Passthrough>) {}
+    /// For a protocol whose clients can refer to an earlier answer.
+    fn keep_with(&mut self, _: Keeper) {}
     fn whole(&mut self, ending: &FinalAnswer<'_>) -> String;
     fn text(&mut self, text: &Text) -> String;
     fn end(&mut self, ending: &FinalAnswer<'_>) -> String;
@@ -62,11 +83,24 @@ pub(crate) trait AnswerFormat: Send {
 /// Writes one answer, whole or as events.
 pub struct Writer {
     pub(crate) format: Box<dyn AnswerFormat>,
-    pub(crate) reasoning_replay: Option<ReasoningReplay>,
+    pub(crate) author: Author,
     pub(crate) held_reasoning: String,
 }
 
 impl Writer {
+    /// Says whose words follow.
+    pub fn follow(&mut self, author: Author) {
+        if !Arc::ptr_eq(&author.passthrough, &self.author.passthrough) {
+            self.format.follow(Arc::clone(&author.passthrough));
+            self.author = author;
+        }
+    }
+
+    /// Has the answer stored once it is whole, unless the client has asked for that not to be.
+    pub fn keep_with(&mut self, keeper: Keeper) {
+        self.format.keep_with(keeper);
+    }
+
     /// The body of an answer that is not streamed.
     pub fn whole(mut self, ending: FinalAnswer<'_>) -> String {
         let ending = self.place_reasoning(ending);
@@ -75,7 +109,9 @@ impl Writer {
 
     /// The events for some words.
     pub fn text(&mut self, mut text: Text) -> String {
-        self.reasoning_replay.inspect(|replay| replay.hold(&mut text, &mut self.held_reasoning));
+        self.author
+            .reasoning_replay
+            .inspect(|replay| replay.hold(&mut text, &mut self.held_reasoning));
         self.format.text(&text)
     }
 
@@ -97,7 +133,7 @@ impl Writer {
 
     fn place_reasoning<'a>(&self, mut ending: FinalAnswer<'a>) -> FinalAnswer<'a> {
         ending.delivery.text.reasoning.insert_str(0, &self.held_reasoning);
-        self.reasoning_replay.inspect(|replay| replay.place(&mut ending.delivery));
+        self.author.reasoning_replay.inspect(|replay| replay.place(&mut ending.delivery));
         ending
     }
 }

@@ -2,32 +2,35 @@
 
 mod metadata;
 mod profile;
+mod response;
 
 use std::collections::BTreeMap;
-use std::error::Error as _;
-
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use forgeguard_core::Meta;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Method, StatusCode};
+use serde_json::Value;
 use tokio::sync::OnceCell;
 use url::{Host, Url};
 
 pub use self::profile::Profile;
 use self::profile::Profiles;
+pub use self::response::Response;
+use self::response::within;
+pub(crate) use self::response::{EVENT_STREAM, JSON_LINES};
+use crate::chat::ReasoningReplay;
 use crate::provider::ModelNaming;
 use crate::{ApiError, BACKEND_KINDS, BackendError, BackendKind, Capabilities, Credentials};
 
-pub(crate) const EVENT_STREAM: &str = "text/event-stream";
-pub(crate) const JSON_LINES: &str = "application/x-ndjson";
-/// The most that is read of a body that is not streamed.
-const MAX_BODY_BYTES: usize = 64 << 20;
 /// Below the 5 s after which llama-server and vLLM close an idle connection, so that a request
 /// never races that close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
+/// A host that is switched off refuses nothing, and a route has others to try.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A failure this early suggests that a kept connection had been closed, so the request is sent once more.
 const STALE_WITHIN: Duration = Duration::from_millis(500);
 
@@ -55,6 +58,13 @@ impl Sampling {
 /// How to reach a backend.
 #[derive(Clone)]
 pub struct BackendConfig {
+    /// For headers, logs and metrics.
+    pub name: Arc<str>,
+    /// Whether a table of the config describes it, so that clients know its model by a route's names.
+    pub is_named: bool,
+    /// The index of another backend, if this is only a second model on that one's server. The two then share their
+    /// queue and a client's key.
+    pub server_of: Option<usize>,
     /// Its root, with or without a final `/v1`.
     pub url: Url,
     /// What runs there.
@@ -65,8 +75,18 @@ pub struct BackendConfig {
     pub pins_model: bool,
     /// The size of the context, if it is known.
     pub window: Option<u64>,
+    /// Whether forgeguard has started it, or chosen that size for it.
+    pub is_managed: bool,
+    /// Whether tools always go in the prompt.
+    pub prompted: bool,
     /// Whether tools go in the prompt when the backend turns out not to take them.
     pub falls_back_to_prompt: bool,
+    /// Limits the reasoning that it and its clients are sent. With `None` they get all of it.
+    pub reasoning_replay: Option<ReasoningReplay>,
+    /// Whether requests go to it as they came, with nothing added or learnt.
+    pub is_verbatim: bool,
+    /// How many requests may wait, if it gets one at a time.
+    pub max_queue: Option<usize>,
     /// The sampling that is recommended for its models.
     pub sampling: Sampling,
     /// Sent in place of the client's credentials.
@@ -80,12 +100,20 @@ impl BackendConfig {
     pub fn at(url: Url, timeout: Duration) -> Self {
         let (kind, sampling) = (&BACKEND_KINDS[0], Sampling::default());
         Self {
+            name: "default".into(),
+            is_named: false,
+            server_of: None,
             url,
             kind,
             model: None,
             pins_model: false,
             window: None,
+            is_managed: false,
+            prompted: false,
             falls_back_to_prompt: true,
+            reasoning_replay: None,
+            is_verbatim: false,
+            max_queue: None,
             sampling,
             api_key: None,
             timeout,
@@ -105,7 +133,8 @@ pub enum SetupError {
 
 /// A backend and its connection pool.
 pub struct Backend {
-    pub(crate) config: BackendConfig,
+    /// What it was made from.
+    pub config: BackendConfig,
     client: reqwest::Client,
     root: String,
 
@@ -165,7 +194,7 @@ impl Backend {
     }
 
     /// Any status but success is an error.
-    pub(crate) async fn post_chat(
+    pub(crate) async fn post(
         &self,
         route: &str,
         body: Bytes,
@@ -226,7 +255,7 @@ impl Backend {
             }
             (sent, _) => sent,
         }?;
-        Ok(Response { inner, timeout })
+        Ok(Response::new(inner, timeout))
     }
 
     /// Turns any status but success into an error, which holds no secret.
@@ -235,11 +264,19 @@ impl Backend {
         if status.is_success() {
             return Ok(response);
         }
-        let retry_after = response.inner.headers().get(RETRY_AFTER).cloned();
+        let retry_after = response.retry_after().cloned();
         let body = response.bytes().await.unwrap_or_default();
         let mut error = self.refusal(status, &String::from_utf8_lossy(&body));
         error.headers.extend(retry_after.map(|delay| (RETRY_AFTER, delay)));
         Err(BackendError::Refused(Box::new(error)))
+    }
+
+    /// For an `error` that stands in `body`, an answer with a status of success.
+    pub(crate) fn reported(&self, error: &Value, body: &str) -> BackendError {
+        let status = error["code"]
+            .as_u64()
+            .and_then(|code| StatusCode::from_u16(code.try_into().ok()?).ok());
+        self.refusal(status.unwrap_or(StatusCode::BAD_GATEWAY), body).into()
     }
 
     /// Some servers quote the key that they were sent, and ours is not the client's to see.
@@ -289,66 +326,12 @@ fn client(config: &BackendConfig) -> reqwest::Result<reqwest::Client> {
     let mut builder = reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
         .pool_idle_timeout(IDLE_TIMEOUT);
+    if config.is_named {
+        builder = builder.connect_timeout(CONNECT_TIMEOUT);
+    }
     if config.url.scheme() == "http" {
         // Spares reading the system's certificates, which a small container may not have.
         builder = builder.tls_certs_only([]);
     }
     if is_loopback(&config.url) { builder.no_proxy() } else { builder }.build()
-}
-
-async fn within<T>(
-    timeout: Duration,
-    operation: impl Future<Output = reqwest::Result<T>>,
-) -> Result<T, BackendError> {
-    let result = tokio::time::timeout(timeout, operation).await;
-    result.map_err(|_| BackendError::Timeout(timeout))?.map_err(|error| {
-        // The URL may hold a password.
-        let error = error.without_url();
-        let root_cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-        BackendError::Connection(root_cause.unwrap_or(&error).to_string())
-    })
-}
-
-/// A backend's answer. Dropping it unread closes the connection, which stops the generation.
-pub struct Response {
-    inner: reqwest::Response,
-    timeout: Duration,
-}
-
-impl Response {
-    /// The HTTP status.
-    pub fn status(&self) -> StatusCode {
-        self.inner.status()
-    }
-
-    /// The `Content-Type` header.
-    pub fn content_type(&self) -> Option<&HeaderValue> {
-        self.inner.headers().get(CONTENT_TYPE)
-    }
-
-    /// Whether the body is server-sent events or lines of JSON.
-    pub fn is_stream(&self) -> bool {
-        self.has_type(EVENT_STREAM) || self.has_type(JSON_LINES)
-    }
-
-    pub(crate) fn has_type(&self, kind: &str) -> bool {
-        self.content_type().is_some_and(|given| given.as_bytes().starts_with(kind.as_bytes()))
-    }
-
-    /// The next bytes of the body, or `None` at its end.
-    pub async fn chunk(&mut self) -> Result<Option<Bytes>, BackendError> {
-        within(self.timeout, self.inner.chunk()).await
-    }
-
-    /// The whole body.
-    pub async fn bytes(mut self) -> Result<Bytes, BackendError> {
-        let mut body = Vec::new();
-        while let Some(chunk) = self.chunk().await? {
-            if body.len() + chunk.len() > MAX_BODY_BYTES {
-                return Err(BackendError::TooLarge(MAX_BODY_BYTES));
-            }
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body.into())
-    }
 }

@@ -8,6 +8,8 @@ use crate::ApiError;
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 const VERSION: HeaderName = HeaderName::from_static("anthropic-version");
 const BETA: HeaderName = HeaderName::from_static("anthropic-beta");
+const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 
 /// How an API takes its key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,13 +24,14 @@ impl AuthScheme {
     pub(crate) const ANTHROPIC: Self = Self { header: "x-api-key", prefix: "" };
 }
 
-/// The keys that a client has sent, and its Anthropic headers.
+/// The keys that a client has sent, with its Anthropic headers and those of its trace.
 #[derive(Debug, Clone, Default)]
 pub struct Credentials {
     /// As they came.
     keys: Vec<(HeaderName, HeaderValue)>,
     betas: Vec<HeaderValue>,
     version: Option<HeaderValue>,
+    trace: Vec<(HeaderName, HeaderValue)>,
     /// The kind of API that the keys were meant for.
     scheme: Option<AuthScheme>,
 }
@@ -39,6 +42,13 @@ fn token(value: &HeaderValue) -> &[u8] {
         scheme.eq_ignore_ascii_case(b"bearer") && rest.first().is_none_or(u8::is_ascii_whitespace)
     };
     value.split_at_checked(6).filter(has_scheme).map_or(value, |(_, token)| token.trim_ascii())
+}
+
+/// A request's W3C `traceparent`, if it is well formed. Only such a one is fit for a log.
+pub fn traceparent(headers: &HeaderMap) -> Option<&str> {
+    let text = headers.get(TRACEPARENT)?.to_str().ok()?;
+    let is_hex = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'));
+    (is_hex && text.split('-').map(str::len).eq([2, 32, 16, 2])).then_some(text)
 }
 
 impl Credentials {
@@ -58,6 +68,8 @@ impl Credentials {
             keys,
             betas: headers.get_all(BETA).iter().cloned().collect(),
             version: headers.get(VERSION).cloned(),
+            trace: traceparent(headers)
+                .map_or(Vec::new(), |_| given(TRACEPARENT).chain(given(TRACESTATE)).collect()),
             scheme: scheme.or(Some(by_header)),
         }
     }
@@ -67,7 +79,7 @@ impl Credentials {
         self.keys.iter().map(|(_, value)| token(value))
     }
 
-    /// For a key that was meant for the proxy itself.
+    /// For a key that was meant for the proxy itself, or for another backend.
     pub fn forget_keys(&mut self) {
         self.keys.clear();
     }
@@ -79,6 +91,7 @@ impl Credentials {
         scheme: AuthScheme,
     ) -> Result<HeaderMap, ApiError> {
         let mut headers = HeaderMap::new();
+        headers.extend(self.trace.iter().cloned());
         if scheme == AuthScheme::ANTHROPIC {
             headers.insert(
                 VERSION,

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 /// How much of a body that is not an error object is shown to the client.
 const EXCERPT_BYTES: usize = 500;
+const RETRY_AFTER_SECONDS: u32 = 5;
 
 /// An error for a client. It is kept in OpenAI's shape.
 #[derive(Debug, Clone)]
@@ -34,11 +35,27 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, "invalid_request", message)
     }
 
+    /// Asks the client to come back in a moment.
+    pub fn busy(code: &str, message: &str) -> Self {
+        let mut error = Self::new(StatusCode::SERVICE_UNAVAILABLE, code, message);
+        error.headers.push((RETRY_AFTER, RETRY_AFTER_SECONDS.into()));
+        error
+    }
+
+    /// It names the `known` ones.
+    pub fn unknown_model(model: &str, known: impl Iterator<Item = impl AsRef<str>>) -> Self {
+        let known: Vec<_> = known.map(|name| format!("`{}`", name.as_ref())).collect();
+        let message =
+            format!("there is no model `{model:.200}`; the models are {}", known.join(", "));
+        Self::new(StatusCode::NOT_FOUND, "model_not_found", message)
+    }
+
     pub(crate) fn malformed(member: &str, cause: impl std::fmt::Display) -> Self {
         Self::invalid_request(format_args!("`{member}` is malformed: {cause}"))
     }
 
-    pub(crate) fn malformed_body(cause: impl std::fmt::Display) -> Self {
+    /// For a body that cannot be read.
+    pub fn malformed_body(cause: impl std::fmt::Display) -> Self {
         Self::invalid_request(format_args!("the request body is malformed: {cause}"))
     }
 
@@ -183,6 +200,16 @@ impl BackendError {
             Self::Connection(_) | Self::Timeout(_) | Self::Malformed(_) | Self::Aborted(_) => true,
             Self::TooLarge(_) => false,
         }
+    }
+
+    pub(crate) fn status(&self) -> Option<StatusCode> {
+        let Self::Refused(refusal) = self else { return None };
+        Some(refusal.status)
+    }
+
+    /// Whether the backend is down, overloaded or silent. A conversation that is too long is the client's to shorten.
+    pub(crate) fn is_outage(&self) -> bool {
+        self.is_transient() && !matches!(self, Self::Refused(refusal) if refusal.is_context_full())
     }
 
     /// How long the backend has asked to be left alone.

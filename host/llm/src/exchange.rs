@@ -10,15 +10,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use forgeguard_core::{
-    Attempt, BackendInfo, Delivery, Model, Parameters, Progress, Reply, Request, RetryFailure,
-    ToolSupport,
+    Attempt, BackendInfo, Delivery, Parameters, Progress, Reply, Request, ToolSupport,
 };
 use serde_json::{Value, json};
 
 use self::learning::REFUSAL_STATUSES;
 use self::receiving::Receiver;
-use crate::answer::{FinalAnswer, Passthrough};
-use crate::chat::{self, ReasoningReplay, usage};
+use crate::answer::{Author, FinalAnswer, Passthrough};
+use crate::chat::{self, ReasoningReplay};
 use crate::error::CONTEXT_SIZE_LEADS;
 use crate::outgoing::Outgoing;
 use crate::provider::HIDES_TOOLS_UNDER_NONE;
@@ -37,13 +36,13 @@ const CONSTRAINT_PARAMETERS: [&str; 7] = [
     "guided_grammar",
 ];
 
-/// A client's request, bound to a backend. It is the guard loop's model.
+/// A client's request, bound to a backend.
 pub struct Exchange {
     /// Limits the reasoning that the backend and the client are sent. With `None` they get all of it.
-    pub reasoning_replay: Option<ReasoningReplay>,
+    reasoning_replay: Option<ReasoningReplay>,
     backend: Arc<Backend>,
     credentials: Credentials,
-    client: ClientRequest,
+    client: Arc<ClientRequest>,
     /// For the parameters that the request leaves out.
     defaults: Parameters,
     /// What is known about the model. What this request adds is shared only once the backend has accepted the request.
@@ -66,24 +65,33 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// Binds a client's request to the backend, which may have to be asked for its model's name.
-    pub async fn new(
+    /// `model` is the one that the request is for. The backend may have to be asked for its own name of it.
+    pub(crate) async fn new(
         backend: Arc<Backend>,
-        client: ClientRequest,
+        client: Arc<ClientRequest>,
+        model: Option<&str>,
         credentials: Credentials,
     ) -> Result<Self, BackendError> {
-        let requested = Some(&*client.request.facts.model).filter(|model| !model.is_empty());
-        let model = backend.model_override(requested, &credentials).await?;
-        let model = model.unwrap_or_else(|| client.request.facts.model.clone());
+        let renamed = backend.model_override(model, &credentials).await?;
+        let (model, config) =
+            (renamed.or(model.map(str::to_owned)).unwrap_or_default(), &backend.config);
         let exchange = Self {
-            reasoning_replay: None,
-            profile: backend.profile(&model, &credentials).await,
+            // A run keeps its own reasoning.
+            reasoning_replay: config.reasoning_replay.filter(|_| client.body.is_some()),
+            profile: match config.is_verbatim {
+                true => Arc::default(),
+                false => backend.profile(&model, &credentials).await,
+            },
             has_learnt: false,
             has_unshared_lessons: false,
             is_private: false,
             refused: None,
             defaults: default_parameters(&backend, &client, &model),
-            passthrough: Arc::new(Passthrough { model, ..Passthrough::default() }),
+            passthrough: Arc::new(Passthrough {
+                model,
+                backend: Arc::clone(&config.name),
+                ..Passthrough::default()
+            }),
             backend,
             credentials,
             client,
@@ -99,35 +107,43 @@ impl Exchange {
         }
     }
 
-    /// An exchange for a request that the program itself has made.
-    pub async fn without_client(backend: &Arc<Backend>) -> Result<Self, BackendError> {
-        let client = ClientRequest::internal()?;
-        let streaming = Parameters::clone(&client.request.extra);
-        let mut exchange = Self::new(Arc::clone(backend), client, Credentials::default()).await?;
-        exchange.defaults.extend(streaming);
-        Ok(exchange)
+    /// Its backend, and the credentials that that is sent.
+    pub fn server(&self) -> (&Arc<Backend>, &Credentials) {
+        (&self.backend, &self.credentials)
     }
 
-    /// Whether the backend speaks the client's protocol, so that the client can read its answer as it is.
-    pub fn is_native(&self) -> bool {
+    /// Whether the client can be given the backend's answer as it is.
+    pub fn is_relayable(&self) -> bool {
+        self.is_native() && self.reasoning_replay != Some(ReasoningReplay::None)
+    }
+
+    /// Whether the backend speaks the client's protocol.
+    fn is_native(&self) -> bool {
         let protocol = self.backend.config.kind.provider.protocol();
         protocol.is_some_and(|own| own.name() == self.client.protocol.name())
     }
 
     /// The backend's answer to the latest attempt, unread.
-    pub fn take_answer(&mut self) -> Result<Response, BackendError> {
+    pub(crate) fn take_answer(&mut self) -> Result<Response, BackendError> {
         self.receiver.take_response()
     }
 
-    /// Has the guard loop read what [`take_answer`](Self::take_answer) returned.
-    pub fn reuse_as_first_attempt(&mut self, answer: Response) {
-        self.relayed = Some(answer);
+    /// Waits for `answer` to begin. A stream may yet begin with the news that the backend is overloaded.
+    pub(crate) async fn await_start(&self, answer: &mut Response) -> Result<(), BackendError> {
+        let is_stream = answer.is_stream();
+        let start = String::from_utf8_lossy(answer.read_ahead().await?);
+        let first =
+            start.trim_start().trim_start_matches("data:").lines().next().filter(|_| is_stream);
+        let first: Value =
+            first.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+        let error = first.get("error").filter(|error| !error.is_null());
+        let error = error.map(|error| self.backend.reported(error, &first.to_string()));
+        error.filter(BackendError::is_outage).map_or(Ok(()), Err)
     }
 
-    /// Asks once, with no guard.
-    pub async fn infer(&mut self, attempt: Attempt<'_>) -> Result<Reply, BackendError> {
-        self.ask(attempt).await?;
-        self.read_to_end(attempt.watch).await
+    /// Has the guard loop read what [`take_answer`](Self::take_answer) returned.
+    pub(crate) fn reuse_as_first_attempt(&mut self, answer: Response) {
+        self.relayed = Some(answer);
     }
 
     /// The name that the backend is sent.
@@ -138,22 +154,33 @@ impl Exchange {
     /// The writer of the client's answer.
     pub fn writer(&self) -> Writer {
         let format = (self.client.new_format)(&self.client, Arc::clone(&self.passthrough));
-        Writer { format, reasoning_replay: self.reasoning_replay, held_reasoning: String::new() }
+        Writer { format, author: self.author(), held_reasoning: String::new() }
     }
 
-    /// The tokens of all attempts, in the form of Chat Completions.
-    pub fn usage(&self) -> Option<Value> {
-        usage::total(self.earlier_usage.iter().chain(&self.receiver.envelope.usage))
+    /// Whose words the writer is given.
+    pub fn author(&self) -> Author {
+        Author {
+            passthrough: Arc::clone(&self.passthrough),
+            reasoning_replay: self.reasoning_replay,
+        }
     }
 
-    /// What the writer needs to end the answer with `delivery`.
-    pub fn final_answer(&self, delivery: Delivery) -> FinalAnswer<'_> {
+    /// Those of each attempt, in the form of Chat Completions.
+    pub(crate) fn token_counts(&self) -> impl Iterator<Item = &Value> + Clone {
+        self.earlier_usage.iter().chain(&self.receiver.envelope.usage)
+    }
+
+    pub(crate) fn take_token_counts(&mut self) -> Vec<Value> {
+        self.earlier_usage.drain(..).chain(self.receiver.envelope.usage.take()).collect()
+    }
+
+    pub(crate) fn final_answer(&self, delivery: Delivery, usage: Option<Value>) -> FinalAnswer<'_> {
         let Receiver { envelope, translator, .. } = &self.receiver;
         let native = translator
             .as_ref()
             .filter(|_| self.is_native())
             .and_then(|reader| reader.native_reply());
-        FinalAnswer { delivery, envelope, usage: self.usage(), native }
+        FinalAnswer { delivery, envelope, usage, native }
     }
 
     fn outgoing<'a>(&'a self, attempt: Attempt<'a>) -> Outgoing<'a> {
@@ -182,12 +209,13 @@ impl Exchange {
         let attempt = Attempt { request: fitted.as_ref().unwrap_or(attempt.request), ..attempt };
         let answer = self.post_as_it_is(attempt).await;
         let Err(BackendError::Refused(refusal)) = &answer else { return answer };
-        let Some(lowered) = output_limit::after_refusal(attempt.request, refusal) else {
+        let lowered = output_limit::after_refusal(attempt.request, refusal);
+        let Some(lowered) = lowered.filter(|_| !self.backend.config.is_verbatim) else {
             return answer;
         };
         let context_tokens =
             refusal.context_tokens().filter(|_| !self.has_said(&CONTEXT_SIZE_LEADS));
-        let answer = self.post_as_it_is(Attempt { request: &lowered, ..attempt }).await?;
+        let answer = Box::pin(self.post_as_it_is(Attempt { request: &lowered, ..attempt })).await?;
         tracing::debug!("lowered `max_tokens` to what the context has left");
         Arc::make_mut(&mut self.profile).shared_limit = context_tokens;
         self.has_unshared_lessons = true;
@@ -202,7 +230,7 @@ impl Exchange {
         {
             return Err(BackendError::Refused(refusal));
         }
-        let answer = self.backend.post_chat(&route, body.clone(), &self.credentials).await;
+        let answer = self.backend.post(&route, body.clone(), &self.credentials).await;
         if let Err(BackendError::Refused(refusal)) = &answer {
             self.refused = Some((body, refusal.clone()));
         }
@@ -212,8 +240,18 @@ impl Exchange {
     /// Ollama lets a request choose the size of its context.
     fn requested_context(&self) -> Option<u64> {
         self.profile.trained_tokens?;
-        let parameter = |name| self.client.parameter::<Value>(name).ok().flatten();
+        let parameter = |name| {
+            let own = || self.client.ollama_parameters.get(name).cloned();
+            self.client.parameter::<Value>(name).ok().flatten().or_else(own)
+        };
         parameter("num_ctx").or_else(|| parameter("options")?.get("num_ctx").cloned())?.as_u64()
+    }
+
+    fn replace_receiver(&mut self, receiver: Receiver) {
+        let earlier = std::mem::replace(&mut self.receiver, receiver).envelope;
+        self.earlier_usage.extend(earlier.usage);
+        // An earlier reply's calls may yet be the ones delivered.
+        self.receiver.envelope.call_extras = earlier.call_extras;
     }
 
     fn is_unparsed(&self, refusal: &ApiError) -> bool {
@@ -228,17 +266,22 @@ fn default_parameters(backend: &Backend, client: &ClientRequest, model: &str) ->
             (*name, inner.iter().rfold(json!(is_on), |value, key| json!({*key: value})).to_string())
         },
     );
-    let own =
-        capabilities.default_parameters.iter().map(|(name, json)| (*name, (*json).to_owned()));
+    let own = capabilities.default_parameters.iter().filter(|_| !backend.config.is_verbatim);
+    let own = own.map(|(name, json)| (*name, (*json).to_owned()));
     let sampling = backend.config.sampling.of(Some(model)).into_iter().flatten();
     let all = sampling.map(|(name, value)| (&**name, value.to_string())).chain(own).chain(thinking);
-    all.map(|(name, json)| (name.to_owned(), json.into())).collect()
+    let mut defaults: Parameters = all.map(|(name, json)| (name.to_owned(), json.into())).collect();
+    // The program's own requests do not start from the stand-in for a client, which says how they are streamed.
+    if client.body.is_none() {
+        defaults.extend(Parameters::clone(&client.request.extra));
+    }
+    defaults
 }
 
-impl Model for Exchange {
-    type Error = BackendError;
-
-    fn backend(&self) -> BackendInfo {
+/// The methods of [`Model`](forgeguard_core::Model) that the router leaves to one backend.
+impl Exchange {
+    /// What the preparers are told about the backend.
+    pub fn backend(&self) -> BackendInfo {
         let (config, profile) = (&self.backend.config, &self.profile);
         let may_prompt = config.falls_back_to_prompt && config.kind.capabilities.takes_prompt_mode;
         let mut refusals: Vec<_> = profile.refusals.values().cloned().collect();
@@ -249,11 +292,12 @@ impl Model for Exchange {
             context_tokens: self.requested_context().or(config.window).or(profile.context_tokens),
             quirks: profile.quirks,
             refusals,
+            prompted: config.prompted,
             tool_support: if may_prompt { profile.tool_support } else { ToolSupport::Full },
         }
     }
 
-    fn takes_constraint(&self, request: &Request) -> bool {
+    pub(crate) fn takes_constraint(&self, request: &Request) -> bool {
         let format =
             request.extra.get("response_format").and_then(|json| serde_json::from_slice(json).ok());
         let has_own = format
@@ -262,19 +306,12 @@ impl Model for Exchange {
         self.backend.capabilities().takes_constraint && !self.is_constraint_refused && !has_own
     }
 
-    fn retry_failure(error: &BackendError) -> RetryFailure {
-        if error.is_overflow() { RetryFailure::ContextFull } else { RetryFailure::Unavailable }
-    }
-
-    fn has_learnt(&self) -> bool {
+    pub(crate) fn has_learnt(&self) -> bool {
         self.has_learnt
     }
 
-    async fn ask(&mut self, attempt: Attempt<'_>) -> Result<(), BackendError> {
-        let earlier = std::mem::take(&mut self.receiver).envelope;
-        self.earlier_usage.extend(earlier.usage);
-        // An earlier reply's calls may yet be the ones delivered.
-        self.receiver.envelope.call_extras = earlier.call_extras;
+    pub(crate) async fn ask(&mut self, attempt: Attempt<'_>) -> Result<(), BackendError> {
+        self.replace_receiver(Receiver::default());
         self.has_sent_tools = !attempt.request.tools.is_empty();
         let answer = match self.relayed.take() {
             Some(answer) => Ok(answer),
@@ -290,7 +327,7 @@ impl Model for Exchange {
                     refusal.status
                 );
                 self.is_constraint_refused = true;
-                self.post(Attempt { constraint: None, ..attempt }).await
+                Box::pin(self.post(Attempt { constraint: None, ..attempt })).await
             }
             answer => answer,
         };
@@ -301,7 +338,8 @@ impl Model for Exchange {
                 Receiver::failed(refusal)
             }
             Err(BackendError::Refused(refusal)) => {
-                self.has_learnt = self.learn(&refusal, attempt).await;
+                self.has_learnt = !self.backend.config.is_verbatim
+                    && Box::pin(self.learn(&refusal, attempt)).await;
                 self.has_unshared_lessons |= self.has_learnt;
                 return Err(BackendError::Refused(refusal));
             }
@@ -309,15 +347,14 @@ impl Model for Exchange {
                 Receiver::new(answer?, self.backend.config.kind.provider.reply_reader(passthrough))
             }
         };
-        let earlier = std::mem::replace(&mut self.receiver, receiver).envelope;
-        self.receiver.envelope.call_extras = earlier.call_extras;
+        self.replace_receiver(receiver);
         if std::mem::take(&mut self.has_unshared_lessons) && !self.is_private {
             self.backend.remember(self.model(), Arc::clone(&self.profile)).await;
         }
         Ok(())
     }
 
-    async fn read(&mut self, reply: &mut Reply) -> Result<Progress, BackendError> {
+    pub(crate) async fn read(&mut self, reply: &mut Reply) -> Result<Progress, BackendError> {
         let model = &self.passthrough.model;
         let progress = match self.receiver.read(&self.backend, model, reply).await {
             Err(BackendError::Refused(refusal)) if self.is_unparsed(&refusal) => {

@@ -3,12 +3,13 @@
 pub mod chat;
 mod draft;
 pub mod messages;
+pub mod ollama;
 pub mod responses;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forgeguard_core::{Facts, Request};
+use forgeguard_core::{Conversation, Facts, Meta, Request};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -66,6 +67,8 @@ pub struct ClientRequest {
     pub(crate) native_feature: Option<String>,
     /// The first such feature in a message, which is lost if the messages are written anew.
     pub(crate) native_block: Option<String>,
+    /// What a client of Ollama's API has set that only Ollama knows.
+    pub(crate) ollama_parameters: Meta,
     pub(crate) new_format: NewFormat,
 }
 
@@ -91,10 +94,12 @@ impl ClientRequest {
     }
 
     /// Stands in for the client of a workflow or an evaluation. It streams, to tell a slow model from a silent one.
-    pub(crate) fn internal() -> Result<Self, ApiError> {
+    pub(crate) fn internal(conversation: Conversation) -> Result<Self, ApiError> {
         let body =
             json!({"messages": [], "stream": true, "stream_options": {"include_usage": true}});
-        Ok(Self { body: None, ..Self::from_json(&body)? })
+        let mut client = Self::from_json(&body)?;
+        (client.body, client.request.conversation) = (None, conversation);
+        Ok(client)
     }
 
     fn new(
@@ -102,7 +107,15 @@ impl ClientRequest {
         Translation(draft, new_format): Translation,
         cache: &ToolCache,
     ) -> Result<Self, ApiError> {
-        let Draft { parameters, messages, thinking, native_feature, native_block, .. } = draft;
+        let Draft {
+            parameters,
+            messages,
+            thinking,
+            native_feature,
+            native_block,
+            ollama_parameters,
+            ..
+        } = draft;
         let tools = parameters.get("tools").map_or(Ok("null"), |json| std::str::from_utf8(json));
         let tools = cache.tools(tools.map_err(ApiError::malformed_body)?)?;
         let (conversation, extra) = (messages.into_iter().collect(), parameters.into());
@@ -115,6 +128,7 @@ impl ClientRequest {
             thinking,
             native_feature,
             native_block,
+            ollama_parameters,
             new_format,
         };
         client.stream = client.parameter("stream")?.unwrap_or(false);
@@ -132,6 +146,11 @@ impl ClientRequest {
         client.request.reply_format =
             client.parameter("response_format")?.and_then(|format| cache.reply_format(&format));
         Ok(client)
+    }
+
+    /// The model that it names, if any.
+    pub fn model(&self) -> Option<&str> {
+        Some(&*self.request.facts.model).filter(|model| !model.is_empty())
     }
 
     /// The value of a member beside the messages, unless it is missing or null.

@@ -8,8 +8,7 @@ use forgeguard_llm::{ApiError, ClientRequest};
 use http::StatusCode;
 
 use crate::Proxy;
-use crate::chat::guard_failed;
-use crate::response::{self, Response};
+use crate::response::{self, Response, guard_failed};
 use crate::routes::Admitted;
 
 impl Proxy {
@@ -26,7 +25,12 @@ impl Proxy {
         request.facts.workflow = client.parameter("workflow")?;
         request.facts.caller = caller.cloned();
         let mut report = Report::default();
-        let checked = pipeline.guard.check(request.clone(), &replies, &mut report).await;
+        let checked = pipeline
+            .shadow
+            .as_ref()
+            .unwrap_or(&pipeline.guard)
+            .check(request.clone(), &replies, &mut report)
+            .await;
         let checked = checked.map_err(|fault| guard_failed(GuardError::Validator(fault), &report));
         if let Some(arrival) = arrival {
             let result = match &checked {

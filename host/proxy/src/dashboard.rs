@@ -6,14 +6,17 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use forgeguard_core::{Action, Delivery, Outcome, Report, Request};
+use forgeguard_core::{Action, Delivery, Outcome, Report, Request, Tokens};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 pub(crate) use self::page::page;
+use crate::Pipeline;
 
 const MAX_REQUESTS: usize = 200;
 const MAX_STEPS: usize = 64;
+/// Plugins choose them.
+const MAX_CAUSES: usize = 32;
 const MAX_TOOLS: usize = 8;
 const MAX_NAME_CHARS: usize = 80;
 
@@ -39,6 +42,10 @@ struct Totals {
     retries: u64,
     /// By plugin.
     faults: BTreeMap<String, u64>,
+    /// The turns that went to a stronger model, by cause.
+    escalations: BTreeMap<String, u64>,
+    /// By backend.
+    tokens: BTreeMap<Arc<str>, Tokens>,
 }
 
 #[derive(Serialize)]
@@ -63,6 +70,9 @@ struct End {
     total_us: u64,
     added_us: Option<u64>,
     tools: Vec<String>,
+    /// The last has answered.
+    backends: Vec<(Arc<str>, Tokens)>,
+    escalation: Option<String>,
     #[serde(skip)]
     steps: Vec<Step>,
 }
@@ -130,7 +140,7 @@ impl Dashboard {
         }
     }
 
-    pub(crate) fn state(&self, caller: Option<&str>, plugins: &Value) -> Value {
+    pub(crate) fn state(&self, caller: Option<&str>, pipeline: &Pipeline) -> Value {
         let records = self.records();
         let requests: Vec<_> = records
             .requests
@@ -140,7 +150,10 @@ impl Dashboard {
             .collect();
         let none = Totals::default();
         let totals = records.totals.get(&caller.map(str::to_owned)).unwrap_or(&none);
-        json!({"capturing": self.is_capturing, "caller": caller, "totals": totals, "requests": requests, "plugins": plugins})
+        json!({
+            "capturing": self.is_capturing, "observing": pipeline.shadow.is_some(), "caller": caller, "totals": totals,
+            "requests": requests, "plugins": pipeline.plugins,
+        })
     }
 
     pub(crate) fn detail(&self, caller: Option<&str>, id: u64) -> Option<Value> {
@@ -155,6 +168,23 @@ impl Dashboard {
 
     fn records(&self) -> MutexGuard<'_, Records> {
         self.records.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Totals {
+    fn add(&mut self, end: &End) {
+        self.retries += u64::from(end.attempts.saturating_sub(1));
+        for (backend, tokens) in &end.backends {
+            *self.tokens.entry(Arc::clone(backend)).or_default() += *tokens;
+        }
+        if let Some(cause) = &end.escalation {
+            let has_room =
+                self.escalations.len() < MAX_CAUSES || self.escalations.contains_key(cause);
+            *self
+                .escalations
+                .entry(if has_room { cause.clone() } else { "other".into() })
+                .or_default() += 1;
+        }
     }
 }
 
@@ -203,6 +233,8 @@ impl Ticket {
                 .take(MAX_TOOLS)
                 .map(|call| clipped(&call.name))
                 .collect(),
+            backends: report.backends.clone(),
+            escalation: report.escalation().map(clipped),
             steps: report.events.iter().take(MAX_STEPS).map(step).collect(),
         });
     }
@@ -214,7 +246,7 @@ impl Drop for Ticket {
         let totals = records.totals.entry(self.caller.take()).or_default();
         totals.running -= 1;
         *totals.outcomes.entry(self.outcome).or_default() += 1;
-        totals.retries += self.end.as_ref().map_or(0, |end| end.attempts.saturating_sub(1).into());
+        self.end.iter().for_each(|end| totals.add(end));
         self.faults.drain(..).for_each(|plugin| *totals.faults.entry(plugin).or_default() += 1);
         if let Some(request) = records.find(self.id) {
             (request.outcome, request.end) = (self.outcome, self.end.take());

@@ -5,16 +5,19 @@
 
 mod access;
 mod activity;
+mod admission;
 mod chat;
 mod check;
 mod dashboard;
+mod job;
 mod limits;
+mod models;
 mod observed;
-mod queue;
 mod relay;
 mod response;
 mod routes;
 mod server;
+mod shadow;
 mod stream;
 mod upload;
 mod usage;
@@ -22,53 +25,62 @@ mod usage;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forgeguard_core::{Guard, ToolSpec};
-use forgeguard_llm::Backend;
-use forgeguard_llm::chat::{ReasoningReplay, ToolCache};
+use forgeguard_core::{Chain, Guard, OnExhausted, Rules, ToolSpec};
+use forgeguard_llm::Routes;
+use forgeguard_llm::chat::ToolCache;
+use forgeguard_llm::protocol::responses::ResponseStore;
 use serde_json::Value;
 use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
 
 pub use self::access::Access;
+use self::admission::Admission;
 pub use self::dashboard::Dashboard;
 pub use self::limits::Limits;
 pub use self::observed::Served;
-use self::queue::Queue;
 pub use self::stream::DEFAULT_KEEP_ALIVE;
 use self::usage::Usage;
-pub use self::usage::Window;
 
 type Observer = Box<dyn Fn(&Served<'_>) + Send + Sync>;
-
-/// How the operator wants every request changed.
-#[derive(Clone, Default)]
-pub struct Adaptations {
-    /// Tools are described in the prompt, and not sent as `tools`.
-    pub prompted: bool,
-    /// Offered after the client's tools, where the client leaves the choice to the model.
-    pub answer_tool: Option<ToolSpec>,
-    /// `None` passes reasoning through.
-    pub reasoning_replay: Option<ReasoningReplay>,
-}
 
 /// The guard and its observers, which are all that depends on the set of plugins. A request keeps the one that it began with.
 pub struct Pipeline {
     guard: Guard,
-    adaptations: Adaptations,
+    /// Under `--observe`, the operator's guard. The other then has no plugins.
+    shadow: Option<Guard>,
+    answer_tool: Option<ToolSpec>,
     observers: Vec<Observer>,
     keeps_replies: bool,
     plugins: Value,
 }
 
 impl Pipeline {
-    /// Every chat request is changed by `adaptations`.
-    pub fn new(guard: Guard, adaptations: Adaptations) -> Self {
+    /// It has no observers yet.
+    pub fn new(guard: Guard) -> Self {
         Self {
             guard,
-            adaptations,
+            shadow: None,
+            answer_tool: None,
             observers: Vec::new(),
             keeps_replies: false,
             plugins: Value::Array(Vec::new()),
         }
+    }
+
+    /// Changes nothing in the traffic, and only reports what `guard` would have done.
+    pub fn shadowing(guard: Guard) -> Self {
+        let rules = Rules {
+            max_retries: 0,
+            rescue: false,
+            on_exhausted: OnExhausted::Pass,
+            ..Rules::default()
+        };
+        Self { shadow: Some(guard), ..Self::new(Guard::new(Chain::new([]), rules)) }
+    }
+
+    /// Offers `tool` after the client's tools, where the client leaves the choice to the model.
+    pub fn answering_with(self, tool: ToolSpec) -> Self {
+        Self { answer_tool: Some(tool), ..self }
     }
 
     /// Shows `observer` each guarded request, before the client has its answer.
@@ -92,14 +104,16 @@ impl Pipeline {
     }
 }
 
-/// A guard in front of one backend.
+/// A guard in front of some backends.
 pub struct Proxy {
     pipeline: watch::Receiver<Arc<Pipeline>>,
-    backend: Arc<Backend>,
+    routes: Arc<Routes>,
+    responses: Arc<ResponseStore>,
     tools: ToolCache,
     limits: Limits,
     keep_alive: Duration,
-    queue: Queue,
+    admission: Admission,
+    tls: Option<TlsAcceptor>,
     access: Access,
     is_on_loopback: bool,
     usage: Usage,
@@ -109,14 +123,20 @@ pub struct Proxy {
 
 impl Proxy {
     /// Each request takes the latest `pipeline`.
-    pub fn new(pipeline: watch::Receiver<Arc<Pipeline>>, backend: Backend, limits: Limits) -> Self {
+    pub fn new(
+        pipeline: watch::Receiver<Arc<Pipeline>>,
+        routes: Arc<Routes>,
+        limits: Limits,
+    ) -> Self {
         Self {
             pipeline,
-            backend: Arc::new(backend),
+            routes,
+            responses: Arc::default(),
             tools: ToolCache::default(),
             limits,
             keep_alive: DEFAULT_KEEP_ALIVE,
-            queue: Queue::new(limits.requests, limits.queue),
+            admission: Admission::new(limits.requests),
+            tls: None,
             access: Access::default(),
             is_on_loopback: true,
             usage: Usage::default(),
@@ -135,10 +155,9 @@ impl Proxy {
         Self { access, ..self }
     }
 
-    /// For `/forge/usage`.
-    pub fn window(mut self, window: Option<Window>) -> Self {
-        self.usage.window = window;
-        self
+    /// Serves HTTPS in place of HTTP.
+    pub fn tls(self, tls: Option<TlsAcceptor>) -> Self {
+        Self { tls, ..self }
     }
 
     /// Serves what `render` writes at `/metrics`.

@@ -12,8 +12,6 @@ pub struct Limits {
     pub body_bytes: usize,
     /// In progress at once. Default 4,096.
     pub requests: usize,
-    /// How many of them may wait, if one at a time is to use the backend, retries included.
-    pub queue: Option<usize>,
     /// Open at once. Default 16,384.
     pub connections: usize,
     /// How long a client may be idle, take over a request's head, or leave its answer unread. It
@@ -26,7 +24,6 @@ impl Default for Limits {
         Self {
             body_bytes: 64 << 20,
             requests: 4096,
-            queue: None,
             connections: 16_384,
             patience: Duration::from_secs(30),
         }

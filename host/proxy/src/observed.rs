@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use forgeguard_core::{Caller, Delivery, Report, Request};
+use forgeguard_llm::traceparent;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 
@@ -20,6 +21,8 @@ pub struct Served<'a> {
     pub request_id: &'a str,
     /// The client's, from one of the usual headers.
     pub session_id: Option<&'a str>,
+    /// The client's W3C trace context.
+    pub traceparent: Option<&'a str>,
     /// The name of the caller's key.
     pub caller: Option<&'a str>,
     /// The body as it came.
@@ -43,6 +46,7 @@ pub struct Served<'a> {
 pub(crate) struct Arrival {
     request_id: String,
     session_id: Option<String>,
+    traceparent: Option<String>,
     caller: Option<String>,
     body: Bytes,
     time: Instant,
@@ -59,6 +63,7 @@ impl Arrival {
         Self {
             request_id,
             session_id: SESSION_IDS.into_iter().find_map(id),
+            traceparent: traceparent(headers).map(str::to_owned),
             caller: caller.map(|caller| caller.name.clone()),
             body: body.clone(),
             time: Instant::now(),
@@ -72,10 +77,11 @@ impl Arrival {
         usage: Option<Value>,
         result: Result<Option<&'a Delivery>, u16>,
     ) -> Served<'a> {
-        let Self { request_id, session_id, caller, body, time } = self;
+        let Self { request_id, session_id, traceparent, caller, body, time } = self;
         Served {
             request_id,
             session_id: session_id.as_deref(),
+            traceparent: traceparent.as_deref(),
             caller: caller.as_deref(),
             body,
             duration: time.elapsed(),

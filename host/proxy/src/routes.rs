@@ -6,8 +6,9 @@ use bytes::Bytes;
 use forgeguard_core::Caller;
 use forgeguard_llm::protocol::chat::Chat;
 use forgeguard_llm::protocol::messages::Messages;
+use forgeguard_llm::protocol::ollama::{self, Ollama};
 use forgeguard_llm::protocol::responses::Responses;
-use forgeguard_llm::{ApiError, Credentials, Protocol};
+use forgeguard_llm::{ApiError, Credentials, Protocol, Purpose, traceparent};
 use http::header::{
     ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN,
     ACCESS_CONTROL_REQUEST_HEADERS, ALLOW, CACHE_CONTROL, ORIGIN, VARY,
@@ -18,9 +19,11 @@ use hyper::body::Incoming;
 
 use crate::access::Key;
 use crate::activity::Activity;
+use crate::admission::Slot;
 use crate::dashboard::page;
+use crate::models::ok;
 use crate::observed::Arrival;
-use crate::queue::Slot;
+use crate::relay::relayed_path;
 use crate::response::{self, Response};
 use crate::{Dashboard, Pipeline, Proxy};
 
@@ -30,7 +33,8 @@ enum Post {
     Reply(&'static dyn Protocol),
     CountTokens,
     Check,
-    Relay,
+    ShowTag,
+    Relay(Purpose),
 }
 
 impl Post {
@@ -41,17 +45,20 @@ impl Post {
             "/v1/responses" | "/responses" => Self::Reply(&Responses),
             "/v1/messages/count_tokens" => Self::CountTokens,
             "/forge/check" => Self::Check,
-            "/v1/embeddings" | "/v1/completions" => Self::Relay,
-            _ => return None,
+            "/api/chat" => Self::Reply(&Ollama),
+            "/api/show" => Self::ShowTag,
+            _ => Self::Relay(relayed_path(path)?),
         })
     }
+}
 
-    fn protocol(self) -> &'static dyn Protocol {
-        match self {
-            Self::Reply(protocol) => protocol,
-            Self::CountTokens => &Messages,
-            Self::Check | Self::Relay => &Chat,
-        }
+/// The protocol of a route's keys and errors.
+fn protocol(post: Option<Post>, path: &str) -> &'static dyn Protocol {
+    match post {
+        Some(Post::Reply(protocol)) => protocol,
+        Some(Post::CountTokens) => &Messages,
+        _ if path.starts_with("/api/") => &Ollama,
+        _ => &Chat,
     }
 }
 
@@ -73,7 +80,7 @@ impl Proxy {
     ) -> Response {
         let (head, body) = request.into_parts();
         let post = Post::at(head.uri.path());
-        let failed = |error| response::error(error, post.unwrap_or(Post::Relay).protocol());
+        let failed = |error| response::error(error, protocol(post, head.uri.path()));
         let response = match self.access.check_browser(&head.headers, self.is_on_loopback) {
             Err(error) => failed(error),
             Ok(origin) => {
@@ -93,7 +100,13 @@ impl Proxy {
             }
         };
         let (method, path, status) = (head.method.as_str(), head.uri.path(), response.status());
-        tracing::debug!(method, path, status = status.as_u16(), "answered");
+        tracing::debug!(
+            method,
+            path,
+            status = status.as_u16(),
+            traceparent = traceparent(&head.headers),
+            "answered"
+        );
         let route = if post.is_some() { path.to_owned() } else { "other".to_owned() };
         metrics::counter!("forge_requests_total", "route" => route, "status" => status.as_str().to_owned()).increment(1);
         response
@@ -116,7 +129,7 @@ impl Proxy {
             _ => {}
         }
         let mut credentials =
-            Credentials::of(&head.headers, post.map(|post| post.protocol().auth_scheme()));
+            Credentials::of(&head.headers, post.map(|_| protocol(post, path).auth_scheme()));
         let key = self.access.authenticate(&mut credentials);
         if head.method == Method::GET
             && let Some((dashboard, rest)) =
@@ -127,7 +140,13 @@ impl Proxy {
         let key = key?;
         let post = match (&head.method, post) {
             (&Method::POST, Some(post)) => post,
-            (&Method::GET, _) => return self.get(head, &credentials, key, activity).await,
+            // Ollama's clients look there first.
+            (&Method::GET | &Method::HEAD, _) if path == "/" => {
+                return Ok(response::whole(StatusCode::OK, None, "forgeguard is running".into()));
+            }
+            (&Method::GET, _) => {
+                return Box::pin(self.get(head, &credentials, key, activity)).await;
+            }
             _ => return Err(not_found()),
         };
         key.map_or(Ok(()), Key::spend)?;
@@ -146,9 +165,13 @@ impl Proxy {
         };
         match post {
             Post::Reply(protocol) => Arc::clone(self).chat(protocol, &body, admitted).await,
-            Post::CountTokens => self.count_tokens(&body, admitted).await,
-            Post::Check => self.check(&body, admitted).await,
-            Post::Relay => Arc::clone(self).relay_inference(path, body, admitted).await,
+            // Few requests are of these kinds, and their futures would make all others larger.
+            Post::CountTokens => Box::pin(self.count_tokens(&body, admitted)).await,
+            Post::Check => Box::pin(self.check(&body, admitted)).await,
+            Post::ShowTag => Box::pin(self.show_tag(&body, &admitted.credentials)).await,
+            Post::Relay(purpose) => {
+                Box::pin(Arc::clone(self).relay_post(path, body, purpose, admitted)).await
+            }
         }
     }
 
@@ -159,24 +182,33 @@ impl Proxy {
         key: Option<&Key>,
         activity: &Activity,
     ) -> Result<Response, ApiError> {
-        match (head.uri.path(), &self.metrics) {
-            ("/health" | "/v1/health" | "/v1/models" | "/models" | "/props", _) => {
-                let _slot = self.queue.admit(activity)?;
+        let path = head.uri.path();
+        match (path, &self.metrics) {
+            ("/metrics", Some(render)) => {
+                let kind = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+                return Ok(response::whole(StatusCode::OK, Some(kind), render().into()));
+            }
+            ("/api/version", _) => return Ok(ok(&ollama::models::version())),
+            _ => {}
+        }
+        // The rest may wait for a backend.
+        let _slot = self.admission.admit(activity)?;
+        match path {
+            "/health" | "/v1/health" | "/props" => {
                 self.relay_metadata(&head.uri, credentials).await
             }
-            ("/forge/usage", _) => {
-                let (_slot, caller) =
-                    (self.queue.admit(activity)?, key.map(|key| &*key.caller.name));
-                Ok(match self.usage.snapshot(&self.backend, caller).await {
-                    Some(snapshot) => response::json(StatusCode::OK, snapshot.to_string()),
+            "/v1/models" | "/models" => self.list_models(&head.uri, credentials).await,
+            "/api/tags" => self.list_tags(credentials).await,
+            "/forge/usage" => {
+                Ok(match self.usage.snapshot(key.map(|key| &*key.caller.name)).await {
+                    Some(snapshot) => ok(&snapshot),
                     None => response::whole(StatusCode::NO_CONTENT, None, Bytes::new()),
                 })
             }
-            ("/metrics", Some(render)) => {
-                let kind = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
-                Ok(response::whole(StatusCode::OK, Some(kind), render().into()))
-            }
-            _ => Err(not_found()),
+            _ => match path.strip_prefix("/v1").unwrap_or(path).strip_prefix("/models/") {
+                Some(name) => self.show_model(name, credentials).await,
+                None => Err(not_found()),
+            },
         }
     }
 
@@ -192,9 +224,7 @@ impl Proxy {
         let caller = key?.map(|key| &*key.caller.name);
         let data = match path.strip_prefix("/requests/") {
             Some(id) => id.parse().ok().and_then(|id| dashboard.detail(caller, id)),
-            None => {
-                (path == "/state").then(|| dashboard.state(caller, &self.pipeline.borrow().plugins))
-            }
+            None => (path == "/state").then(|| dashboard.state(caller, &self.pipeline.borrow())),
         };
         let mut response = response::json(StatusCode::OK, data.ok_or_else(not_found)?.to_string());
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));

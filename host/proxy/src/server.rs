@@ -12,6 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::timeout;
 use tokio_io_timeout::TimeoutWriter;
+use tokio_util::either::Either;
 use tokio_util::io::InspectWriter;
 
 use crate::Proxy;
@@ -23,6 +24,7 @@ const LINGER: Duration = Duration::from_secs(2);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// When every place is taken, a connection that brings no whole request in this time loses its own.
 const GRACE: Duration = Duration::from_secs(1);
+const UPKEEP: Duration = Duration::from_secs(60);
 
 /// The places for connections.
 struct Door {
@@ -62,11 +64,12 @@ impl Proxy {
         let (places, (crowding, closing)) =
             (Semaphore::new(self.limits.connections).into(), Default::default());
         let (proxy, door) = (Arc::new(self), Door { places, crowding, closing });
-        let mut shutdown = pin!(shutdown);
+        let (mut shutdown, mut upkeep) = (pin!(shutdown), pin!(proxy.expire_responses()));
         loop {
             let accepted = tokio::select! {
                 accepted = door.next(&listener) => accepted,
                 () = &mut shutdown => break,
+                never = &mut upkeep => match never {},
             };
             match accepted {
                 Ok((socket, place)) => {
@@ -83,10 +86,30 @@ impl Proxy {
         door.closing.closed().await;
     }
 
-    async fn converse(self: Arc<Self>, mut socket: TcpStream, mut place: Place) {
+    /// An idle proxy must not keep conversations either.
+    async fn expire_responses(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(UPKEEP).await;
+            self.responses.expire();
+        }
+    }
+
+    async fn converse(self: Arc<Self>, socket: TcpStream, mut place: Place) {
         // Without it, streamed words wait for acknowledgements. It fails only on a dead socket.
         let _ = socket.set_nodelay(true);
         let activity = Activity::default();
+        let mut socket = match &self.tls {
+            None => Either::Left(socket),
+            Some(tls) => tokio::select! {
+                shaken = timeout(self.limits.patience, Box::pin(tls.accept(socket))) => match shaken {
+                    Ok(Ok(secured)) => Either::Right(Box::new(secured)),
+                    Ok(Err(error)) => return tracing::debug!("a TLS handshake failed: {error}"),
+                    Err(_) => return,
+                },
+                () = crowded_out(&mut place.crowding, &activity) => return,
+                _ = place.closing.changed() => return,
+            },
+        };
         let service = service_fn(|request| async {
             Ok::<_, Infallible>(self.route(request, &activity).await)
         });
@@ -97,12 +120,9 @@ impl Proxy {
             .timer(TokioTimer::new())
             .header_read_timeout(self.limits.patience)
             .serve_connection(TokioIo::new(Box::pin(impatient)), service);
-        let crowded_out = async {
-            while place.crowding.changed().await.is_ok() && !activity.stays_idle(GRACE).await {}
-        };
         let ended = tokio::select! {
             ended = &mut connection => ended,
-            () = crowded_out => return,
+            () = crowded_out(&mut place.crowding, &activity) => return,
             _ = place.closing.changed() => {
                 std::pin::Pin::new(&mut connection).graceful_shutdown();
                 (&mut connection).await
@@ -116,4 +136,8 @@ impl Proxy {
             Err(error) => tracing::debug!("a client connection ended: {error}"),
         }
     }
+}
+
+async fn crowded_out(crowding: &mut watch::Receiver<()>, activity: &Activity) {
+    while crowding.changed().await.is_ok() && !activity.stays_idle(GRACE).await {}
 }

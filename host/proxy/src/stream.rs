@@ -1,50 +1,55 @@
-//! A guarded answer as server-sent events.
+//! A guarded answer as a stream.
 
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use forgeguard_core::{Delivery, Listener, Report, Text};
-use forgeguard_llm::{ApiError, Protocol, Writer};
+use forgeguard_llm::{ApiError, Author, Protocol, Writer};
 use futures_util::{StreamExt, stream};
 use http::{HeaderValue, StatusCode};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
-use crate::chat::Job;
+use crate::job::Job;
 use crate::response::{self, Response};
 
 /// Well within the idle timeouts of clients and load balancers.
 pub const DEFAULT_KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 enum Part {
-    Text(Text),
-    End(Box<(Job, Delivery, Report)>),
+    Text(Text, Author),
+    End(Box<(Box<Job>, Delivery, Report)>),
     Failure(ApiError),
     /// Nothing has come for a while.
     Silence,
 }
 
-struct Outlet(mpsc::Sender<Part>);
+struct Outlet<F> {
+    parts: mpsc::Sender<Part>,
+    author: F,
+}
 
-impl Listener for Outlet {
+impl<F: Fn() -> Author + Send> Listener for Outlet<F> {
     async fn send_text(&mut self, text: Text) {
+        let part = Part::Text(text, (self.author)());
         // If the client has left, the task that runs the guard is about to notice.
-        let _ = self.0.send(Part::Text(text)).await;
+        let _ = self.parts.send(part).await;
     }
 }
 
 impl Job {
     /// The head waits for the first part, so that an early failure still gets its own status.
     pub(crate) async fn stream(
-        mut self,
+        mut self: Box<Self>,
         protocol: &'static dyn Protocol,
     ) -> Result<Response, ApiError> {
         let (sender, mut receiver) = mpsc::channel(1);
-        let (mut writer, period) = (self.exchange.writer(), self.keep_alive());
+        let (mut writer, period) = (self.writer(), self.proxy.keep_alive);
+        let has_others = self.proxy.routes.routing().backends.len() > 1;
         let mut ticks = tokio::time::interval_at(Instant::now() + period, period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         tokio::spawn(async move {
-            let mut outlet = Outlet(sender.clone());
+            let mut outlet = Outlet { parts: sender.clone(), author: self.router.follow_author() };
             let last = tokio::select! {
                 result = self.run(Some(&mut outlet)) => result,
                 () = sender.closed() => return,
@@ -70,15 +75,19 @@ impl Job {
                 ));
             }
         };
-        let headers = match &first {
-            Part::End(end) => Some(response::report_headers(&end.2)),
-            _ => None,
+        let headers: Vec<_> = match &first {
+            Part::End(end) => response::report_headers(&end.2).collect(),
+            // After mere reasoning, another backend may yet answer.
+            Part::Text(text, author) if !text.prose.is_empty() || !has_others => {
+                response::backend_header(author.name()).into_iter().collect()
+            }
+            _ => Vec::new(),
         };
         let events =
             stream::iter([first]).chain(parts).map(move |part| Ok(write(&mut writer, part).into()));
         let mut response =
             response::events(HeaderValue::from_static(protocol.stream_type()), events);
-        response.headers_mut().extend(headers.into_iter().flatten());
+        response.headers_mut().extend(headers);
         Ok(response)
     }
 }
@@ -99,8 +108,14 @@ fn next_part(
 
 fn write(writer: &mut Writer, part: Part) -> String {
     match part {
-        Part::Text(text) => writer.text(text),
-        Part::End(end) => writer.end(end.0.exchange.final_answer(end.1)),
+        Part::Text(text, author) => {
+            writer.follow(author);
+            writer.text(text)
+        }
+        Part::End(end) => {
+            writer.follow(end.0.router.exchange().author());
+            writer.end(end.0.router.final_answer(end.1))
+        }
         Part::Failure(error) => writer.error(&error),
         Part::Silence => writer.keep_alive(),
     }

@@ -8,7 +8,7 @@ use hyper::body::{Body, Incoming};
 
 use crate::Proxy;
 use crate::activity::Activity;
-use crate::queue::Slot;
+use crate::admission::Slot;
 
 /// A client that stalls before it has sent this much holds no slot, and one that sends more needs
 /// one, which bounds the memory of uploads.
@@ -41,11 +41,11 @@ impl Proxy {
             size += piece.len();
             self.check_size(size as u64)?;
             if size > UNADMITTED_BYTES && slot.is_none() {
-                slot = Some(self.queue.admit(activity)?);
+                slot = Some(self.admission.admit(activity)?);
             }
             pieces.push(piece);
         }
-        let slot = slot.map_or_else(|| self.queue.admit(activity), Ok)?;
+        let slot = slot.map_or_else(|| self.admission.admit(activity), Ok)?;
         let whole = if pieces.len() == 1 { pieces.swap_remove(0) } else { pieces.concat().into() };
         Ok((whole, slot))
     }

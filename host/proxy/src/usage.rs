@@ -1,46 +1,69 @@
 //! `GET /forge/usage`: how full the context was in the last request.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use forgeguard_llm::{Backend, Credentials};
+use forgeguard_core::Caller;
+use forgeguard_llm::{Backend, ClientRequest, Credentials, Exchange};
 use http::HeaderMap;
 use serde_json::{Value, json};
 
-/// A size of the context that the backend need not be asked for.
-#[derive(Debug, Clone, Copy)]
-pub enum Window {
-    /// That of a backend which the proxy has started.
-    Managed(u64),
-    /// The operator's word.
-    Configured(u64),
+/// Whose request it is.
+#[derive(Clone)]
+pub(crate) struct Asker {
+    /// The id and its source.
+    session: Option<(String, &'static str)>,
+    /// No other caller is shown it.
+    caller: Option<String>,
 }
 
-/// A request that is under way.
+/// A request, and where it was answered.
 #[derive(Clone)]
 pub(crate) struct Observation {
-    pub(crate) model: String,
-    /// The id and its source.
-    pub(crate) session: Option<(String, &'static str)>,
-    pub(crate) credentials: Credentials,
-    /// No other caller is shown it.
-    pub(crate) caller: Option<String>,
+    asker: Asker,
+    backend: Arc<Backend>,
+    model: String,
+    credentials: Credentials,
 }
 
 #[derive(Default)]
 pub(crate) struct Usage {
-    pub(crate) window: Option<Window>,
     last: Mutex<Option<(Observation, u64, jiff::Timestamp)>>,
 }
 
-pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok().map(str::trim).filter(|value| !value.is_empty())
-}
+impl Asker {
+    /// `None` for a subagent, whose context is not the one that the user is watching.
+    pub(crate) fn of(
+        client: &ClientRequest,
+        headers: &HeaderMap,
+        caller: Option<&Caller>,
+    ) -> Option<Self> {
+        let header = |name: &str| {
+            headers.get(name)?.to_str().ok().map(str::trim).filter(|value| !value.is_empty())
+        };
+        let agents = ["x-claude-code-agent-id", "x-claude-code-parent-agent-id"];
+        if agents.into_iter().any(|name| header(name).is_some()) {
+            return None;
+        }
+        let litellm = || {
+            let id = client.parameter::<String>("litellm_session_id").ok()??;
+            Some((id, "litellm")).filter(|(id, _)| !id.trim().is_empty())
+        };
+        let session = header("x-claude-code-session-id").map(|id| (id.to_owned(), "claude_code"));
+        Some(Self {
+            session: session.or_else(litellm),
+            caller: caller.map(|caller| caller.name.clone()),
+        })
+    }
 
-/// A subagent's context is not the one that the user is watching.
-pub(crate) fn is_from_subagent(headers: &HeaderMap) -> bool {
-    ["x-claude-code-agent-id", "x-claude-code-parent-agent-id"]
-        .iter()
-        .any(|name| header(headers, name).is_some())
+    pub(crate) fn at(self, exchange: &Exchange) -> Observation {
+        let (backend, credentials) = exchange.server();
+        Observation {
+            asker: self,
+            backend: Arc::clone(backend),
+            model: exchange.model().to_owned(),
+            credentials: credentials.clone(),
+        }
+    }
 }
 
 /// The size of the prompt, if this piece of a relayed answer has the usage. Inside a string the
@@ -73,16 +96,11 @@ impl Usage {
         }
     }
 
-    pub(crate) async fn snapshot(&self, backend: &Backend, asker: Option<&str>) -> Option<Value> {
-        let last = lock(&self.last).clone().filter(|(last, ..)| last.caller.as_deref() == asker);
-        let (Observation { model, session, credentials, .. }, tokens, time) = last?;
-        let (window, source) = match self.window {
-            Some(Window::Managed(window)) => (window, "managed_backend"),
-            Some(Window::Configured(window)) => (window, "operator_config"),
-            None => {
-                (backend.profile(&model, &credentials).await.context_tokens?, "backend_metadata")
-            }
-        };
+    pub(crate) async fn snapshot(&self, caller: Option<&str>) -> Option<Value> {
+        let last =
+            lock(&self.last).clone().filter(|(last, ..)| last.asker.caller.as_deref() == caller);
+        let (Observation { asker, backend, model, credentials }, tokens, time) = last?;
+        let (window, source) = backend.context(&model, &credentials).await?;
         let mut snapshot = json!({
             "current_usage_tokens": tokens,
             "context_window_tokens": window,
@@ -91,7 +109,7 @@ impl Usage {
             "context_window_source": source,
             "observed_at": format!("{time:.3}"),
         });
-        if let Some((id, source)) = session {
+        if let Some((id, source)) = asker.session {
             snapshot["session"] = json!({"id": id, "source": source});
         }
         Some(snapshot)

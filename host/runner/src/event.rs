@@ -1,8 +1,9 @@
 //! What a run reports as it goes.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use forgeguard_core::Output;
+use forgeguard_core::{Output, Report, Tokens};
 use forgeguard_tools::{ErrorKind, ToolCall};
 use serde::Serialize;
 
@@ -18,6 +19,10 @@ pub enum Event {
     /// A plugin acted on a reply.
     #[non_exhaustive]
     Guarded { plugin: String, action: String },
+    /// On a route with several backends, a turn has ended at `backend`. `escalation` is the code of the problem for which
+    /// a stronger model was asked, and `tokens` has those of each backend.
+    #[non_exhaustive]
+    Routed { backend: String, escalation: Option<String>, tokens: BTreeMap<String, Tokens> },
     /// The model said this on its way.
     #[non_exhaustive]
     Said { text: String },
@@ -53,6 +58,18 @@ pub enum Event {
 impl Event {
     pub(crate) fn guarded(event: &forgeguard_core::Event) -> Self {
         Self::Guarded { plugin: event.plugin.clone(), action: event.action.to_string() }
+    }
+
+    pub(crate) fn routed(report: &Report) -> Self {
+        Self::Routed {
+            backend: report.backend().map(ToString::to_string).unwrap_or_default(),
+            escalation: report.escalation().map(str::to_owned),
+            tokens: report
+                .backends
+                .iter()
+                .map(|(name, tokens)| (name.to_string(), *tokens))
+                .collect(),
+        }
     }
 
     pub(crate) fn retrying(tool: Option<&str>, cause: impl ToString, delay: Duration) -> Self {

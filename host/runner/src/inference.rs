@@ -5,10 +5,10 @@ use forgeguard_core::{
     Attempt, BackendInfo, Conversation, LazyMessage, Message, Model, Progress, Reply, Request,
     RetryFailure, Source,
 };
-use forgeguard_llm::{BackendError, Exchange};
+use forgeguard_llm::{BackendError, Breaker, Router};
 use forgeguard_tools::{Error, ErrorKind};
 
-use crate::backoff::{Breaker, MAX_DELAY, delays};
+use crate::backoff::{MAX_DELAY, delays};
 use crate::event::Observer;
 use crate::slot::Ticket;
 use crate::{Event, Recovery};
@@ -46,45 +46,60 @@ pub(crate) struct InferenceContext<'a> {
 }
 
 impl InferenceContext<'_> {
-    /// One whole reply, however many tries it takes.
+    /// One whole reply, however many tries it takes. A failure is left to the guard loop if another backend can take
+    /// over. `waits` counts the delays since the last reply.
     pub(crate) async fn infer(
         self,
-        exchange: &mut Exchange,
+        router: &mut Router,
         attempt: Attempt<'_>,
+        waits: &mut usize,
     ) -> Result<Reply, Failure> {
-        let mut delays = delays(self.recovery.backoff_ms, self.recovery.backend_retries);
-        self.breaker.admit().map_err(Failure::Other)?;
+        if let Some(failures) = self.breaker.failures_while_open() {
+            let message = format_args!(
+                "the circuit breaker is open: the backend has failed {failures} times in a row"
+            );
+            return Err(Failure::Other(Error::new(ErrorKind::Backend, message)));
+        }
         loop {
-            let answer = self.try_once(exchange, attempt).await;
+            let answer = self.try_once(router, attempt).await;
             let needs_change = |error: &BackendError| {
-                exchange.has_learnt() || error.is_overflow() && self.can_shrink
+                router.has_learnt() || error.is_overflow() && self.can_shrink
             };
             let error = match answer {
                 Err(error) if error.is_transient() && !needs_change(&error) => error,
                 answer => {
                     self.breaker.record(false);
+                    *waits = 0;
                     return Ok(answer?);
                 }
             };
+            if router.has_spare() {
+                return Err(error.into());
+            }
             self.breaker.record(true);
-            let Some(delay) = delays.next().filter(|_| self.breaker.admit().is_ok()) else {
+            let delay = delays(self.recovery.backoff_ms, self.recovery.backend_retries).nth(*waits);
+            let Some(delay) = delay.filter(|_| self.breaker.failures_while_open().is_none()) else {
                 return Err(error.into());
             };
             let delay = delay.max(error.retry_after().unwrap_or_default().min(MAX_DELAY));
             (self.observer)(&Event::retrying(None, &error, delay));
             tokio::time::sleep(delay).await;
+            *waits += 1;
+            if router.start_over() {
+                return Err(error.into());
+            }
         }
     }
 
     /// One try. If a more urgent run cuts it short, it starts again after that run.
     pub(crate) async fn try_once(
         self,
-        exchange: &mut Exchange,
+        router: &mut Router,
         attempt: Attempt<'_>,
     ) -> Result<Reply, BackendError> {
-        let Some(ticket) = self.ticket else { return exchange.infer(attempt).await };
+        let Some(ticket) = self.ticket else { return router.infer(attempt).await };
         loop {
-            match ticket.in_turn(exchange.infer(attempt)).await {
+            match ticket.in_turn(router.infer(attempt)).await {
                 Some(ended) => return ended,
                 None => (self.observer)(&Event::Preempted {}),
             }
@@ -95,7 +110,8 @@ impl InferenceContext<'_> {
 /// The model for one step. A reply is handed on only when it is whole, since it may be asked for again.
 pub(crate) struct StepModel<'a> {
     pub(crate) inference_context: InferenceContext<'a>,
-    pub(crate) exchange: Exchange,
+    pub(crate) router: Router,
+    pub(crate) waits: usize,
     /// The inferences of the run so far, retries included.
     pub(crate) iterations: u32,
     pub(crate) max_iterations: u32,
@@ -112,11 +128,11 @@ impl Model for StepModel<'_> {
     type Error = Failure;
 
     fn backend(&self) -> BackendInfo {
-        self.exchange.backend()
+        self.router.backend()
     }
 
     fn takes_constraint(&self, request: &Request) -> bool {
-        self.exchange.takes_constraint(request)
+        self.router.takes_constraint(request)
     }
 
     /// A run makes room itself when the context is full.
@@ -125,14 +141,31 @@ impl Model for StepModel<'_> {
     }
 
     fn has_learnt(&self) -> bool {
-        self.exchange.has_learnt()
+        self.router.has_learnt()
+    }
+
+    async fn fail_over(&mut self) -> bool {
+        let had_spare = self.router.has_spare();
+        // If no spare can be reached, the backend has had none of its retries yet.
+        let has_moved = self.router.fail_over().await || had_spare && !self.router.has_spare();
+        // The model never saw the request, or never finished its reply.
+        self.iterations -= u32::from(has_moved);
+        has_moved
+    }
+
+    async fn escalate(&mut self) -> bool {
+        self.iterations < self.max_iterations && self.router.escalate().await
+    }
+
+    fn step_back(&mut self) {
+        self.router.step_back();
     }
 
     async fn ask(&mut self, attempt: Attempt<'_>) -> Result<(), Failure> {
         let unseen = &attempt.events[std::mem::replace(&mut self.shown, attempt.events.len())..];
         unseen.iter().for_each(|event| (self.inference_context.observer)(&Event::guarded(event)));
         // The model never saw a request that was refused for its shape.
-        self.iterations -= u32::from(self.exchange.has_learnt());
+        self.iterations -= u32::from(self.router.has_learnt());
         if self.iterations >= self.max_iterations {
             return Err(Failure::OutOfIterations);
         }
@@ -144,7 +177,11 @@ impl Model for StepModel<'_> {
         });
         self.reply = self
             .inference_context
-            .infer(&mut self.exchange, Attempt { appended: appended.lazy_messages(), ..attempt })
+            .infer(
+                &mut self.router,
+                Attempt { appended: appended.lazy_messages(), ..attempt },
+                &mut self.waits,
+            )
             .await?;
         Ok(())
     }

@@ -19,7 +19,6 @@ mod sessions;
 mod slot;
 mod workflow;
 
-pub use backoff::BreakerSettings;
 pub use event::Event;
 pub use guardrails::{Check, Guardrails};
 pub use run::Run;

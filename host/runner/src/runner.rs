@@ -3,21 +3,17 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use forgeguard_llm::Backend;
+use forgeguard_llm::{Breaker, BreakerSettings, Destination};
 use forgeguard_tools::{Environment, Error, ToolSession, Toolbox};
 
-use crate::BreakerSettings;
-use crate::backoff::Breaker;
 use crate::slot::Slot;
 
 /// The models that runs ask.
 pub struct Backends {
     /// Does the work.
-    pub main: Arc<Backend>,
+    pub main: Destination,
     /// Sums up old steps.
-    pub summary: Arc<Backend>,
-    /// Whether the tools go in the prompt.
-    pub prompted: bool,
+    pub summary: Destination,
     /// For the workflows that set none.
     pub budget_tokens: Option<usize>,
 }
@@ -38,6 +34,7 @@ pub struct Runner {
     pub(crate) sessions: Option<PathBuf>,
     /// Whether some validator keeps a workflow's rules.
     pub(crate) has_policy: bool,
+    /// Opens when the whole route keeps failing.
     pub(crate) breaker: Breaker,
     pub(crate) slot: Slot,
 }

@@ -26,12 +26,19 @@ pub struct Ids {
     pub session: Option<String>,
     /// The name of the caller's key.
     pub caller: Option<String>,
+    /// The client's W3C trace context.
+    pub traceparent: Option<String>,
 }
 
 impl Ids {
     /// The ids of a new request in `session`.
     pub fn fresh(session: Option<&str>) -> Self {
-        Self { request: random_id(), session: session.map(str::to_owned), caller: None }
+        Self {
+            request: random_id(),
+            session: session.map(str::to_owned),
+            caller: None,
+            traceparent: None,
+        }
     }
 }
 
@@ -86,7 +93,13 @@ impl Audit {
         } else {
             report.outcome.name()
         };
-        let members = json!({"kind": "reply", "verdict": verdict, "error": error, "attempts": report.attempts, "usage": usage});
+        let tokens: Value =
+            report.backends.iter().map(|(name, tokens)| (&**name, json!(tokens))).collect();
+        let members = json!({
+            "kind": "reply", "verdict": verdict, "observed": report.is_observed, "error": error,
+            "attempts": report.attempts, "usage": usage, "backend": report.backend().map(|name| &**name),
+            "tokens": tokens, "escalation": report.escalation(), "traceparent": ids.traceparent,
+        });
         self.write(ids, members, report, duration, body);
     }
 
@@ -122,6 +135,9 @@ impl Audit {
         let (name, code, detail) = match action {
             Action::Prepared { .. } => ("prepared", None, None),
             Action::Resent => ("resent", None, None),
+            Action::FailedOver => ("failed-over", None, None),
+            Action::Escalated { cause } => ("escalated", Some(cause), None),
+            Action::SteppedBack => ("stepped-back", None, None),
             Action::Rescued(_) => ("rescued", None, None),
             Action::Shielded => ("shielded", None, None),
             Action::Rewrote => ("rewrote", None, None),

@@ -76,7 +76,7 @@ impl SourceFile {
     }
 
     /// An error at the line of `keys`, or as far along them as the file goes. A key may also be a
-    /// string in a list.
+    /// string in a list, or the index of a table in one.
     pub fn error_at(&self, keys: &[&str], message: impl fmt::Display) -> Error {
         let root = DeTable::parse(&self.text).map(|table| DeValue::Table(table.into_inner()));
         let (mut value, mut place) = (root.as_ref().ok(), None);
@@ -136,7 +136,11 @@ impl SourceFile {
 
 fn child<'a>(value: &'a DeValue<'a>, key: &str) -> Option<&'a Spanned<DeValue<'a>>> {
     match value {
-        DeValue::Array(items) => items.iter().find(|item| item.get_ref().as_str() == Some(key)),
+        DeValue::Array(items) => {
+            let table =
+                || items.get(key.parse::<usize>().ok()?).filter(|item| item.get_ref().is_table());
+            items.iter().find(|item| item.get_ref().as_str() == Some(key)).or_else(table)
+        }
         _ => value.get(key),
     }
 }

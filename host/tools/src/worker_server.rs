@@ -78,7 +78,8 @@ async fn serve(
                 *scope.state.plugin_state.remembered() = remembered;
                 let timeout = timeout_ms.map(std::time::Duration::from_millis);
                 Arc::make_mut(&mut scope.request).facts.for_program = for_program;
-                (scope.ids, scope.timeout) = (Ids { request, session, caller: None }, timeout);
+                (scope.ids, scope.timeout) =
+                    (Ids { request, session, caller: None, traceparent: None }, timeout);
                 let mut work = std::pin::pin!(scope.call(&call.name, &call.arguments));
                 let mut waiting = None;
                 let output = loop {

@@ -133,7 +133,7 @@ async fn a_hosts_session_may_idle_for_a_day() {
 
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}/mcp", listener.local_addr().unwrap());
-    tokio::spawn(serve_http(listener, "token", Arc::new(Nothing)));
+    tokio::spawn(serve_http(listener, None, "token", Arc::new(Nothing)));
     let post = |body: String| {
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
         let post =

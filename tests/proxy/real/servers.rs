@@ -93,13 +93,7 @@ fn turns(route: &str) -> Vec<Value> {
 
 async fn post(proxy: &Proxy, route: &str, model: &str, mut request: Value) -> (u16, Value) {
     request["model"] = model.into();
-    let response = proxy
-        .client
-        .post(format!("{}{route}", proxy.url))
-        .body(request.to_string())
-        .send()
-        .await
-        .unwrap();
+    let response = proxy.post_to(route, request).send().await.unwrap();
     (response.status().as_u16(), serde_json::from_str(&response.text().await.unwrap()).unwrap())
 }
 

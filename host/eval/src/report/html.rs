@@ -49,6 +49,7 @@ impl Section<'_> {
                     thead { tr { @for cell in &by_arm[0] { th { (cell) } } } }
                     tbody { @for row in &by_arm[1..] { tr { @for cell in row { td { (cell) } } } } }
                 } }
+                @for line in self.routing() { p { (line) } }
                 h3 { "By scenario" }
                 .scrolls { table.heat {
                     thead { tr { th { "Scenario" } @for arm in &arms { th { (arm) } } } }

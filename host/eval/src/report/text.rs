@@ -10,7 +10,9 @@ impl Report<'_> {
             let parts = [title, aligned(&section.by_scenario()), aligned(&section.by_arm())];
             parts
                 .into_iter()
-                .chain(section.headline().map(|line| line + "\n"))
+                .chain(
+                    section.headline().into_iter().chain(section.routing()).map(|line| line + "\n"),
+                )
                 .collect::<Vec<_>>()
                 .join("\n")
         };
@@ -26,6 +28,7 @@ impl Report<'_> {
                 format!("Settings: {}.\n", escaped(section.settings)),
             ]);
             blocks.extend(section.headline().map(|line| escaped(&line) + "\n"));
+            blocks.extend(section.routing().iter().map(|line| escaped(line) + "\n"));
             blocks.extend([piped(&section.by_arm()), piped(&section.by_scenario())]);
         }
         blocks.push(format!("{METHOD}\n"));

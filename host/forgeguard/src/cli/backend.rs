@@ -1,28 +1,45 @@
-//! Has a backend ready for the length of a command.
+//! Has the backends ready for the length of a command.
 
-use forgeguard_llm::BackendConfig;
+use forgeguard_llm::Routing;
 use forgeguard_managed::Managed;
+use futures_util::future::join_all;
 
 use super::signals::Stop;
-use crate::backend::Plan;
+use crate::routes::Plan;
 use crate::{Error, ErrorKind};
 
-/// Starts the server if the plan has one, and keeps it running until `work` has ended.
+/// Starts the servers that the plan has, and keeps them running until `work` has ended.
 pub(super) async fn with<T>(
-    Plan { mut backend, launch }: Plan,
-    work: impl AsyncFnOnce(BackendConfig) -> anyhow::Result<T>,
+    mut plan: Plan,
+    work: impl AsyncFnOnce(Routing) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    let Some(launch) = launch else { return work(backend).await };
-    let mut stop = Stop::new()?;
-    let mut managed = tokio::select! {
-        managed = Managed::start(launch, backend.clone()) => managed?,
-        () = stop.asked() => return Err(Error::new(ErrorKind::Cancelled, "stopped before the backend was ready").into()),
+    if plan.launches.is_empty() {
+        return work(plan.routing).await;
+    }
+    let mut servers = Vec::new();
+    let result = async {
+        start(&mut plan, &mut servers).await?;
+        tokio::select! {
+            result = work(plan.routing) => result,
+            _ = join_all(servers.iter_mut().map(Managed::watch)) => anyhow::bail!("no backend is watched"),
+        }
     };
-    backend.window = managed.window;
-    let result = tokio::select! {
-        result = work(backend) => result,
-        never = managed.watch() => match never {},
-    };
-    managed.stop().await;
+    let result = result.await;
+    join_all(servers.into_iter().map(Managed::stop)).await;
     result
+}
+
+/// One at a time, since each sizes its context by the memory that the others have left.
+async fn start(plan: &mut Plan, servers: &mut Vec<Managed>) -> anyhow::Result<()> {
+    let mut stop = Stop::new()?;
+    for (index, launch) in plan.launches.drain(..) {
+        let backend = &mut plan.routing.backends[index];
+        let managed = tokio::select! {
+            managed = Managed::start(launch, backend.clone()) => managed?,
+            () = stop.asked() => return Err(Error::new(ErrorKind::Cancelled, "stopped before the backend was ready").into()),
+        };
+        backend.window = managed.window;
+        servers.push(managed);
+    }
+    Ok(())
 }

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use clap::Args;
 use forgeguard_core::{Chain, Guard, Rules};
-use forgeguard_llm::{Backend, BackendConfig};
-use forgeguard_proxy::{Adaptations, Pipeline, Proxy};
+use forgeguard_llm::{Routes, Routing};
+use forgeguard_proxy::{Pipeline, Proxy};
 use forgeguard_runner::no_backend;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::terminal::inert;
-use super::{logging, serve};
+use super::{logging, serve, tls};
 use crate::config::Config;
 use crate::options::Options;
 use crate::plugins::{self, Tools};
@@ -60,7 +60,9 @@ impl Arguments {
                 .map_err(|error| anyhow::anyhow!("{error:#}"));
             is_sound &= report(&subject, shown)?;
             if let (true, Ok(config)) = (self.probe, checked) {
-                is_sound &= report("tool calling", probe::run(&config).await)?;
+                for (subject, finding) in probe::run(&config).await {
+                    is_sound &= report(&subject, finding)?;
+                }
             }
         }
         is_sound &= report("listener", listen().await)?;
@@ -79,6 +81,7 @@ fn report(subject: &str, result: anyhow::Result<String>) -> io::Result<bool> {
 async fn check(flags: Options) -> anyhow::Result<Config> {
     let config = Config::load(flags)?;
     config.plan()?.ok_or_else(no_backend)?;
+    tls::acceptor(&config)?;
     serve::access(&config, &plugins::load(&config, Tools::Only(&[])).await?.registry)?;
     Ok(config)
 }
@@ -87,11 +90,10 @@ async fn check(flags: Options) -> anyhow::Result<Config> {
 async fn listen() -> anyhow::Result<String> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}", listener.local_addr()?);
-    let pipeline =
-        Pipeline::new(Guard::new(Chain::new([]), Rules::default()), Adaptations::default());
-    let backend = Backend::new(BackendConfig::at(url.parse()?, Duration::from_secs(1)))?;
+    let pipeline = Pipeline::new(Guard::new(Chain::new([]), Rules::default()));
+    let routes = Routes::new(Routing::at(url.parse()?, Duration::from_secs(1)))?;
     tokio::spawn(
-        Proxy::new(watch::channel(pipeline.into()).1, backend, Default::default())
+        Proxy::new(watch::channel(pipeline.into()).1, routes.into(), Default::default())
             .serve(listener, std::future::pending()),
     );
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;

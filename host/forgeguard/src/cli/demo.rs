@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use forgeguard_core::{Action, Guard, Report, Rules};
-use forgeguard_llm::{Backend, BackendConfig};
-use forgeguard_proxy::{Adaptations, Pipeline, Proxy};
+use forgeguard_llm::{Routes, Routing};
+use forgeguard_proxy::{Pipeline, Proxy};
 use forgeguard_tools::Unattended;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -38,7 +38,7 @@ pub(super) async fn run() -> anyhow::Result<()> {
     let scenes = scenes::all();
     let replies = scenes.iter().flat_map(|scene| scene.replies.clone());
     let url = format!("http://{}", replay::start(replies.collect()).await?).parse()?;
-    let backend = Backend::new(BackendConfig::at(url, Duration::from_secs(10)))?;
+    let routes = Routes::new(Routing::at(url, Duration::from_secs(10)))?;
     let scratch = tempfile::tempdir()?;
     let workspace = Some(sandbox::prepare(scratch.path())?);
     // Drop-ins would change the scenes.
@@ -46,9 +46,9 @@ pub(super) async fn run() -> anyhow::Result<()> {
     let loaded = plugins::load(&config, Tools::Only(&["read"])).await?;
     let guard = Guard::new(loaded.registry.chain(), Rules::default());
     let (sender, reports) = mpsc::channel();
-    let pipeline = Pipeline::new(guard, Adaptations::default())
-        .observe(move |served| drop(sender.send(served.report.clone())));
-    let proxy = Proxy::new(watch::channel(pipeline.into()).1, backend, Default::default());
+    let pipeline =
+        Pipeline::new(guard).observe(move |served| drop(sender.send(served.report.clone())));
+    let proxy = Proxy::new(watch::channel(pipeline.into()).1, routes.into(), Default::default());
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}/v1/chat/completions", listener.local_addr()?);
     tokio::spawn(proxy.serve(listener, std::future::pending()));

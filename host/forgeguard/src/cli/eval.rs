@@ -31,8 +31,9 @@ pub(super) struct Arguments {
     /// Add the scenarios in this file or folder
     #[arg(long, value_name = "PATH")]
     scenarios: Vec<PathBuf>,
-    /// guarded, ordinary, bare, no_rescue, no_nudge, no_steps, no_recovery or no_compact
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = arm, default_value = "ordinary,guarded")]
+    /// guarded, escalated, ordinary, bare, no_rescue, no_nudge, no_steps, no_recovery or no_compact
+    /// [default: ordinary and guarded, and escalated if there is a stronger model]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = arm)]
     arms: Vec<Arm>,
     /// Add an arm that sends the ordinary loop through this proxy
     #[arg(long, value_name = "[NAME=]URL", value_parser = proxy)]

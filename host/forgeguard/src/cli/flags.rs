@@ -4,31 +4,35 @@ use clap::error::ErrorKind as UsageError;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches};
 
-const BACKEND: &[&str] = &["Backend", "Managed backend"];
+const BACKEND: &[&str] = &["Backend", "Escalation", "Managed backend"];
 const TOOLS: &[&str] = &["Tools", "Workers", "Runs"];
 const QUEUE: &[&str] = &["serialize", "no_serialize", "max_queue"];
 /// These shape the answer that a proxy's client gets.
-const ANSWER: &[&str] = &["reasoning_replay", "on_exhausted", "inject_respond_tool", "compact"];
+const ANSWER: &[&str] =
+    &["reasoning_replay", "on_exhausted", "inject_respond_tool", "compact", "observe"];
 const MODEL: &[&str] = &["Server", "Guard", "Runs"];
 
 /// For each command, the headings and the single flags that mean nothing to it.
 const IDLE_FLAGS: [(&str, &[&[&str]]); 11] = [
-    ("launch", &[TOOLS, &["host", "allow_origin", "allow_host"]]),
+    ("launch", &[TOOLS, &["TLS", "host", "allow_origin", "allow_host"]]),
     ("proxy", &[TOOLS]),
     ("init", &[TOOLS, &["config", "backend_api_key"]]),
-    ("check", &[TOOLS, QUEUE, &["Server", "Audit", "verbose", "log_format"]]),
-    ("run", &[QUEUE, ANSWER, &["Server"]]),
-    ("eval", &[TOOLS, QUEUE, ANSWER, &["Server", "Audit", "text_replies"]]),
-    ("replay", &[BACKEND, TOOLS, ANSWER, &["Server", "Audit", "max_retries", "max_tool_errors"]]),
-    ("tool", &[BACKEND, MODEL]),
+    ("check", &[TOOLS, QUEUE, &["Server", "TLS", "Audit", "verbose", "log_format"]]),
+    ("run", &[QUEUE, ANSWER, &["Server", "TLS"]]),
+    ("eval", &[TOOLS, QUEUE, ANSWER, &["Server", "TLS", "Audit", "text_replies"]]),
+    (
+        "replay",
+        &[BACKEND, TOOLS, ANSWER, &["Server", "TLS", "Audit", "max_retries", "max_tool_errors"]],
+    ),
+    ("tool", &[BACKEND, MODEL, &["TLS"]]),
     ("mcp", &[BACKEND, MODEL]),
-    ("worker", &[BACKEND, MODEL]),
+    ("worker", &[BACKEND, MODEL, &["TLS"]]),
     (
         "plugin",
         &[
             BACKEND,
             MODEL,
-            &["Workers", "Audit", "log_format", "approval", "plugins_dir", "no_plugins"],
+            &["Workers", "TLS", "Audit", "log_format", "approval", "plugins_dir", "no_plugins"],
         ],
     ),
 ];

@@ -51,7 +51,7 @@ impl Arguments {
         let options =
             settings.try_into().map_err(|error: toml::de::Error| Error::config(error.message()))?;
         let plan = Config::load(options)?.plan()?.ok_or_else(no_backend)?;
-        if plan.launch.is_some_and(|launch| !launch.secrets().is_empty()) {
+        if plan.launches.iter().any(|(_, launch)| !launch.secrets().is_empty()) {
             let error = Error::config("a profile holds no secret, and --extra-flags has one");
             return Err(error.help("give it to the server in its own environment variable").into());
         }

@@ -8,12 +8,13 @@ use std::fs::{self, File};
 use std::io::{self, Write, stderr};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
 use anyhow::Context;
 use etcetera::BaseStrategy;
+use forgeguard_llm::BackendConfig;
 use forgeguard_runner::no_backend;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Child;
@@ -25,6 +26,7 @@ use super::{listening, logging, serve};
 use crate::Error;
 use crate::config::Config;
 use crate::options::Options;
+use crate::options::values::Seconds;
 
 /// A CPU can take many minutes over an agent's first prompt, and the user is there to interrupt.
 const BACKEND_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -44,13 +46,11 @@ pub(super) struct Arguments {
 impl Arguments {
     pub(super) async fn run(self) -> anyhow::Result<ExitCode> {
         let Self { agent, options, arguments } = self;
-        let (port, has_timeout) = (options.port.unwrap_or(0), options.backend_timeout.is_some());
+        let port = options.port.unwrap_or(0);
         let mut config = Config::load(options.or_default_profile())?;
         (config.proxy.host, config.proxy.port) = ("127.0.0.1".into(), port);
         config.proxy.callers.clear();
-        if !has_timeout && !config.source.has("backend_timeout") {
-            config.backend.timeout = BACKEND_TIMEOUT;
-        }
+        config.backend.main.backend_timeout.get_or_insert(Seconds(BACKEND_TIMEOUT));
         // The agent can write to `./plugins`.
         config.plugins.loads_drop_ins &= config.plugins.folder.is_some();
         if !agent.is_installed() {
@@ -58,34 +58,52 @@ impl Arguments {
                 Error::config(format_args!("`{}` is not on the PATH", agent.program())).into()
             );
         }
-        discovery::settle_backend(&mut config).await?;
+        discovery::settle_backends(&mut config).await?;
         let log = divert_log()?;
         logging::start_as_told(&config);
 
         let plan = config.plan()?.ok_or_else(no_backend)?;
-        serve::with_proxy(&config, plan, async |proxy, _, backend| {
+        serve::with_proxy(&config, plan, async |proxy, _, routes| {
             let listener = listening::listen(&config).await?;
-            let (model, context_tokens) = discovery::model_and_context(backend.clone()).await?;
-            let target = Target { url: format!("http://{}", listener.local_addr()?), model, context_tokens };
-            let size = context_tokens.map_or("of a size that only --budget-tokens can tell".into(), |tokens| format!("of {tokens} tokens"));
-            let (name, server, model) = (backend.kind.name, backend.url.origin().ascii_serialization(), inert(&target.model));
-            writeln!(stderr(), "Using {model} on {server} ({name}), with a context {size}.")?;
-            let dashboard = if config.proxy.has_dashboard { format!(", and the dashboard {}/forge/ui", target.url) } else { String::new() };
-            writeln!(stderr(), "The log is {}{dashboard}", log.display())?;
+            let url = format!("http://{}", listener.local_addr()?);
+            let (target, backend) = discovery::target(&routes, url).await?;
+            announce(&target, &backend.config, &log, config.proxy.has_dashboard)?;
 
             let scratch = tempfile::tempdir()?;
             let mut command = agent.command(&target, scratch.path())?;
-            command.args(&arguments).env_remove("FORGE_BACKEND_API_KEY").kill_on_drop(true);
-            let child = command.spawn().with_context(|| format!("cannot start `{}`", agent.program()))?;
-            let status = tokio::select! {
-                status = wait_for(child) => status?,
-                () = proxy.serve(listener, std::future::pending()) => anyhow::bail!("the proxy has stopped"),
-            };
-            let code = status.code().or(status.signal().map(|signal| 128 + signal));
-            Ok(code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
+            config.backend_key_variables().for_each(|name| _ = command.env_remove(name));
+            let child = command.args(&arguments).kill_on_drop(true).spawn();
+            let child = child.with_context(|| format!("cannot start `{}`", agent.program()))?;
+            let serving = proxy.serve(listener, std::future::pending());
+            tokio::select! {
+                status = wait_for(child) => Ok(exit_code(status?)),
+                () = serving => anyhow::bail!("the proxy has stopped"),
+            }
         })
         .await
     }
+}
+
+fn announce(
+    target: &Target,
+    backend: &BackendConfig,
+    log: &Path,
+    has_dashboard: bool,
+) -> io::Result<()> {
+    let size = match target.context_tokens {
+        Some(tokens) => format!("of {tokens} tokens"),
+        None => "of a size that only --budget-tokens can tell".into(),
+    };
+    let (model, kind) = (inert(&target.model), backend.kind.name);
+    let server = backend.url.origin().ascii_serialization();
+    writeln!(stderr(), "Using {model} on {server} ({kind}), with a context {size}.")?;
+    let dashboard = has_dashboard.then(|| format!(", and the dashboard {}/forge/ui", target.url));
+    writeln!(stderr(), "The log is {}{}", log.display(), dashboard.unwrap_or_default())
+}
+
+fn exit_code(status: ExitStatus) -> ExitCode {
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from)
 }
 
 /// The agent has the terminal. The log of the launch before is kept beside the new one.

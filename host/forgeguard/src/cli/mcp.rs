@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 
 use super::signals::Stop;
 use super::terminal::inert;
-use super::tool;
+use super::{tls, tool};
 use crate::authority::MCP_TOKEN;
 use crate::config::{Config, variable};
 use crate::options::Options;
@@ -45,7 +45,14 @@ impl Arguments {
                 .help(format_args!("export {MCP_TOKEN}=$(openssl rand -hex 32)"))
                 .into());
         }
-        let toolbox = tool::toolbox(Config::load(self.options)?).await?;
+        if self.http.is_none()
+            && (self.options.tls_cert.is_some() || self.options.tls_key.is_some())
+        {
+            return Err(Error::config("--tls-cert and --tls-key need --http").into());
+        }
+        let config = Config::load(self.options)?;
+        let tls = if self.http.is_some() { tls::acceptor(&config)? } else { None };
+        let toolbox = tool::toolbox(config).await?;
         let environment = toolbox.environment(Arc::new(Unattended));
         let (tools, mut stop) =
             (Arc::new(Served { toolbox, environment, says_yes: self.yes }), Stop::new()?);
@@ -56,8 +63,13 @@ impl Arguments {
             let listener = TcpListener::bind(&address)
                 .await
                 .with_context(|| format!("cannot listen on {address}"))?;
-            writeln!(io::stdout(), "http://{}/mcp", listener.local_addr()?)?;
-            match serve_http(listener, &token, tools).await {}
+            writeln!(
+                io::stdout(),
+                "{}://{}/mcp",
+                tls::scheme(tls.as_ref()),
+                listener.local_addr()?
+            )?;
+            match serve_http(listener, tls, &token, tools).await {}
         };
         tokio::select! {
             result = serving => result,

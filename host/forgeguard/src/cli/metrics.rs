@@ -20,6 +20,23 @@ pub(super) fn start() -> anyhow::Result<PrometheusHandle> {
         .install_recorder()?;
     describe_counter!("forge_requests_total", "Answers of the proxy.");
     describe_counter!("forge_retry_nudge_total", "Replies that the model was asked to redo.");
+    describe_counter!(
+        "forge_escalatable_turns_total",
+        "Turns of the routes that have a stronger model."
+    );
+    describe_counter!("forge_escalations_total", "Turns that went to it.");
+    describe_counter!(
+        "forge_escalations_over_limit_total",
+        "Turns that `escalate_share` kept from it."
+    );
+    describe_counter!(
+        "forge_backend_tokens_total",
+        "Tokens that a backend has counted in guarded turns."
+    );
+    describe_counter!(
+        "forge_backend_failures_total",
+        "Times that a backend was down, overloaded or silent."
+    );
     describe_counter!("forge_step_enforcement_violations_total", "Calls that came out of order.");
     describe_counter!("forge_vram_evict_total", "Tools whose descriptions left the prompt.");
     describe_counter!("forge_plugin_rescues_total", "Calls or batches found in text.");

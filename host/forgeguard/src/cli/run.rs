@@ -56,12 +56,13 @@ impl Arguments {
             .map(|path| metrics::start().map(|handle| (path, handle)))
             .transpose()?;
         let (loaded, session) = (tool::load(&config).await?, person::session(self.yes));
-        let result = backend::with(config.plan()?.ok_or_else(no_backend)?, async |backend| {
-            let runtime = Runtime::assemble(&config, &loaded, Some(backend), session).await?;
-            tool::check_rules(&config, &runtime.0.toolbox)?;
-            self.carry_out(&runtime, &workflow).await
-        })
-        .await;
+        let result =
+            backend::with(config.plan_for_runs()?.ok_or_else(no_backend)?, async |routing| {
+                let runtime = Runtime::assemble(&config, &loaded, Some(routing), session).await?;
+                tool::check_rules(&config, &runtime.0.toolbox)?;
+                self.carry_out(&runtime, &workflow).await
+            })
+            .await;
         let write = |(path, handle): (PathBuf, PrometheusHandle)| {
             crate::files::replace(&path, handle.render().as_bytes())
         };
@@ -104,6 +105,7 @@ fn show(event: &Event) -> io::Result<()> {
             ("model", dim, format!("request {iteration}, about {tokens} tokens"))
         }
         Event::Guarded { plugin, action, .. } => ("guard", dim, format!("{plugin} {action}")),
+        Event::Routed { backend, .. } => ("backend", dim, backend.clone()),
         Event::Said { text, .. } => ("said", Style::new(), text.clone()),
         Event::ToolStarted { call, .. } => {
             ("call", AnsiColor::Cyan.on_default(), format!("{} {}", call.name, call.arguments))

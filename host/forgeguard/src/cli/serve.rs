@@ -4,8 +4,8 @@ use std::io::Write;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use forgeguard_core::{Caller, Guard, Plugin, Rules};
-use forgeguard_llm::{Backend, BackendConfig};
-use forgeguard_proxy::{Access, Dashboard, Pipeline, Proxy, Served, Window};
+use forgeguard_llm::{BackendConfig, Routes, Routing, Sampling};
+use forgeguard_proxy::{Access, Dashboard, Pipeline, Proxy, Served};
 use forgeguard_runner::no_backend;
 use forgeguard_sandbox::{Entry, Registry};
 use forgeguard_tools::{Audit, Ids, RuleTargets};
@@ -15,12 +15,12 @@ use tokio::sync::watch;
 
 use super::capture::{Capture, REDACT};
 use super::signals::Stop;
-use super::{backend, listening, logging, metrics, reload};
+use super::{backend, listening, logging, metrics, reload, tls};
 use crate::Error;
-use crate::backend::Plan;
 use crate::config::Config;
 use crate::options::Options;
 use crate::plugins::{self, Tools};
+use crate::routes::Plan;
 
 pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
     let config = Config::load(flags.or_default_profile())?;
@@ -28,20 +28,21 @@ pub(super) async fn run(flags: Options) -> anyhow::Result<()> {
     let plan = config
         .plan()?
         .ok_or_else(|| no_backend().help("`forgeguard init` saves either as a profile"))?;
+    let tls = tls::acceptor(&config)?;
+    let scheme = tls::scheme(tls.as_ref());
     with_proxy(&config, plan, async |proxy, access, _| {
         let listener = listen(&config, &access).await?;
-        serve(proxy.access(access), listener).await
+        serve(proxy.access(access).tls(tls), listener, scheme).await
     })
     .await
 }
 
-/// Has the plugins, the backend and a proxy for them ready while `work` lasts.
+/// Has the plugins, the backends and a proxy for them ready while `work` lasts.
 pub(super) async fn with_proxy<T>(
     config: &Config,
     plan: Plan,
-    work: impl AsyncFnOnce(Proxy, Access, BackendConfig) -> anyhow::Result<T>,
+    work: impl AsyncFnOnce(Proxy, Access, Arc<Routes>) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    let is_managed = plan.launch.is_some();
     let metrics = metrics::start()?;
     let loaded = plugins::load(
         config,
@@ -68,23 +69,38 @@ pub(super) async fn with_proxy<T>(
         pipeline(registry).map(|next| drop(latest.send_replace(next)))
     });
 
-    backend::with(plan, async |backend| {
-        let window =
-            backend.window.map(if is_managed { Window::Managed } else { Window::Configured });
-
-        let limits = listening::limits(config.proxy.limits);
+    backend::with(plan, async |mut routing| {
+        if config.proxy.only_observes {
+            tracing::warn!(
+                "only observing: no reply is repaired or refused, and no request is changed"
+            );
+            leave_traffic_alone(&mut routing);
+        }
+        let routes = Arc::new(Routes::new(routing).map_err(Error::config)?);
         let proxy =
-            Proxy::new(receiver, Backend::new(backend.clone()).map_err(Error::config)?, limits)
+            Proxy::new(receiver, Arc::clone(&routes), listening::limits(config.proxy.limits))
                 .keep_alive(config.proxy.keep_alive)
-                .window(window)
                 .dashboard(dashboard)
                 .metrics(move || metrics.render());
         tokio::select! {
-            result = work(proxy, access, backend) => result,
+            result = work(proxy, access, routes) => result,
             never = reloading => match never {},
         }
     })
     .await
+}
+
+fn leave_traffic_alone(routing: &mut Routing) {
+    routing.routes.iter_mut().for_each(|route| route.escalate_to = None);
+    for backend in &mut routing.backends {
+        *backend = BackendConfig {
+            is_verbatim: true,
+            prompted: false,
+            reasoning_replay: None,
+            sampling: Sampling::default(),
+            ..backend.clone()
+        };
+    }
 }
 
 pub(super) fn access(config: &Config, registry: &Registry) -> Result<Access, Error> {
@@ -101,6 +117,9 @@ pub(super) fn access(config: &Config, registry: &Registry) -> Result<Access, Err
         }
         if table.allowed_tools.is_some() && !registry.named("policy").any(|entry| entry.enabled) {
             return Err(wrong("has `allowed_tools`, which need the plugin `policy`"));
+        }
+        if table.allowed_tools.is_some() && config.proxy.only_observes {
+            return Err(wrong("has `allowed_tools`, which `observe` would not enforce"));
         }
         let caller = Caller { name: name.clone(), allowed_tools: table.allowed_tools.clone() };
         if !access.add_key(key.trim(), caller, table.requests_per_minute) {
@@ -121,11 +140,11 @@ async fn listen(config: &Config, access: &Access) -> anyhow::Result<TcpListener>
     Ok(listener)
 }
 
-async fn serve(proxy: Proxy, listener: TcpListener) -> anyhow::Result<()> {
+async fn serve(proxy: Proxy, listener: TcpListener, scheme: &str) -> anyhow::Result<()> {
     // Each sees every signal, so the second one ends at the second signal.
     let (mut first, mut second) = (Stop::new()?, Stop::new()?);
     // A log on a full disk must not keep it from serving.
-    let _ = writeln!(std::io::stdout(), "http://{}", listener.local_addr()?);
+    let _ = writeln!(std::io::stdout(), "{scheme}://{}", listener.local_addr()?);
     let drain = async {
         first.asked().await;
         tracing::info!("finishing the requests in flight; signal again to stop at once");
@@ -143,19 +162,20 @@ fn pipeline(
     audit: Option<&Audit>,
     capture: Option<&Capture>,
 ) -> Result<Pipeline, Error> {
-    let mut adaptations = config.proxy.adaptations.clone();
-    if config.proxy.inject_respond_tool {
+    let guard =
+        Guard::new(registry.chain(), Rules { compacts: config.proxy.compacts, ..config.rules });
+    let pipeline = if config.proxy.only_observes {
+        Pipeline::shadowing(guard)
+    } else if config.proxy.inject_respond_tool {
         let respond =
             registry.enabled().flat_map(|entry| &entry.tools).find(|tool| tool.name == "respond");
-        adaptations.answer_tool = Some(
-            respond
-                .ok_or_else(|| Error::config("no enabled plugin offers the `respond` tool"))?
-                .clone(),
-        );
-    }
-    let rules = Rules { compacts: config.proxy.compacts, ..config.rules };
-    let mut pipeline = Pipeline::new(Guard::new(registry.chain(), rules), adaptations)
-        .listing(registry.enabled().map(listed).collect());
+        let respond =
+            respond.ok_or_else(|| Error::config("no enabled plugin offers the `respond` tool"))?;
+        Pipeline::new(guard).answering_with(respond.clone())
+    } else {
+        Pipeline::new(guard)
+    };
+    let mut pipeline = pipeline.listing(registry.enabled().map(listed).collect());
     let mentions = RuleTargets::of(registry);
     if !mentions.is_empty() {
         pipeline = pipeline.observe(idle_rule_warner(mentions));
@@ -194,6 +214,7 @@ fn record(audit: &Audit, served: &Served<'_>) {
         request: served.request_id.to_owned(),
         session: served.session_id.map(str::to_owned),
         caller: served.caller.map(str::to_owned),
+        traceparent: served.traceparent.map(str::to_owned),
     };
     let body = || {
         let reply = served

@@ -1,47 +1,37 @@
 //! The groups of a [`Config`], and the one place where options get their defaults.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use etcetera::BaseStrategy;
 use forgeguard_core::{Meta, Rules};
-use forgeguard_llm::{BACKEND_KINDS, BackendKind};
+use forgeguard_llm::BreakerSettings;
 use forgeguard_mcp::ServerSettings;
-use forgeguard_proxy::{Adaptations, DEFAULT_KEEP_ALIVE, Limits};
-use forgeguard_runner::BreakerSettings;
+use forgeguard_proxy::{DEFAULT_KEEP_ALIVE, Limits};
 use forgeguard_tools::{Approval, Installable, SourceFile, ToolRules};
 use url::Url;
 
 use super::Config;
-use crate::options::tables::{CallerTable, PluginTable, SecretTable, mib_to_bytes};
-use crate::options::values::{BudgetMode, Capability, LogFormat};
+use crate::options::tables::{
+    BackendTable, CallerTable, PluginTable, RouteTable, SecretTable, mib_to_bytes,
+};
+use crate::options::values::{LogFormat, Share};
 use crate::options::{Options, Origin};
 
-const DEFAULT_BACKEND_TIMEOUT: Duration = Duration::from_secs(300);
-
-/// The model server. [`Config::plan`] checks that these agree with each other.
+/// The model servers. [`Config::plan`] checks that these agree with each other.
 pub(crate) struct BackendGroup {
-    pub(crate) url: Option<Url>,
-    pub(crate) kind: &'static BackendKind,
-    pub(crate) port: Option<NonZeroU16>,
-    pub(crate) model: Option<String>,
+    /// The one that the flags and the top of the config describe, and its key.
+    pub(crate) main: BackendTable,
     pub(crate) api_key: Option<String>,
-    pub(crate) timeout: Duration,
-    pub(crate) prompted: bool,
-    pub(crate) falls_back_to_prompt: bool,
-    pub(crate) budget_tokens: Option<u64>,
-    pub(crate) recommended_sampling: bool,
+    pub(crate) escalate_url: Option<Url>,
+    pub(crate) escalate_model: Option<String>,
+    pub(crate) escalate_share: Option<Share>,
+    pub(crate) named: BTreeMap<String, BackendTable>,
+    pub(crate) routes: Vec<RouteTable>,
+    /// The recommended sampling, by model.
     pub(crate) sampling: BTreeMap<String, Meta>,
-    /// Whether one request at a time may use it. By default, only a server that is started here is used so.
-    pub(crate) serialize: bool,
-    pub(crate) max_queue: Option<u32>,
-    pub(crate) gguf: Option<PathBuf>,
-    pub(crate) model_path: Option<String>,
-    pub(crate) budget_mode: Option<BudgetMode>,
-    pub(crate) max_vram_gb: Option<f64>,
-    pub(crate) extra_flags: Vec<String>,
+    pub(crate) circuit_breaker: BreakerSettings,
 }
 
 pub(crate) struct ProxyGroup {
@@ -54,8 +44,9 @@ pub(crate) struct ProxyGroup {
     pub(crate) callers: BTreeMap<String, CallerTable>,
     pub(crate) has_dashboard: bool,
     pub(crate) capture: Option<PathBuf>,
-    /// Without the tool for answering, which is a plugin's to describe.
-    pub(crate) adaptations: Adaptations,
+    /// The files of the certificates and of the key. The MCP server uses them too.
+    pub(crate) tls: (Option<PathBuf>, Option<PathBuf>),
+    pub(crate) only_observes: bool,
     pub(crate) inject_respond_tool: bool,
     pub(crate) compacts: bool,
 }
@@ -96,7 +87,6 @@ pub(crate) struct RunGroup {
     pub(crate) summary_model: Option<String>,
     pub(crate) summary_url: Option<Url>,
     pub(crate) metrics_file: Option<PathBuf>,
-    pub(crate) circuit_breaker: BreakerSettings,
 }
 
 pub(crate) struct LogGroup {
@@ -126,28 +116,44 @@ impl Config {
         let folders = etcetera::choose_base_strategy().ok();
         let cache =
             options.cache_dir.or_else(|| Some(folders.as_ref()?.cache_dir().join("forgeguard")));
-        let prompted = options.backend_capability == Some(Capability::Prompt);
-        let serialize =
-            !options.no_serialize && options.serialize.unwrap_or(options.backend_url.is_none());
-        let backend = BackendGroup {
-            url: options.backend_url.map(|url| url.0),
-            kind: options.backend.map_or(&BACKEND_KINDS[0], |name| name.0),
-            port: options.backend_port,
-            model: unless_blank(options.model),
-            api_key: unless_blank(options.backend_api_key),
-            timeout: options.backend_timeout.map_or(DEFAULT_BACKEND_TIMEOUT, |seconds| seconds.0),
-            prompted,
-            falls_back_to_prompt: options.backend_capability != Some(Capability::Native),
-            budget_tokens: options.budget_tokens.map(u64::from),
+        let main = BackendTable {
+            backend_url: options.backend_url,
+            backend: options.backend,
+            backend_port: options.backend_port,
+            model: options.model,
+            api_key_env: None,
+            backend_timeout: options.backend_timeout,
+            backend_capability: options.backend_capability,
+            reasoning_replay: options.reasoning_replay,
+            budget_tokens: options.budget_tokens,
             recommended_sampling: options.recommended_sampling,
-            sampling: options.sampling,
-            serialize,
+            serialize: if options.no_serialize { Some(false) } else { options.serialize },
             max_queue: options.max_queue,
             gguf: options.gguf,
-            model_path: unless_blank(options.model_path),
+            model_path: options.model_path,
             budget_mode: options.budget_mode,
-            max_vram_gb: options.max_vram_gb.map(|cap| cap.get().into()),
+            max_vram_gb: options.max_vram_gb,
             extra_flags: options.extra_flags,
+        };
+        let trimmed = |table: BackendTable| BackendTable {
+            model: unless_blank(table.model),
+            model_path: unless_blank(table.model_path),
+            ..table
+        };
+        let backend = BackendGroup {
+            main: trimmed(main),
+            api_key: unless_blank(options.backend_api_key),
+            escalate_url: options.escalate_url.map(|url| url.0),
+            escalate_model: unless_blank(options.escalate_model),
+            escalate_share: options.escalate_share,
+            named: options
+                .backends
+                .into_iter()
+                .map(|(name, table)| (name, trimmed(table)))
+                .collect(),
+            routes: options.routes,
+            sampling: options.sampling,
+            circuit_breaker: options.circuit_breaker,
         };
         let proxy = ProxyGroup {
             host: options.host.unwrap_or("127.0.0.1".into()),
@@ -157,7 +163,6 @@ impl Config {
                 requests: options
                     .max_requests
                     .map_or(limits.requests, |count| count.get() as usize),
-                queue: serialize.then_some(options.max_queue.unwrap_or(64) as usize),
                 patience: options.client_timeout.map_or(limits.patience, |seconds| seconds.0),
                 ..limits
             },
@@ -167,11 +172,8 @@ impl Config {
             callers: options.callers,
             has_dashboard: !options.no_dashboard,
             capture: options.capture,
-            adaptations: Adaptations {
-                prompted,
-                reasoning_replay: options.reasoning_replay.map(Into::into),
-                answer_tool: None,
-            },
+            tls: (options.tls_cert, options.tls_key),
+            only_observes: options.observe,
             inject_respond_tool: options.inject_respond_tool,
             compacts: options.compact,
         };
@@ -214,7 +216,6 @@ impl Config {
             summary_model: unless_blank(options.summary_model),
             summary_url: options.summary_backend_url.map(|url| url.0),
             metrics_file: options.metrics_file,
-            circuit_breaker: options.circuit_breaker,
         };
         let Options { verbose, audit_log, audit_bodies, .. } = options;
         let log = LogGroup {

@@ -17,6 +17,8 @@ impl Options {
             &mut self.metrics_file,
             &mut self.memories,
             &mut self.capture,
+            &mut self.tls_cert,
+            &mut self.tls_key,
             &mut self.nats_creds,
             &mut self.nats_ca,
             &mut self.nats_cert,
@@ -44,6 +46,7 @@ impl Options {
                     .flatten(),
             )
             .chain(servers)
+            .chain(self.backends.values_mut().flat_map(|backend| &mut backend.gguf))
     }
 
     /// These flags, with the gaps filled from `file`.
@@ -65,12 +68,13 @@ impl Options {
                 max_vram_gb host port max_body_mib max_requests client_timeout keep_alive capture
                 max_retries max_tool_errors text_replies on_exhausted workspace memories search_url
                 approval nats nats_pool nats_creds nats_ca nats_cert nats_key sessions summary_model
-                summary_backend_url metrics_file audit_log cache_dir plugins_dir log_format;
+                summary_backend_url metrics_file audit_log cache_dir plugins_dir log_format
+                escalate_url escalate_model escalate_share tls_cert tls_key;
             either: recommended_sampling no_dashboard no_rescue inject_respond_tool compact allow_run
-                unconfined_shell audit_bodies verbose;
+                unconfined_shell audit_bodies verbose observe;
             both: allow_origin allow_host allow_read allow_write allow_net skills;
             file_only: plugins tools shell mcp_servers installable secrets circuit_breaker callers
-                sampling
+                sampling backends routes
         }
         self
     }

@@ -118,6 +118,29 @@ impl FromStr for Seconds {
     }
 }
 
+/// A part of a whole.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "f64")]
+pub(crate) struct Share(pub(crate) f64);
+
+impl TryFrom<f64> for Share {
+    type Error = &'static str;
+
+    fn try_from(share: f64) -> Result<Self, Self::Error> {
+        (share > 0.0 && share <= 1.0)
+            .then_some(Self(share))
+            .ok_or("expected a share above 0 and up to 1, such as 0.25")
+    }
+}
+
+impl FromStr for Share {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().unwrap_or(f64::NAN).try_into()
+    }
+}
+
 /// A web page's origin, as a browser writes it.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "String")]

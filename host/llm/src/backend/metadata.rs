@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use url::form_urlencoded;
 
+use super::profile::PATIENCE;
 use super::{Backend, Profile};
 use crate::provider::{HIDES_TOOLS_UNDER_NONE, ProfileSource};
 use crate::{BackendError, BackendKind, Credentials};
@@ -145,6 +146,12 @@ impl Backend {
         Ok(())
     }
 
+    /// What Ollama itself shows of `model`, if this backend is Ollama.
+    pub async fn shown_by_ollama(&self, model: &str, credentials: &Credentials) -> Option<Value> {
+        self.profile(model, credentials).await.trained_tokens?;
+        self.document("/api/show", None, Some(json!({"model": model})), credentials).await.ok()
+    }
+
     /// Null unless the server has JSON at `path`. It is an error only if asking again might give more.
     async fn document(
         &self,
@@ -170,16 +177,29 @@ impl Backend {
         }
     }
 
-    /// The models that it lists, of which there is at least one.
+    /// The names of the models that it lists, of which there is at least one.
     pub async fn models(&self, credentials: &Credentials) -> Result<Vec<String>, BackendError> {
-        let listing = self.json(Method::GET, "/v1/models", None, credentials).await?;
-        let listed = listing["data"].as_array().into_iter().flatten();
+        let cards = self.model_cards(credentials).await?;
         let ids: Vec<_> =
-            listed.filter_map(|model| model["id"].as_str()).map(str::to_owned).collect();
+            cards.iter().filter_map(|card| card["id"].as_str()).map(str::to_owned).collect();
         if ids.is_empty() {
             return Err(BackendError::Malformed("/v1/models lists no model".to_owned()));
         }
         Ok(ids)
+    }
+
+    /// The same, or none if it does not tell soon.
+    pub(crate) async fn listed(&self, credentials: &Credentials) -> Vec<String> {
+        let listed = tokio::time::timeout(PATIENCE, self.models(credentials)).await;
+        listed.ok().and_then(Result::ok).unwrap_or_default()
+    }
+
+    pub(crate) async fn model_cards(
+        &self,
+        credentials: &Credentials,
+    ) -> Result<Vec<Value>, BackendError> {
+        let listing = self.json(Method::GET, "/v1/models", None, credentials).await?;
+        Ok(listing["data"].as_array().cloned().unwrap_or_default())
     }
 
     /// Has Ollama free the memory of its model.

@@ -19,7 +19,7 @@ const LESSON_LIFETIME: Duration = Duration::from_secs(3600);
 /// For a server that was busy, or did not take the client's key.
 const UNSURE_LIFETIME: Duration = Duration::from_secs(10);
 /// Requests wait for the answer.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 /// Clients choose the names of models.
 const MAX_MODELS: usize = 256;
 const MAX_NAME_BYTES: usize = 256;
@@ -103,6 +103,19 @@ impl Backend {
             entry.expires = Some(Instant::now() + lifetime);
         }
         Arc::clone(&entry.profile)
+    }
+
+    /// The size of the context, and who has told it.
+    pub async fn context(
+        &self,
+        model: &str,
+        credentials: &Credentials,
+    ) -> Option<(u64, &'static str)> {
+        Some(match self.config.window {
+            Some(tokens) if self.config.is_managed => (tokens, "managed_backend"),
+            Some(tokens) => (tokens, "operator_config"),
+            None => (self.profile(model, credentials).await.context_tokens?, "backend_metadata"),
+        })
     }
 
     /// Keeps what refusals have shown.

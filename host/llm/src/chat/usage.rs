@@ -1,5 +1,6 @@
 //! Adds up the tokens of a request's attempts.
 
+use forgeguard_core::Tokens;
 use serde_json::{Value, json};
 
 /// `None` if the backend reported nothing.
@@ -27,4 +28,14 @@ pub(crate) fn total<'a>(mut attempts: impl Iterator<Item = &'a Value> + Clone) -
         "completion_tokens": sum(&mut attempts, "/completion_tokens"),
     });
     Some(usage)
+}
+
+/// What the attempts have cost together.
+pub(crate) fn sum<'a>(attempts: impl IntoIterator<Item = &'a Value>) -> Tokens {
+    let mut tokens = Tokens::default();
+    for usage in attempts {
+        let count = |key| usage[key].as_u64().unwrap_or(0);
+        tokens += Tokens { prompt: count("prompt_tokens"), completion: count("completion_tokens") };
+    }
+    tokens
 }

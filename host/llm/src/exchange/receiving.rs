@@ -4,7 +4,6 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use forgeguard_core::{Progress, Reply};
-use http::StatusCode;
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 
@@ -190,10 +189,7 @@ impl ChunkReader<'_> {
                 DecodeError::Malformed(cause) => BackendError::Malformed(cause.to_string()),
                 DecodeError::Reported(error) => {
                     let error: Value = serde_json::from_str(error.get()).unwrap_or_default();
-                    let status = error["code"]
-                        .as_u64()
-                        .and_then(|code| StatusCode::from_u16(code.try_into().ok()?).ok());
-                    self.backend.refusal(status.unwrap_or(StatusCode::BAD_GATEWAY), json).into()
+                    self.backend.reported(&error, json)
                 }
             },
         )?;

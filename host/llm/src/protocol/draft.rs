@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use forgeguard_core::json::{Punctuation, punctuation};
-use forgeguard_core::{LazyMessage, Message, MessageDecoder, Parameters, ResultStatus, Source};
+use forgeguard_core::{
+    LazyMessage, Message, MessageDecoder, Meta, Parameters, ResultStatus, Source,
+};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -24,6 +26,8 @@ pub(crate) struct Draft {
     pub(super) native_feature: Option<String>,
     /// The first such feature in a message, which is lost if the messages are written anew.
     pub(super) native_block: Option<String>,
+    /// What a client of Ollama's API has set that only Ollama knows.
+    pub(super) ollama_parameters: Meta,
     /// Shared by the messages that need no other.
     pub(super) plain_decoder: Option<MessageDecoder>,
 }

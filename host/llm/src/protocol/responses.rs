@@ -1,6 +1,8 @@
-//! OpenAI Responses, for clients that keep the conversation themselves.
+//! OpenAI Responses. The codec reads a whole conversation, which the [`ResponseStore`] fills in for a client that sends
+//! only its end.
 
 mod answer;
+mod store;
 mod tools;
 
 use std::sync::Arc;
@@ -12,6 +14,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use self::answer::Answer;
+pub use self::store::{Keeper, Owner, ResponseStore};
 use self::tools::{Names, TOOL_SEARCH, Tool, flat_name};
 use super::draft::{AssistantParts, Content, Draft, escaped, inner, read, read_body};
 use super::{Protocol, Translation};
@@ -20,7 +23,7 @@ use crate::chat::tools::INPUT;
 use crate::object::{Open, Str, known};
 
 /// These change what a reply costs or what is kept of it, and not what it says.
-const HINTS: [&str; 12] = [
+const HINTS: [&str; 11] = [
     "client_metadata",
     "include",
     "metadata",
@@ -29,23 +32,16 @@ const HINTS: [&str; 12] = [
     "prompt_cache_retention",
     "safety_identifier",
     "service_tier",
-    "store",
     "stream_options",
     "truncation",
     "user",
 ];
 /// These need a server that keeps state or runs tools.
-const STATEFUL: [&str; 6] = [
-    "background",
-    "context_management",
-    "conversation",
-    "max_tool_calls",
-    "previous_response_id",
-    "prompt",
-];
+const STATEFUL: [&str; 5] =
+    ["background", "context_management", "conversation", "max_tool_calls", "prompt"];
 const ABOUT_TOOLS: [&str; 3] = ["tools", "tool_choice", "parallel_tool_calls"];
 /// A response repeats these, and those about tools.
-const ECHOED: [&str; 3] = ["temperature", "top_p", "metadata"];
+const ECHOED: [&str; 4] = ["temperature", "top_p", "metadata", "previous_response_id"];
 
 known! {
     struct Body<'a> {
@@ -92,6 +88,8 @@ struct Part<'a> {
 #[derive(Default)]
 pub(crate) struct RequestEcho {
     pub(crate) names: Names,
+    /// Whether the client has asked for nothing to be stored.
+    pub(crate) is_private: bool,
     pub(crate) echoed: Vec<(String, Bytes)>,
 }
 
@@ -135,6 +133,9 @@ fn translate(body: &Bytes, text: &str) -> Result<(Draft, RequestEcho), ApiError>
     for (key, json) in object.rest.iter().filter(|(_, json)| json.get() != "null") {
         match &**key {
             "tools" => reader.offer(json)?,
+            "store" => echo.is_private = !read::<bool>(key, json)?,
+            // The store has filled in what it refers to.
+            "previous_response_id" => {}
             _ => option(key, json, &mut reader.draft)?,
         }
         if ECHOED.contains(&&**key) || ABOUT_TOOLS.contains(&&**key) {

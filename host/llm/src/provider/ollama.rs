@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use forgeguard_core::Meta;
 use serde_json::{Map, Value, json};
 
 use super::{Capabilities, OPENAI, ProfileSource, Provider, ReplyReader};
@@ -41,7 +42,7 @@ impl Provider for Ollama {
     }
 
     fn write_request(&self, outgoing: &Outgoing<'_>) -> Result<Bytes, ApiError> {
-        translate(&outgoing.chat_body(), outgoing.window)
+        translate(&outgoing.chat_body(), outgoing.window, &outgoing.client.ollama_parameters)
     }
 
     fn reply_reader(&self, _: Option<Arc<Passthrough>>) -> Option<Box<dyn ReplyReader>> {
@@ -60,7 +61,7 @@ impl ReplyReader for Reader {
 }
 
 /// Translates the body of a Chat Completions request.
-fn translate(chat: &[u8], window: Option<u64>) -> Result<Bytes, ApiError> {
+fn translate(chat: &[u8], window: Option<u64>, native: &Meta) -> Result<Bytes, ApiError> {
     let chat: Map<String, Value> =
         serde_json::from_slice(chat).map_err(ApiError::malformed_body)?;
     // Left alone, it would cut a long conversation short in silence.
@@ -68,7 +69,7 @@ fn translate(chat: &[u8], window: Option<u64>) -> Result<Bytes, ApiError> {
     if let Some(window) = window {
         body["options"]["num_ctx"] = window.into();
     }
-    for (key, value) in chat.iter().filter(|(key, value)| !is_hint(key, value)) {
+    for (key, value) in native.iter().chain(&chat).filter(|(key, value)| !is_hint(key, value)) {
         let value = value.clone();
         match &**key {
             "model" | "stream" | "tools" | "keep_alive" | "think" => body[key] = value,

@@ -18,17 +18,27 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::either::Either;
 
 use super::{Handler, Tools};
 use crate::MAX_MESSAGE_BYTES;
 
 /// After a failure to accept, such as for want of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// As long as hyper waits for a request's head.
+const HANDSHAKE: Duration = Duration::from_secs(30);
 /// Hosts are left open overnight.
 const MAX_IDLE_SESSION: Duration = Duration::from_secs(24 * 3600);
 
 /// Serves `/mcp` to those who send `token` as a bearer token, until it is dropped.
-pub async fn serve_http(listener: TcpListener, token: &str, tools: Arc<dyn Tools>) -> Infallible {
+pub async fn serve_http(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    token: &str,
+    tools: Arc<dyn Tools>,
+) -> Infallible {
     // A page that rebinds its name to this address still lacks the token.
     let config = StreamableHttpServerConfig::default()
         .disable_allowed_hosts()
@@ -67,11 +77,21 @@ pub async fn serve_http(listener: TcpListener, token: &str, tools: Arc<dyn Tools
                 )
             }
         });
-        connections.spawn(
-            http1::Builder::new()
+        let tls = tls.clone();
+        connections.spawn(async move {
+            let stream = match tls {
+                None => Either::Left(stream),
+                Some(tls) => {
+                    Either::Right(timeout(HANDSHAKE, tls.accept(stream)).await.ok()?.ok()?)
+                }
+            };
+            let mut server = http1::Builder::new();
+            server
                 .timer(TokioTimer::new())
-                .serve_connection(TokioIo::new(stream), answer),
-        );
+                .serve_connection(TokioIo::new(stream), answer)
+                .await
+                .ok()
+        });
     }
 }
 

@@ -2,15 +2,18 @@
 
 /**
  * @typedef {{id: number, unix_ms: number, model: string, outcome: string, attempts?: number, status?: number | null,
- *   total_us?: number, added_us?: number | null, tools?: string[]}} Summary
+ *   total_us?: number, added_us?: number | null, tools?: string[], backends?: [string, Tokens][]}} Summary
+ * @typedef {{prompt: number, completion: number}} Tokens
  * @typedef {{replies: string[], delivered: string, details: string[]}} Bodies
  * @typedef {Summary & {steps: {attempt: number, plugin: string, action: string}[], bodies: Bodies | null}} Detail
  * @typedef {{name: string, roles: string[], grants: string[], from: string, sha256: string}} Plugin
- * @typedef {{running: number, outcomes: Record<string, number>, retries: number, faults: Record<string, number>}} Totals
- * @typedef {{capturing: boolean, caller: string | null, totals: Totals, requests: Summary[], plugins: Plugin[]}} State
+ * @typedef {{running: number, outcomes: Record<string, number>, retries: number, faults: Record<string, number>,
+ *   escalations: Record<string, number>, tokens: Record<string, Tokens>}} Totals
+ * @typedef {{capturing: boolean, observing: boolean, caller: string | null, totals: Totals, requests: Summary[],
+ *   plugins: Plugin[]}} State
  */
 
-const OUTCOMES = ["passed", "repaired", "retried", "unchecked", "exhausted", "error", "cancelled"];
+const OUTCOMES = ["passed", "repaired", "retried", "escalated", "unchecked", "exhausted", "error", "cancelled"];
 const POLL_MS = 1000;
 const BASE = location.pathname.replace(/\/$/, "");
 
@@ -55,16 +58,21 @@ function badge(outcome, text = outcome) {
 }
 
 /** @param {State} state */
-function drawTotals({ totals: { running, outcomes, retries }, requests }) {
+function drawTotals({ totals: { running, outcomes, retries, escalations }, requests, observing }) {
   const added = requests.flatMap((request) => request.added_us ?? []).sort((a, b) => a - b);
   /** @param {number} share */
   const quantile = (share) => duration(added[Math.ceil(share * added.length) - 1]);
+  const [ended, escalated] = [outcomes, escalations].map((counts) => Object.values(counts).reduce((sum, count) => sum + count, 0));
   const figures = [
-    ["Requests", String(Object.values(outcomes).reduce((sum, count) => sum + count, 0)), `and ${running} running`],
-    ["Inferences saved", String(outcomes.repaired ?? 0), "replies mended with no retry"],
-    ["Retries", String(retries), "further inferences"],
+    ["Requests", String(ended), `and ${running} running`],
+    ["Inferences saved", String(outcomes.repaired ?? 0), `replies ${observing ? "that would be " : ""}mended with no retry`],
+    observing ? ["Retries", String(outcomes.retried ?? 0), "replies that would be retried"] : ["Retries", String(retries), "further inferences"],
     ["Added latency", quantile(0.5), `median; p95 ${quantile(0.95)}`],
   ];
+  if (escalated) {
+    const causes = Object.entries(escalations).sort((a, b) => b[1] - a[1]);
+    figures.push(["Escalated", `${Math.round((100 * escalated) / ended)}%`, causes.map(([cause, count]) => `${count} ${cause}`).join(", ")]);
+  }
   update("figures", figures, () =>
     figures.map(([name, value, note]) => element("div", "", element("dt", "", name), element("dd", "", element("b", "", value), element("span", "", note)))),
   );
@@ -101,10 +109,10 @@ function drawRequests(requests, shown) {
 }
 
 /** @param {Detail} detail @param {boolean} capturing */
-function describe({ id, model, outcome, attempts = 0, added_us, steps, bodies }, capturing) {
+function describe({ id, model, outcome, attempts = 0, added_us, backends, steps, bodies }, capturing) {
   /** @param {string} title @param {string} text */
   const block = (title, text) => [element("h3", "", title), element("pre", "", text || "(nothing)")];
-  const facts = [model, attempts && `${attempts} ${attempts === 1 ? "inference" : "inferences"}`, added_us != null && `${duration(added_us)} added`];
+  const facts = [model, backends?.map(([name]) => name).join(" → "), attempts && `${attempts} ${attempts === 1 ? "inference" : "inferences"}`, added_us != null && `${duration(added_us)} added`];
   const parts = [element("h2", "", `Request ${id} `, badge(outcome)), element("p", "muted", facts.filter(Boolean).join(" · "))];
   if (bodies) {
     const replies = bodies.replies.flatMap((reply, at) => block(attempts > 1 ? `Raw reply ${at + 1}` : "Raw reply", reply));
@@ -126,6 +134,15 @@ function drawPlugins({ plugins, totals: { faults } }) {
       const rest = [roles.join(", "), grants.join(", ") || "none", from, sha256.slice(0, 12)].map((text) => element("td", "muted", text));
       return element("tr", "", element("td", "", name), element("td", count ? "error" : "muted", String(count)), ...rest);
     }),
+  );
+}
+
+/** @param {Record<string, Tokens>} tokens */
+function drawBackends(tokens) {
+  update("backends", tokens, () =>
+    Object.entries(tokens).map(([name, { prompt, completion }]) =>
+      element("tr", "", element("td", "", name), ...[prompt, completion].map((count) => element("td", "muted", count.toLocaleString()))),
+    ),
   );
 }
 
@@ -155,10 +172,11 @@ async function refresh() {
     part("main").hidden = false;
     drawTotals(state);
     drawRequests(state.requests, shown);
+    drawBackends(state.totals.tokens);
     drawPlugins(state);
     const absence = found ? "That request is no longer kept." : "Choose a request to see what was done.";
     update("detail", [detail, absence], () => (detail ? describe(detail, state.capturing) : [element("p", "muted", absence)]));
-    part("status").textContent = ["Live", state.caller, `capture ${state.capturing ? "on" : "off"}`].filter(Boolean).join(" · ");
+    part("status").textContent = ["Live", state.observing && "observing only: outcomes are what the guard would do", state.caller, `capture ${state.capturing ? "on" : "off"}`].filter(Boolean).join(" · ");
   } catch {
     part("status").textContent = "The proxy does not answer.";
   }

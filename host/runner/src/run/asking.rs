@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use forgeguard_core::{Call, Delivery, GuardError, Message, Output, Reply, Report, Source};
-use forgeguard_llm::Exchange;
+use forgeguard_llm::Router;
 use forgeguard_tools::{Error, ErrorKind, Ids, ToolIndex};
 use serde_json::json;
 
@@ -88,10 +88,11 @@ impl Driver<'_> {
         let messages = request.conversation.lazy_messages_mut();
         messages.extend(warning.map(|text| Message::new(Source::Guard, text).into()));
         self.workflow.sampling.iter().for_each(|(name, value)| request.set_parameter(name, value));
-        let exchange = Exchange::without_client(&self.backends.main).await;
+        let router = Router::without_client(&self.backends.main, &request).await;
         let mut model = StepModel {
             inference_context: self.inference_context(),
-            exchange: exchange.map_err(|error| GuardError::Model(error.into()))?,
+            router: router.map_err(|error| GuardError::Model(error.into()))?,
+            waits: 0,
             iterations: self.iterations,
             max_iterations: self.workflow.max_iterations,
             tokens: self.gauge.tokens(&self.state.conversation),
@@ -99,6 +100,9 @@ impl Driver<'_> {
             reply: Reply::default(),
             shown: 0,
         };
+        // Each backend that may get the request says for itself whether its tools go in the prompt.
+        request.facts.prompted = false;
+        model.router.begin();
         let start = Instant::now();
         let result = self
             .runner
@@ -107,8 +111,9 @@ impl Driver<'_> {
             .run(request, &mut model, None::<&mut Infallible>, report)
             .await;
 
-        let StepModel { exchange, iterations, reply, shown, .. } = model;
-        let usage = exchange.usage();
+        let StepModel { mut router, iterations, reply, shown, .. } = model;
+        router.finish(report);
+        let usage = router.usage();
         if let Some(tokens) = usage.as_ref().and_then(|usage| usage["prompt_tokens"].as_u64()) {
             self.gauge.calibrate(&self.state.conversation, tokens);
         }
@@ -129,6 +134,9 @@ impl Driver<'_> {
         }
         self.iterations = iterations;
         report.events[shown..].iter().for_each(|event| (self.observer)(&Event::guarded(event)));
+        if self.backends.main.backends().count() > 1 {
+            (self.observer)(&Event::routed(report));
+        }
         result
     }
 

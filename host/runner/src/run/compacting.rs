@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use forgeguard_core::compaction::clip;
 use forgeguard_core::{Attempt, Message, Model, Report, Request, Source, meter};
-use forgeguard_llm::Exchange;
+use forgeguard_llm::Router;
 use forgeguard_tools::{Error, ErrorKind};
 use serde_json::json;
 
@@ -149,22 +149,19 @@ impl Driver<'_> {
         let conversation = [Message::new(Source::Guard, question)].into_iter().collect();
         let mut request = Request { conversation, ..Request::default() };
         request.set_parameter("max_tokens", max_tokens);
-        let mut exchange = Exchange::without_client(&self.backends.summary).await.ok()?;
-        let request =
-            self.runner.toolbox.guard.prepare(&request, &exchange.backend()).await.ok()?;
+        let mut router = Router::without_client(&self.backends.summary, &request).await.ok()?;
+        let request = self.runner.toolbox.guard.prepare(&request, &router.backend()).await.ok()?;
         let start = Instant::now();
-        let reply = self
-            .inference_context()
-            .try_once(&mut exchange, Attempt::first(&request))
-            .await
-            .ok()?;
+        let reply =
+            self.inference_context().try_once(&mut router, Attempt::first(&request)).await.ok()?;
+        let mut report = Report { attempts: 1, ..Report::default() };
+        router.finish(&mut report);
         if let Some(audit) = &self.runner.toolbox.audit {
-            let report = Report { attempts: 1, ..Report::default() };
             audit.reply(
                 &self.ids,
                 &report,
                 start.elapsed(),
-                exchange.usage(),
+                router.usage(),
                 None,
                 || json!({"summary": reply.content}),
             );

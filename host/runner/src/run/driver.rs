@@ -226,7 +226,7 @@ impl<'a> Driver<'a> {
                 .get("parallel_tool_calls")
                 .is_none_or(|allowed| *allowed != false),
             after_user: self.state.after_user,
-            prompted: self.backends.prompted,
+            prompted: self.backends.main.first_backend().config.prompted,
             workflow: Some(self.plan.rules.clone()),
             ..Facts::default()
         };

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use forgeguard_core::Meta;
 use forgeguard_eval::{Arm, Case, Harness, Results, Row, Verdict};
-use forgeguard_llm::{Backend, BackendConfig, Credentials, only_model};
+use forgeguard_llm::{
+    Backend, BackendConfig, Credentials, Destination, Routes, Routing, only_model,
+};
 use forgeguard_runner::no_backend;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -27,31 +29,24 @@ impl Arguments {
         config: &Config,
         results: &mut Results,
     ) -> anyhow::Result<()> {
-        let (cases, plan) = (self.cases()?, config.plan()?.ok_or_else(no_backend)?);
+        let (cases, plan) =
+            (self.cases()?, config.plan()?.ok_or_else(no_backend)?.only_for(&[None])?);
         let loaded = plugins::load(config, Tools::Only(&[])).await?;
         loaded.announce();
         let mut sampling =
             Meta::from_iter([("max_tokens".to_owned(), self.max_tokens.get().into())]);
         sampling.extend(self.temperature.map(|value| ("temperature".to_owned(), value.into())));
-        backend::with(plan, async |mut backend| {
-            let model = model_of(&backend).await?;
-            backend.model = Some(model.clone());
-            let via = self.via.iter().map(|(name, url)| {
-                let proxy = BackendConfig::at(url.0.clone(), backend.timeout);
-                Arm::via(name.clone(), BackendConfig { model: backend.model.clone(), sampling: backend.sampling.clone(), ..proxy })
-            });
-            let arms: Vec<_> = self.arms.iter().cloned().chain(via).collect();
-            if let Some(arm) = arms.iter().find(|arm| arms.iter().filter(|other| other.name == arm.name).count() > 1) {
-                return Err(Error::config(format_args!("two arms are named `{}`", arm.name)).into());
-            }
+        backend::with(plan, async |mut routing| {
+            let model = name_model(&mut routing).await?;
+            let destination = connect(routing)?;
+            let arms = self.arms(&destination, &model)?;
             let harness = Harness {
                 registry: &loaded.registry,
                 setup: &loaded.loader.setup,
                 component: SCENARIO[0].bytes,
-                backend,
+                destination,
                 model,
                 rules: config.rules,
-                prompted: config.backend.prompted,
                 sampling,
             };
             let mut stop = Stop::new()?;
@@ -61,6 +56,32 @@ impl Arguments {
             }
         })
         .await
+    }
+
+    fn arms(&self, destination: &Destination, model: &str) -> Result<Vec<Arm>, Error> {
+        let (backend, has_stronger) =
+            (&destination.first_backend().config, destination.stronger_backend().is_some());
+        let mut arms =
+            if self.arms.is_empty() { Arm::usual(has_stronger) } else { self.arms.clone() };
+        for (name, url) in &self.via {
+            let proxy = BackendConfig {
+                model: Some(model.to_owned()),
+                sampling: backend.sampling.clone(),
+                ..BackendConfig::at(url.0.clone(), backend.timeout)
+            };
+            arms.push(Arm::via(name.clone(), connect(Routing::single(proxy))?));
+        }
+        if !has_stronger && arms.iter().any(Arm::escalates) {
+            let error = Error::config("the arm `escalated` needs a stronger model");
+            return Err(
+                error.help("name one with --escalate-url, or with `escalate_to` in the route")
+            );
+        }
+        match arms.iter().find(|arm| arms.iter().filter(|other| other.name == arm.name).count() > 1)
+        {
+            Some(arm) => Err(Error::config(format_args!("two arms are named `{}`", arm.name))),
+            None => Ok(arms),
+        }
     }
 
     /// The arms take turns, so that the results are paired wherever it stops.
@@ -117,6 +138,24 @@ impl Arguments {
         }
         Ok(())
     }
+}
+
+fn connect(routing: Routing) -> Result<Destination, Error> {
+    Routes::new(routing)
+        .map_err(Error::config)?
+        .find(None)
+        .map_err(|error| Error::config(error.message()))
+}
+
+/// The name that the results are filed under. A backend that was given none gets it.
+async fn name_model(routing: &mut Routing) -> Result<String, Error> {
+    if let Some(model) = &routing.default_model {
+        return Ok(model.clone());
+    }
+    let route = routing.find(None).map_err(|error| Error::config(error.message()))?;
+    let backend = &mut routing.backends[routing.routes[route].to[0][0]];
+    let model = model_of(backend).await?;
+    Ok(backend.model.insert(model).clone())
 }
 
 async fn model_of(config: &BackendConfig) -> Result<String, Error> {

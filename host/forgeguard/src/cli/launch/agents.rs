@@ -31,6 +31,8 @@ pub(super) struct Target {
     pub(super) url: String,
     pub(super) model: String,
     pub(super) context_tokens: Option<u64>,
+    /// The names and patterns of all routes.
+    pub(super) routed: Vec<String>,
 }
 
 fn reply_tokens(context_tokens: u64) -> u64 {
@@ -74,7 +76,7 @@ impl Agent {
     }
 }
 
-fn claude(command: &mut Command, Target { url, model, context_tokens }: &Target) {
+fn claude(command: &mut Command, Target { url, model, context_tokens, routed }: &Target) {
     let mut variables = json!({
         "ANTHROPIC_BASE_URL": url,
         "ANTHROPIC_AUTH_TOKEN": PLACEHOLDER_KEY,
@@ -85,7 +87,10 @@ fn claude(command: &mut Command, Target { url, model, context_tokens }: &Target)
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     });
     for size in ["HAIKU", "SONNET", "OPUS", "FABLE"] {
-        variables[format!("ANTHROPIC_DEFAULT_{size}_MODEL")] = json!(model);
+        // A size that has a route of its own gets a name which that route matches.
+        let own = routed.iter().find(|name| name.to_ascii_uppercase().contains(size));
+        let name = own.map_or(model.clone(), |pattern| pattern.replace('*', "any"));
+        variables[format!("ANTHROPIC_DEFAULT_{size}_MODEL")] = name.into();
     }
     for provider in CLAUDE_PROVIDERS {
         variables[format!("CLAUDE_CODE_USE_{provider}")] = "".into();
@@ -105,7 +110,7 @@ fn claude(command: &mut Command, Target { url, model, context_tokens }: &Target)
     command.args(["--settings", &json!({"env": variables}).to_string()]);
 }
 
-fn codex(command: &mut Command, Target { url, model, context_tokens }: &Target) {
+fn codex(command: &mut Command, Target { url, model, context_tokens, .. }: &Target) {
     let provider = |key: &str| format!("model_providers.{PROVIDER}.{key}");
     let mut settings: Vec<(String, Value)> = vec![
         ("model".into(), json!(model)),
@@ -129,7 +134,7 @@ fn codex(command: &mut Command, Target { url, model, context_tokens }: &Target) 
     }
 }
 
-fn opencode(command: &mut Command, Target { url, model, context_tokens }: &Target) {
+fn opencode(command: &mut Command, Target { url, model, context_tokens, .. }: &Target) {
     let details = context_tokens.map_or(
         json!({}),
         |tokens| json!({"limit": {"context": tokens, "output": reply_tokens(tokens)}}),
@@ -148,7 +153,7 @@ fn opencode(command: &mut Command, Target { url, model, context_tokens }: &Targe
 
 fn aider(
     command: &mut Command,
-    Target { url, model, context_tokens }: &Target,
+    Target { url, model, context_tokens, .. }: &Target,
     scratch: &Path,
 ) -> io::Result<()> {
     let name = format!("openai/{model}");

@@ -1,12 +1,19 @@
 //! Finds the model server, its model and the size of its context.
 
+use std::num::NonZeroU64;
+use std::sync::Arc;
 use std::time::Duration;
 
-use forgeguard_llm::{BACKEND_KINDS, Backend, BackendConfig, BackendKind, Credentials, only_model};
+use forgeguard_llm::{
+    ApiError, BACKEND_KINDS, Backend, BackendConfig, BackendKind, Credentials, Routes, only_model,
+};
 use url::Url;
 
+use super::agents::Target;
 use crate::Error;
 use crate::config::Config;
+use crate::options::tables::BackendTable;
+use crate::options::values::{BackendName, BackendUrl};
 
 /// The default ports of llama-server, Ollama, vLLM, LM Studio and SGLang.
 const USUAL_SERVERS: [(u16, &str); 5] =
@@ -15,28 +22,44 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// Ollama's own choice can be as small as 4,096, which no coding agent fits in.
 const OLLAMA_TOKENS: u64 = 32_768;
 
-/// Fills in what the settings leave open about a server that is running already.
-pub(super) async fn settle_backend(config: &mut Config) -> anyhow::Result<()> {
-    let is_unnamed = |config: &Config| config.backend.kind.name == BACKEND_KINDS[0].name;
-    if config.backend.url.is_none() && is_unnamed(config) {
-        let (url, kind) = find_server(config.backend.port.map(u16::from)).await?;
-        (config.backend.url, config.backend.kind, config.backend.serialize) =
-            (Some(url), kind, false);
+/// Fills in what the settings leave open about the servers that are running already.
+pub(super) async fn settle_backends(config: &mut Config) -> anyhow::Result<()> {
+    let is_open = !config.has_routes() && config.backend.main.backend_url.is_none();
+    if is_open && is_generic(&config.backend.main) {
+        let main = &mut config.backend.main;
+        let (url, kind) = find_server(main.backend_port.map(u16::from)).await?;
+        (main.backend_url, main.backend) = (Some(BackendUrl(url)), Some(BackendName(kind)));
         // It may be meant for another server, and anything may listen there.
         config.backend.api_key = None;
     }
-    let Some(plan) = config.plan()?.filter(|plan| plan.launch.is_none()) else { return Ok(()) };
-    let model = model(&plan.backend).await?;
-    let profile = Backend::new(plan.backend)?.profile(&model, &Credentials::default()).await;
-    if let Some(kind) = profile.kind.filter(|_| is_unnamed(config)) {
-        config.backend.kind = kind;
+    let Some(plan) = config.plan()? else { return Ok(()) };
+    for mut backend in plan.routing.backends.into_iter().filter(|backend| !backend.is_managed) {
+        let table = match config.backend.named.get_mut(&*backend.name) {
+            Some(table) => table,
+            None if backend.is_named => continue,
+            None => {
+                backend.model = Some(model(&backend).await?);
+                config.backend.main.model.clone_from(&backend.model);
+                &mut config.backend.main
+            }
+        };
+        let model = backend.model.clone().or(plan.routing.default_model.clone());
+        let profile = Backend::new(backend)?
+            .profile(&model.unwrap_or_default(), &Credentials::default())
+            .await;
+        if let Some(kind) = profile.kind.filter(|_| is_generic(table)) {
+            table.backend = Some(BackendName(kind));
+        }
+        if let (None, Some(trained)) = (table.budget_tokens, profile.trained_tokens) {
+            let tokens = profile.context_tokens.unwrap_or(0).max(OLLAMA_TOKENS).min(trained);
+            table.budget_tokens = NonZeroU64::new(tokens);
+        }
     }
-    if let (None, Some(trained)) = (config.backend.budget_tokens, profile.trained_tokens) {
-        config.backend.budget_tokens =
-            Some(profile.context_tokens.unwrap_or(0).max(OLLAMA_TOKENS).min(trained));
-    }
-    config.backend.model = Some(model);
     Ok(())
+}
+
+fn is_generic(table: &BackendTable) -> bool {
+    table.kind().name == BACKEND_KINDS[0].name
 }
 
 async fn find_server(port: Option<u16>) -> anyhow::Result<(Url, &'static BackendKind)> {
@@ -71,10 +94,23 @@ async fn model(backend: &BackendConfig) -> anyhow::Result<String> {
     Ok(only_model(&served).map_err(|error| Error::config(error.message()))?.to_owned())
 }
 
-pub(super) async fn model_and_context(
-    backend: BackendConfig,
-) -> anyhow::Result<(String, Option<u64>)> {
-    let (model, set) = (model(&backend).await?, backend.window);
-    let told = Backend::new(backend)?.profile(&model, &Credentials::default()).await.context_tokens;
-    Ok((model, set.or(told)))
+/// What the agent is to ask the proxy at `url` for, and the backend that will answer.
+pub(super) async fn target(routes: &Routes, url: String) -> anyhow::Result<(Target, Arc<Backend>)> {
+    let (routing, credentials) = (routes.routing(), Credentials::default());
+    let wrong = |error: ApiError| Error::config(error.message());
+    let model = match &routing.default_model {
+        Some(model) => model.clone(),
+        None => {
+            let names = routes.names_of(routing.find(None).map_err(wrong)?, &credentials).await;
+            let unnamed =
+                || Error::config("the routes name no model").help("choose one with --model");
+            names.into_iter().next().ok_or_else(unnamed)?
+        }
+    };
+    let destination = routes.find(Some(&model)).map_err(wrong)?;
+    let served = destination.served_model(&credentials).await.unwrap_or(model.clone());
+    let backend = Arc::clone(destination.backend());
+    let context_tokens = backend.context(&served, &credentials).await.map(|(tokens, _)| tokens);
+    let routed = routing.routes.iter().flat_map(|route| route.models.clone()).collect();
+    Ok((Target { url, model, context_tokens, routed }, backend))
 }

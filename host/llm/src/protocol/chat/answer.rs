@@ -59,6 +59,12 @@ impl Answer {
 }
 
 impl AnswerFormat for Answer {
+    fn follow(&mut self, passthrough: Arc<Passthrough>) {
+        if !self.has_begun {
+            self.passthrough = passthrough;
+        }
+    }
+
     fn whole(&mut self, FinalAnswer { delivery, envelope, usage, .. }: &FinalAnswer<'_>) -> String {
         let Delivery { text, calls, finish_reason, .. } = delivery;
         let no_extras = ChoiceExtras::default();

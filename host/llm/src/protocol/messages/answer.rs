@@ -151,6 +151,7 @@ fn write_stop(message: &mut Value, ending: &FinalAnswer<'_>, stops: &[String]) {
         .envelope
         .choice_extras
         .last()
+        .filter(|_| !stops.is_empty())
         .and_then(|extras| extras.choice.to_value())
         .unwrap_or_default();
     let sequence = ["stop_reason", "matched_stop"].into_iter().find_map(|key| extras[key].as_str());
@@ -185,6 +186,10 @@ fn usage(ending: &FinalAnswer<'_>) -> Value {
 }
 
 impl AnswerFormat for Answer {
+    fn follow(&mut self, passthrough: Arc<Passthrough>) {
+        self.passthrough = passthrough;
+    }
+
     fn whole(&mut self, ending: &FinalAnswer<'_>) -> String {
         let Text { prose, reasoning } = &ending.delivery.text;
         let native = native_blocks(ending).filter(|block| block["type"] != "tool_use");

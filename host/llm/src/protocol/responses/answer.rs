@@ -5,9 +5,9 @@ use std::sync::Arc;
 use forgeguard_core::{Call, Text};
 use serde_json::{Value, json};
 
-use super::RequestEcho;
 use super::tools::ToolKind;
-use crate::answer::{AnswerFormat, FinalAnswer, named_event};
+use super::{Keeper, RequestEcho};
+use crate::answer::{AnswerFormat, FinalAnswer, Passthrough, named_event};
 use crate::chat::message::custom_input;
 use crate::object::JsonObject;
 use crate::{ApiError, fresh_id, unix_time};
@@ -55,8 +55,10 @@ struct Open {
 
 pub(crate) struct Answer {
     echo: Arc<RequestEcho>,
-    /// The members that never change.
-    identity: JsonObject,
+    id: String,
+    created_at: u64,
+    model: String,
+    keeper: Option<Keeper>,
     output: Vec<Value>,
     open: Option<Open>,
     sequence: u64,
@@ -66,13 +68,12 @@ pub(crate) struct Answer {
 
 impl Answer {
     pub(crate) fn new(model: &str, echo: Arc<RequestEcho>, streams: bool) -> Self {
-        let identity =
-            JsonObject::default().value("id", fresh_id("resp_")).value("object", "response");
-        let identity =
-            identity.value("created_at", unix_time()).value("model", model).value("store", false);
         Self {
             echo,
-            identity,
+            id: fresh_id("resp_"),
+            created_at: unix_time(),
+            model: model.to_owned(),
+            keeper: None,
             output: Vec::new(),
             open: None,
             sequence: 0,
@@ -81,8 +82,10 @@ impl Answer {
     }
 
     fn response(&self, status: &str, members: &Value) -> JsonObject {
-        let mut response =
-            self.identity.clone().value("status", status).list("output", &self.output);
+        let response = JsonObject::default().value("id", &*self.id).value("object", "response");
+        let response = response.value("created_at", self.created_at).value("model", &*self.model);
+        let response = response.value("store", self.keeper.is_some());
+        let mut response = response.value("status", status).list("output", &self.output);
         for key in ["usage", "error", "incomplete_details"] {
             response = response.raw(key, &members[key]);
         }
@@ -245,7 +248,12 @@ impl Answer {
             "total_tokens": input.saturating_add(output),
         }));
         let details = cause.map(|reason| json!({"reason": reason}));
-        (status, self.response(status, &json!({"usage": usage, "incomplete_details": details})))
+        let response =
+            self.response(status, &json!({"usage": usage, "incomplete_details": details}));
+        if let Some(keeper) = self.keeper.take() {
+            keeper.keep(&self.id, serde_json::to_string(&self.output).unwrap_or_default());
+        }
+        (status, response)
     }
 
     fn words(&mut self, text: &Text) {
@@ -264,6 +272,16 @@ impl Answer {
 }
 
 impl AnswerFormat for Answer {
+    fn follow(&mut self, passthrough: Arc<Passthrough>) {
+        if self.sequence == 0 {
+            self.model.clone_from(&passthrough.model);
+        }
+    }
+
+    fn keep_with(&mut self, keeper: Keeper) {
+        self.keeper = Some(keeper).filter(|_| !self.echo.is_private);
+    }
+
     fn whole(&mut self, ending: &FinalAnswer<'_>) -> String {
         self.finish(ending).1.to_string()
     }
