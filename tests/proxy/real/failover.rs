@@ -46,8 +46,9 @@ async fn a_killed_replica_loses_no_waiting_request_and_is_used_again_after_its_r
             free_port()
         )
     };
-    let config =
-        format!("routes = [{{ models = ['*'], to = [['a', 'b']] }}]\n{}{}", table("a"), table("b"));
+    // A stream that begins with a keep-alive cannot name its backend.
+    let top = "keep_alive = 600\nroutes = [{ models = ['*'], to = [['a', 'b']] }]";
+    let config = format!("{top}\n{}{}", table("a"), table("b"));
     let mut proxy = Setup::new().config(&config).start_as("proxy --port 0").await;
     let (next, is_over, answers) =
         (AtomicUsize::new(0), AtomicBool::new(false), Mutex::new(Vec::new()));
