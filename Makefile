@@ -1,5 +1,5 @@
-.PHONY: demo dist test lint lint-python lint-js lint-shell deny test-python test-plugins test-services test-browser \
-	test-real test-agents test-install bench real-model soak fuzz wasm-target python-tools js-tools debian-tools
+.PHONY: demo dist wheel test lint lint-python lint-js lint-shell deny test-python test-plugins test-services test-browser \
+	test-real test-agents test-install bench real-model soak fuzz wasm-target python-tools python-libraries python-package js-tools debian-tools
 
 # The guests are a workspace of their own, since they are built for another target.
 GUESTS = cd plugins && cargo
@@ -28,9 +28,20 @@ dist: wasm-target
 	CARGO_PROFILE_RELEASE_CODEGEN_UNITS=1 cargo build --release --locked
 	packaging/archive target/release/forgeguard target/dist
 
-test: wasm-target
+wheel: wasm-target $(TOOLS)/python/bin/pip
+	"$(TOOLS)/python/bin/pip" install --quiet maturin==1.17.3
+	packaging/notices "$$(rustc --print host-tuple)" forgeguard-python >python/forgeguard/THIRD-PARTY
+	$(WITH_TOOLS) maturin build --release --out target/dist
+
+test: wasm-target python-package
 	$(GUESTS) test --locked --workspace --exclude forgeguard-fuzz --exclude rust-templates
 	cargo test --locked --workspace
+	$(WITH_TOOLS) pytest --quiet
+
+# With `--tests`, the extension shares its build with the Rust tests.
+python-package: wasm-target python-libraries
+	cargo build --locked --workspace --lib --tests
+	ln -sf "$(abspath $(or $(CARGO_TARGET_DIR),target))/debug/libforgeguard_python.so" python/forgeguard/_native.abi3.so
 
 lint: wasm-target
 	rustup component add rustfmt clippy
@@ -40,11 +51,12 @@ lint: wasm-target
 	$(GUESTS) clippy --locked --package forgeguard-fuzz --no-default-features -- -D warnings
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
-lint-python: python-tools
+lint-python: python-tools python-libraries
 	$(WITH_TOOLS) ruff check .
 	$(WITH_TOOLS) ruff format --check .
 	$(WITH_TOOLS) $(MYPY) examples plugins/kits/python/forgeguard_plugin plugins/kits/python/roles/*.py
-	$(WITH_TOOLS) $(MYPY) benches/real_model
+	$(WITH_TOOLS) $(MYPY) benches/real_model benches/python_library.py
+	$(WITH_TOOLS) $(MYPY) --python-version 3.10 python/forgeguard
 
 lint-js: js-tools
 	$(WITH_TOOLS) NODE_PATH="$(TOOLS)/js/node_modules" eslint --config plugins/kits/js/lint/eslint.config.cjs .
@@ -68,19 +80,18 @@ test-python: wasm-target
 test-plugins: wasm-target python-tools js-tools debian-tools
 	$(WITH_TOOLS) cargo test --locked --workspace --tests -- --ignored languages::
 
-test-services: wasm-target python-tools debian-tools
-	"$(TOOLS)/python/bin/pip" install --quiet mcp==2.4.1
+test-services: wasm-target python-libraries debian-tools
 	$(WITH_TOOLS) cargo test --locked --workspace --tests -- --ignored mcp:: replicas:: workers::
 
 test-browser: wasm-target python-tools debian-tools
 	"$(TOOLS)/python/bin/pip" install --quiet playwright==1.66.1
 	$(WITH_TOOLS) cargo test --locked --workspace --tests -- --ignored dashboard::
 
-test-real: wasm-target python-tools debian-tools $(TOOLS)/llama/bin/llama-server $(TOOLS)/ollama/bin/ollama $(GGUF) $(TEMPLATES)
-	"$(TOOLS)/python/bin/pip" install --quiet anthropic==2.25.0 ollama==0.6.5 openai==3.76.1 openai-agents==0.30.0
-	cargo test --locked --workspace --tests --no-run
+test-real: python-package python-tools debian-tools $(TOOLS)/llama/bin/llama-server $(TOOLS)/ollama/bin/ollama $(GGUF) $(TEMPLATES)
+	"$(TOOLS)/python/bin/pip" install --quiet anthropic==2.25.0 ollama==0.6.5 openai-agents==0.30.0
 	$(WITH_TOOLS):"$(TOOLS)/llama/bin":"$(TOOLS)/ollama/bin" TEST_GGUF="$(GGUF)" TEST_TEMPLATES="$(TEMPLATES)" \
 		$(ISOLATED) cargo test --locked --workspace --tests -- --ignored real::
+	$(WITH_TOOLS):"$(TOOLS)/llama/bin" TEST_GGUF="$(GGUF)" pytest --quiet -m real
 
 # Their install scripts would run them, so the programs come straight from the packages for this platform.
 test-agents: wasm-target debian-tools
@@ -134,8 +145,14 @@ fuzz:
 wasm-target:
 	@rustup target list --installed | grep -qx wasm32-wasip2 || rustup target add wasm32-wasip2
 
-python-tools:
+$(TOOLS)/python/bin/pip:
 	python3 -m venv "$(TOOLS)/python"
+
+python-libraries: $(TOOLS)/python/bin/pip
+	"$(TOOLS)/python/bin/pip" install --quiet docstring-parser==0.18.0 mcp==2.4.1 openai==3.76.1 pydantic==2.14.4 \
+		pydantic-ai-slim[openai]==2.85.0 pytest==9.2.0 pytest-asyncio==1.5.0 pytest-timeout==2.4.0
+
+python-tools: $(TOOLS)/python/bin/pip
 	"$(TOOLS)/python/bin/pip" install --quiet componentize-py==0.25.1 mypy==2.5.0 ruff==0.17.8
 
 js-tools:

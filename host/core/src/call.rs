@@ -124,6 +124,10 @@ impl Problem {
         self.is("answer")
     }
 
+    pub(crate) fn is_early_call(&self) -> bool {
+        self.code == "step-missing"
+    }
+
     pub(crate) fn is_tool_error(&self) -> bool {
         self.meta.get("budget").is_some_and(|budget| budget == "tool-errors")
     }

@@ -41,6 +41,8 @@ pub(crate) struct BudgetUsed {
     pub(crate) attempts: u32,
     /// The replies that had faulty arguments.
     pub(crate) tool_errors: u32,
+    /// The replies that called a tool before a required step.
+    pub(crate) early_calls: u32,
     /// Set once a retry has gone to a doubt.
     pub(crate) doubt: Option<DoubtedReply>,
 }
@@ -59,6 +61,17 @@ pub(crate) enum Decision {
 }
 
 impl BudgetUsed {
+    fn exceeds(self, rules: &Rules) -> bool {
+        let has_no_retry = match rules.max_early_calls {
+            Some(max) => {
+                self.early_calls > max
+                    || self.attempts.saturating_sub(self.early_calls) > rules.max_retries
+            }
+            None => self.attempts > rules.max_retries,
+        };
+        has_no_retry || self.tool_errors > rules.max_tool_errors
+    }
+
     /// A doubt is worth one retry. But if that gets a model which only announced a call to try it, the call has the
     /// usual retries.
     pub(crate) fn has_used_up_doubt(self, reply: Assessment) -> bool {
@@ -74,8 +87,7 @@ pub(crate) fn decide(
     may_escalate: bool,
     rules: &Rules,
 ) -> Decision {
-    let is_over_budget =
-        used.attempts > rules.max_retries || used.tool_errors > rules.max_tool_errors;
+    let is_over_budget = used.exceeds(rules);
     let needs_help = reply.severity == Severity::Doubted || used.attempts > 1 || is_over_budget;
     match reply.severity {
         Severity::Clean => Decision::Deliver,
@@ -110,7 +122,7 @@ mod tests {
             (Blocking, false, 2, 0, Some(Prose), Retry { constrain: true }),
         ] {
             let reply = Assessment { severity, is_prose, can_be_constrained: true };
-            let used = BudgetUsed { attempts, tool_errors, doubt };
+            let used = BudgetUsed { attempts, tool_errors, early_calls: 0, doubt };
             assert_eq!(
                 decide(reply, used, false, &Rules::default()),
                 expected,
@@ -129,7 +141,7 @@ mod tests {
             (Blocking, 1, 0, Escalate),
         ] {
             let reply = Assessment { severity, is_prose: false, can_be_constrained: false };
-            let used = BudgetUsed { attempts, tool_errors: 0, doubt: None };
+            let used = BudgetUsed { attempts, tool_errors: 0, early_calls: 0, doubt: None };
             let rules = Rules { max_retries, ..Rules::default() };
             assert_eq!(decide(reply, used, true, &rules), expected, "{reply:?} {used:?}");
         }

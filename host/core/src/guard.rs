@@ -19,14 +19,28 @@ use crate::{
 
 /// Makes a model's calls reliable. It keeps nothing between requests.
 pub struct Guard {
-    pub(crate) chain: Chain,
+    pub(crate) chain: Arc<Chain>,
     rules: Rules,
 }
 
 impl Guard {
     /// A guard with these plugins.
     pub fn new(chain: Chain, rules: Rules) -> Self {
-        Self { chain: if rules.rescue { chain } else { chain.for_prompted_calls() }, rules }
+        let chain = if rules.rescue { chain } else { chain.for_prompted_calls() };
+        Self { chain: chain.into(), rules }
+    }
+
+    /// The same guard with other budgets; see [`Rules`].
+    #[must_use]
+    pub fn with_budgets(
+        &self,
+        max_retries: u32,
+        max_tool_errors: u32,
+        max_early_calls: u32,
+    ) -> Self {
+        let max_early_calls = Some(max_early_calls);
+        let rules = Rules { max_retries, max_tool_errors, max_early_calls, ..self.rules };
+        Self { chain: Arc::clone(&self.chain), rules }
     }
 
     /// Whether some validator must see every reply, with or without tools, before the client does.

@@ -108,9 +108,19 @@ pub trait Model: Send {
         &mut self,
         watch: Option<&Watch<'_>>,
     ) -> impl Future<Output = Result<Reply, Self::Error>> + Send {
+        self.follow_to_end(watch, |_| {})
+    }
+
+    /// The same, and shows `on_growth` the reply each time that more has come.
+    fn follow_to_end(
+        &mut self,
+        watch: Option<&Watch<'_>>,
+        mut on_growth: impl FnMut(&Reply) + Send,
+    ) -> impl Future<Output = Result<Reply, Self::Error>> + Send {
         async move {
             let (mut reply, mut seen) = (Reply::default(), Seen::default());
             while self.read(&mut reply).await? == Progress::Streaming {
+                on_growth(&reply);
                 if let Some(watch) = watch
                     && watch.stops(&reply, &mut seen).await
                 {

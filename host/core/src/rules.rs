@@ -9,6 +9,8 @@ pub struct Rules {
     pub max_retries: u32,
     /// Retries for faulty arguments.
     pub max_tool_errors: u32,
+    /// Retries for calls that come before a required step. With `None` these count towards `max_retries`.
+    pub max_early_calls: Option<u32>,
     /// Whether parsers look for calls in text that nobody asked to be written so.
     pub rescue: bool,
     /// What becomes of a reply with no call.
@@ -24,6 +26,7 @@ impl Default for Rules {
         Self {
             max_retries: 3,
             max_tool_errors: 2,
+            max_early_calls: None,
             rescue: true,
             text_replies: TextReplies::Auto,
             on_exhausted: OnExhausted::Text,

@@ -4,6 +4,7 @@ mod backend;
 mod capture;
 mod check;
 mod demo;
+pub mod embedded;
 mod eval;
 mod flags;
 mod init;
@@ -26,9 +27,11 @@ mod tls;
 mod tool;
 mod worker;
 
+use std::ffi::OsString;
 use std::io::{Write, stderr, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use clap::error::ErrorKind as UsageError;
@@ -39,6 +42,9 @@ use crate::{Error, ErrorKind};
 
 /// For the tasks to be dropped, which ends the processes that they hold.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(300);
+
+/// The library must not link mimalloc itself, whose thread-local storage keeps a shared object from loading.
+static RELEASE_MEMORY: OnceLock<fn()> = OnceLock::new();
 
 /// Reliable tool calls from small self-hosted models.
 #[derive(Parser)]
@@ -91,9 +97,11 @@ enum Command {
     },
 }
 
-/// Runs the command that the process was started with.
-pub fn main() -> ExitCode {
-    let (Cli { command }, matches) = parse();
+/// Runs the command with these words, of which the first is its name. `release_memory` has the program's
+/// allocator give back what is free.
+pub fn main(words: impl IntoIterator<Item = OsString>, release_memory: fn()) -> ExitCode {
+    RELEASE_MEMORY.get_or_init(|| release_memory);
+    let (Cli { command }, matches) = parse(words);
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(dispatch(command, &matches));
         // A thread may still be waiting for input, or compiling.
@@ -101,6 +109,8 @@ pub fn main() -> ExitCode {
         result
     });
     logging::finish();
+    // A program that embeds the command has no Rust `main` to do this.
+    let _ = stdout().flush();
     match result {
         Ok(code) => code,
         // Whoever read the output has seen enough.
@@ -143,9 +153,9 @@ fn command_line() -> clap::Command {
     flags::hide_idle(Cli::command(), &[])
 }
 
-fn parse() -> (Cli, ArgMatches) {
+fn parse(words: impl IntoIterator<Item = OsString>) -> (Cli, ArgMatches) {
     let mut command = command_line();
-    let matches = command.try_get_matches_from_mut(std::env::args_os());
+    let matches = command.try_get_matches_from_mut(words);
     match matches.and_then(|matches| {
         flags::refuse_hidden(&command, &matches)
             .and_then(|()| Ok((Cli::from_arg_matches(&matches)?, matches)))

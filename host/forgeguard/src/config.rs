@@ -43,7 +43,16 @@ impl Config {
             return Ok(Self::resolve(flags, SourceFile::default()));
         };
         let source = SourceFile::read(path)?;
-        let mut file: Options = source.parse()?;
+        let file = source.parse()?;
+        Self::merge(flags, file, source)
+    }
+
+    /// `file` has the settings that `source` holds.
+    pub(crate) fn merge(
+        flags: Options,
+        mut file: Options,
+        source: SourceFile,
+    ) -> Result<Self, Error> {
         file.paths().for_each(|path| *path = source.resolve(path));
         for plugin in file.installable.values_mut().filter(|plugin| !plugin.source.contains("://"))
         {

@@ -3,6 +3,7 @@
 use forgeguard_llm::{BACKEND_KINDS, BackendConfig, RouteConfig, Routing, is_loopback};
 use forgeguard_managed::{Launch, Server};
 use forgeguard_tools::{Error, suggest};
+use http::HeaderMap;
 
 use crate::backend::BackendSettings;
 use crate::config::{Config, variable};
@@ -77,7 +78,15 @@ impl Config {
         match self.runs.summary_url.clone() {
             Some(url) => {
                 let (name, kind) = ("summary".into(), &BACKEND_KINDS[0]);
-                Some(BackendConfig { name, url, kind, api_key: None, ..same })
+                Some(BackendConfig {
+                    name,
+                    url,
+                    kind,
+                    api_key: None,
+                    headers: HeaderMap::new(),
+                    is_api_base: false,
+                    ..same
+                })
             }
             None => (!self.has_routes()).then_some(same),
         }

@@ -67,6 +67,8 @@ pub struct BackendConfig {
     pub server_of: Option<usize>,
     /// Its root, with or without a final `/v1`.
     pub url: Url,
+    /// Whether that URL takes the place of `/v1`, as on servers whose API has another path.
+    pub is_api_base: bool,
     /// What runs there.
     pub kind: &'static BackendKind,
     /// The model for requests that name none.
@@ -91,6 +93,8 @@ pub struct BackendConfig {
     pub sampling: Sampling,
     /// Sent in place of the client's credentials.
     pub api_key: Option<String>,
+    /// Sent with each request.
+    pub headers: http::HeaderMap,
     /// The longest wait for the next bytes.
     pub timeout: Duration,
 }
@@ -104,6 +108,7 @@ impl BackendConfig {
             is_named: false,
             server_of: None,
             url,
+            is_api_base: false,
             kind,
             model: None,
             pins_model: false,
@@ -116,6 +121,7 @@ impl BackendConfig {
             max_queue: None,
             sampling,
             api_key: None,
+            headers: http::HeaderMap::new(),
             timeout,
         }
     }
@@ -188,6 +194,7 @@ impl Backend {
         credentials: &Credentials,
     ) -> Result<Response, BackendError> {
         let mut url = self.config.url.clone();
+        let path = path.strip_prefix("/v1").filter(|_| self.config.is_api_base).unwrap_or(path);
         url.set_path(&format!("{}{path}", self.root));
         url.set_query(query.or(self.config.url.query()));
         self.send(self.client.request(method, url), json, credentials).await
@@ -324,6 +331,7 @@ pub fn is_loopback(url: &Url) -> bool {
 
 fn client(config: &BackendConfig) -> reqwest::Result<reqwest::Client> {
     let mut builder = reqwest::Client::builder()
+        .default_headers(config.headers.clone())
         .redirect(reqwest::redirect::Policy::none())
         .pool_idle_timeout(IDLE_TIMEOUT);
     if config.is_named {

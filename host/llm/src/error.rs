@@ -202,7 +202,8 @@ impl BackendError {
         }
     }
 
-    pub(crate) fn status(&self) -> Option<StatusCode> {
+    /// The status with which the backend has refused.
+    pub fn status(&self) -> Option<StatusCode> {
         let Self::Refused(refusal) = self else { return None };
         Some(refusal.status)
     }

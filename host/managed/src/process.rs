@@ -7,13 +7,14 @@ use std::path::PathBuf;
 use std::process::Stdio;
 
 use anyhow::Context;
+use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
 use crate::Launch;
 
 const LOG_TAIL_BYTES: i64 = 1500;
 
-/// Waits until its input closes, which even `kill -9` of this program does, and then ends the process
+/// Waits for a line or until its input closes, which even `kill -9` of this program does, and then ends the process
 /// group `$0`: politely for ten seconds, and then by force. vLLM's workers are in that group too.
 const WATCHDOG: &str = r#"read -r _; kill -s TERM -- "-$0"
     for _ in $(seq 100); do kill -s 0 -- "-$0" || exit; sleep 0.1; done; kill -s KILL -- "-$0""#;
@@ -101,8 +102,13 @@ impl Process {
 
     pub(crate) async fn stop(mut self) {
         match &mut self.watchdog {
-            // Waiting for the watchdog closes its input.
-            Some(watchdog) => drop(tokio::join!(watchdog.wait(), self.server.wait())),
+            Some(watchdog) => {
+                // A forked copy of this program may keep the input open.
+                if let Some(input) = &mut watchdog.stdin {
+                    let _ = input.write_all(b"\n").await;
+                }
+                drop(tokio::join!(watchdog.wait(), self.server.wait()));
+            }
             None => drop(self.server.kill().await),
         }
     }

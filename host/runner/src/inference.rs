@@ -2,16 +2,17 @@
 
 use forgeguard_core::compaction::clip;
 use forgeguard_core::{
-    Attempt, BackendInfo, Conversation, LazyMessage, Message, Model, Progress, Reply, Request,
+    Action, Attempt, BackendInfo, Conversation, Message, Model, Progress, Reply, Request,
     RetryFailure, Source,
 };
 use forgeguard_llm::{BackendError, Breaker, Router};
 use forgeguard_tools::{Error, ErrorKind};
+use serde_json::json;
 
 use crate::backoff::{MAX_DELAY, delays};
 use crate::event::Observer;
 use crate::slot::Ticket;
-use crate::{Event, Recovery};
+use crate::{Event, Hooks, Recovery};
 
 /// What is left of a refused reply that would not fit whole. The nudge quotes what matters.
 const REFUSED_BYTES: usize = 200;
@@ -29,9 +30,16 @@ impl From<BackendError> for Failure {
     fn from(error: BackendError) -> Self {
         match error.is_overflow() {
             true => Self::Overflow(error),
-            false => Self::Other(Error::new(ErrorKind::Backend, error.in_full())),
+            false => Self::Other(backend_error(error)),
         }
     }
+}
+
+pub(crate) fn backend_error(error: BackendError) -> Error {
+    let status = error.status().map(|status| status.as_u16());
+    let is_broken = matches!(error, BackendError::Malformed(_) | BackendError::Aborted(_));
+    Error::new(ErrorKind::Backend, error.in_full())
+        .with_details(json!({"status": status, "is_broken": is_broken}))
 }
 
 /// What all inferences of a run go through: the circuit breaker, the priority queue and the backoff.
@@ -41,6 +49,7 @@ pub(crate) struct InferenceContext<'a> {
     pub(crate) ticket: Option<&'a Ticket<'a>>,
     pub(crate) recovery: &'a Recovery,
     pub(crate) observer: &'a Observer<'a>,
+    pub(crate) hooks: &'a dyn Hooks,
     /// Whether compaction could still help. If not, a backend that is out of memory can only be waited for.
     pub(crate) can_shrink: bool,
 }
@@ -97,13 +106,24 @@ impl InferenceContext<'_> {
         router: &mut Router,
         attempt: Attempt<'_>,
     ) -> Result<Reply, BackendError> {
-        let Some(ticket) = self.ticket else { return router.infer(attempt).await };
+        let Some(ticket) = self.ticket else { return self.whole_reply(router, attempt).await };
         loop {
-            match ticket.in_turn(router.infer(attempt)).await {
+            match ticket.in_turn(self.whole_reply(router, attempt)).await {
                 Some(ended) => return ended,
                 None => (self.observer)(&Event::Preempted {}),
             }
         }
+    }
+
+    async fn whole_reply(
+        self,
+        router: &mut Router,
+        attempt: Attempt<'_>,
+    ) -> Result<Reply, BackendError> {
+        router.ask(attempt).await?;
+        self.hooks.asking();
+        let reply = router.follow_to_end(attempt.watch, |reply| self.hooks.replying(reply, false));
+        reply.await.inspect(|reply| self.hooks.replying(reply, true))
     }
 }
 
@@ -122,6 +142,35 @@ pub(crate) struct StepModel<'a> {
     pub(crate) reply: Reply,
     /// How many of the guard's events the observer has seen.
     pub(crate) shown: usize,
+    /// Each refused reply with its nudges, as the guard has written them and as the hooks have left them.
+    pub(crate) refusals: Vec<[Vec<Message>; 2]>,
+}
+
+impl StepModel<'_> {
+    /// What the retries add to the request. The hooks see each refusal once.
+    async fn appended(
+        &mut self,
+        attempt: Attempt<'_>,
+        unseen: &[forgeguard_core::Event],
+    ) -> Conversation {
+        let problems = unseen.iter().filter_map(|event| match &event.action {
+            Action::Rejected(problem) => Some(problem),
+            _ => None,
+        });
+        let (problems, mut appended): (Vec<_>, _) = (problems.collect(), Vec::new());
+        let refusals = attempt.appended.chunk_by(|_, next| next.get().source != Source::Model);
+        for (at, refusal) in refusals.map(<[_]>::to_vec).enumerate().collect::<Vec<_>>() {
+            let written: Vec<_> = refusal.iter().map(|message| message.get().clone()).collect();
+            // A stronger model has refusals of its own at the same places.
+            if self.refusals.get(at).is_none_or(|[known, _]| *known != written) {
+                let mut reworded = written.clone();
+                self.inference_context.hooks.refused(&mut reworded, &problems).await;
+                self.refusals.splice(at.., [[written, reworded]]);
+            }
+            appended.extend_from_slice(&self.refusals[at][1]);
+        }
+        appended.into_iter().collect()
+    }
 }
 
 impl Model for StepModel<'_> {
@@ -169,7 +218,8 @@ impl Model for StepModel<'_> {
         if self.iterations >= self.max_iterations {
             return Err(Failure::OutOfIterations);
         }
-        let appended = fitted(attempt.appended, self.spare_bytes).ok_or(Failure::NoRoom)?;
+        let appended = fitted(self.appended(attempt, unseen).await, self.spare_bytes)
+            .ok_or(Failure::NoRoom)?;
         self.iterations += 1;
         (self.inference_context.observer)(&Event::Asking {
             iteration: self.iterations,
@@ -193,8 +243,7 @@ impl Model for StepModel<'_> {
 }
 
 /// The messages of a retry within `room` bytes, with the refused replies shortened if need be.
-fn fitted(appended: &[LazyMessage], room: usize) -> Option<Conversation> {
-    let mut messages: Conversation = appended.iter().cloned().collect();
+fn fitted(mut messages: Conversation, room: usize) -> Option<Conversation> {
     if messages.bytes() > room {
         let replies = messages
             .lazy_messages_mut()

@@ -7,7 +7,7 @@
 //! The `forgeguard` crate re-exports the part of this that is public.
 
 mod backoff;
-
+mod binding;
 mod event;
 mod guardrails;
 mod inference;
@@ -19,6 +19,7 @@ mod sessions;
 mod slot;
 mod workflow;
 
+pub use binding::Hooks;
 pub use event::Event;
 pub use guardrails::{Check, Guardrails};
 pub use run::Run;

@@ -8,15 +8,17 @@ mod executing;
 mod gauge;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use forgeguard_core::Output;
-use forgeguard_tools::{Error, ErrorKind};
+use forgeguard_core::{Conversation, Output};
+use forgeguard_tools::{Error, ErrorKind, ToolSession};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use self::driver::Driver;
+use crate::binding::NoHooks;
 use crate::event::Observer;
-use crate::{Event, Runner, Workflow};
+use crate::{Event, Hooks, Runner, Workflow};
 
 /// A run that starts when it is awaited. Its result is the terminal tool's, or the model's answer.
 ///
@@ -28,10 +30,18 @@ pub struct Run<'a> {
     /// `None` to go on with the session's.
     task: Option<String>,
     vars: BTreeMap<String, String>,
-    session: Option<String>,
-    priority: Option<i32>,
+    history: Option<Conversation>,
+    setup: Setup<'a>,
     observer: Box<Observer<'a>>,
     cancelled: BoxFuture<'a, ()>,
+}
+
+/// Who a run works for, and where it is kept.
+struct Setup<'a> {
+    session: Option<String>,
+    priority: Option<i32>,
+    tool_session: Arc<dyn ToolSession>,
+    hooks: &'a dyn Hooks,
 }
 
 impl<'a> Run<'a> {
@@ -43,8 +53,13 @@ impl<'a> Run<'a> {
             workflow,
             task,
             vars: BTreeMap::new(),
-            session: None,
-            priority: None,
+            history: None,
+            setup: Setup {
+                session: None,
+                priority: None,
+                tool_session: Arc::clone(&runner.session),
+                hooks: &NoHooks,
+            },
             observer,
             cancelled,
         }
@@ -58,14 +73,34 @@ impl<'a> Run<'a> {
 
     /// Keeps the conversation under this name, and goes on from what is kept there. If the same task
     /// was left unfinished, it is resumed.
-    pub fn session(self, name: impl Into<String>) -> Self {
-        Self { session: Some(name.into()), ..self }
+    pub fn session(mut self, name: impl Into<String>) -> Self {
+        self.setup.session = Some(name.into());
+        self
     }
 
     /// Shares one backend slot with the other runs that have a priority. The lowest number goes first,
     /// and interrupts another run's inference, which is asked for again afterwards.
-    pub fn priority(self, priority: i32) -> Self {
-        Self { priority: Some(priority), ..self }
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.setup.priority = Some(priority);
+        self
+    }
+
+    /// Who this run's tools work for, in place of the runtime's session.
+    pub fn tool_session(mut self, session: impl ToolSession + 'static) -> Self {
+        self.setup.tool_session = Arc::new(session);
+        self
+    }
+
+    /// Starts from this conversation, which holds the task. None of its calls counts as a step that is done.
+    #[doc(hidden)]
+    pub fn history(self, conversation: Conversation) -> Self {
+        Self { history: Some(conversation), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn hooks(mut self, hooks: &'a dyn Hooks) -> Self {
+        self.setup.hooks = hooks;
+        self
     }
 
     /// Shows `observer` each event as it happens.
@@ -79,13 +114,10 @@ impl<'a> Run<'a> {
     }
 
     async fn finish(self) -> Result<Output, Error> {
-        let Self { runner, workflow, task, vars, session, priority, observer, cancelled } = self;
+        let Self { runner, workflow, task, vars, history, setup, observer, cancelled } = self;
         let work = async {
             let plan = workflow.plan(runner, &vars)?;
-            Driver::new(runner, workflow, plan, session, priority, &*observer)
-                .await?
-                .drive(task)
-                .await
+            Driver::new(runner, workflow, plan, setup, &*observer).await?.drive(task, history).await
         };
         let result = tokio::select! {
             biased;

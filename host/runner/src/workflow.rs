@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use forgeguard_core::{Meta, Prerequisite, WorkflowRules};
-use forgeguard_tools::{Error, SourceFile, Tool};
+use forgeguard_tools::{Error, SourceFile, Tool, from_table};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -71,6 +71,13 @@ impl Workflow {
                 .error_at(&[], "a workflow needs `system` or `tools`, and this file has neither"));
         }
         Ok(Self::of(written, source))
+    }
+
+    /// One with the keys of a workflow file.
+    #[doc(hidden)]
+    pub fn from_table(table: toml::Table) -> Result<Self, Error> {
+        let workflow = Self::of(from_table(table)?, SourceFile::default());
+        workflow.check_settings().map(|()| workflow)
     }
 
     fn of(written: Written, source: SourceFile) -> Self {

@@ -33,7 +33,12 @@ impl CodeCache {
     }
 
     /// Whatever is wrong with the cache costs only the time to compile.
-    pub(crate) fn load(&self, engine: &Engine, wasm: &[u8]) -> wasmtime::Result<Component> {
+    pub(crate) fn load(
+        &self,
+        engine: &Engine,
+        wasm: &[u8],
+        compile: impl FnOnce() -> wasmtime::Result<Component>,
+    ) -> wasmtime::Result<Component> {
         let mut compiler = DefaultHasher::new();
         engine.precompile_compatibility_hash().hash(&mut compiler);
         let name = format!("{}-{:016x}.{EXTENSION}", digest(wasm), compiler.finish());
@@ -51,7 +56,7 @@ impl CodeCache {
                 tracing::warn!("the cache in {folder} is damaged, so plugins are compiled again");
             });
         }
-        let component = Component::from_binary(engine, wasm)?;
+        let component = compile()?;
         if let Err(error) = readiness.and_then(|()| self.store(&path, &component)) {
             self.failure.call_once(|| {
                 tracing::warn!(

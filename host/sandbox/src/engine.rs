@@ -1,9 +1,10 @@
 //! The wasmtime engine: compiler, code cache, instance pool and clock.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 use tokio::sync::Semaphore;
 use wasmtime::component::{Component, HasSelf, Linker};
 use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
@@ -42,6 +43,8 @@ pub struct Sandbox {
     pub(crate) slots: Arc<Semaphore>,
     pub(crate) console: Option<Console>,
     cache: Option<Arc<CodeCache>>,
+    /// Not rayon's global pool, whose threads a forked process would wait for in vain.
+    compilers: Arc<OnceLock<Result<ThreadPool, ThreadPoolBuildError>>>,
 }
 
 impl Sandbox {
@@ -59,9 +62,14 @@ impl Sandbox {
 
     /// It may take many seconds.
     pub(crate) fn compile(&self, wasm: &[u8]) -> wasmtime::Result<Component> {
+        let engine = self.linker.engine();
+        let compile = || match self.compilers.get_or_init(|| ThreadPoolBuilder::new().build()) {
+            Ok(pool) => pool.install(|| Component::from_binary(engine, wasm)),
+            Err(error) => Err(wasmtime::Error::msg(error.to_string())),
+        };
         match &self.cache {
-            Some(cache) => cache.load(self.linker.engine(), wasm),
-            None => Component::from_binary(self.linker.engine(), wasm),
+            Some(cache) => cache.load(engine, wasm, compile),
+            None => compile(),
         }
     }
 
@@ -105,6 +113,7 @@ impl Sandbox {
             linker: Arc::new(linker),
             slots: Arc::new(Semaphore::new(POOL_SLOTS as usize)),
             console: None,
+            compilers: Arc::default(),
             cache: cache_dir.map(|folder| CodeCache::new(folder).into()),
         })
     }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use forgeguard_core::ValidatorFault;
 use serde::Serialize;
+use serde_json::Value;
 
 /// Why a run, or getting ready for one, has failed.
 #[derive(Debug, thiserror::Error)]
@@ -11,6 +12,7 @@ use serde::Serialize;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    details: Option<Box<Value>>,
 }
 
 /// What a caller may want to tell apart.
@@ -41,7 +43,19 @@ pub enum ErrorKind {
 impl Error {
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), details: None }
+    }
+
+    /// Adds the facts from which a binding makes an error of its own language.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_details(self, details: Value) -> Self {
+        Self { details: Some(details.into()), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn details(&self) -> Option<&Value> {
+        self.details.as_deref()
     }
 
     /// What kind of error it is.
@@ -53,7 +67,7 @@ impl Error {
     #[doc(hidden)]
     #[must_use]
     pub fn help(self, help: impl fmt::Display) -> Self {
-        Self::new(self.kind, format_args!("{}\n  help: {help}", self.message))
+        Self { message: format!("{}\n  help: {help}", self.message), ..self }
     }
 
     #[doc(hidden)]

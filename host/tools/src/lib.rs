@@ -34,7 +34,7 @@ pub use mentions::{RuleTargets, UnmatchedRule};
 pub use native::{Tool, ToolCall};
 pub use rules::{Approval, ToolRules, name_matches};
 pub use scope::{CallScope, EnvironmentState};
-pub use source::{SourceFile, suggest};
+pub use source::{SourceFile, from_table, suggest};
 pub use tool_session::{
     Choice, Consent, Plan, PlanStep, Proposal, Question, StepStatus, ToolSession, Unattended,
 };

@@ -27,6 +27,20 @@ pub fn suggest<'a>(error: Error, written: &str, known: impl Iterator<Item = &'a 
     }
 }
 
+/// Reads settings that a program has given, with errors that name the key at fault.
+pub fn from_table<T: DeserializeOwned>(table: toml::Table) -> Result<T, Error> {
+    table.try_into().map_err(|error: toml::de::Error| {
+        let (message, whole) = (error.message(), error.to_string());
+        let mut names = message.split('`').skip(1).step_by(2);
+        match names.next().filter(|_| message.starts_with("unknown field")) {
+            Some(key) => {
+                suggest(Error::config(format_args!("there is no setting `{key}`")), key, names)
+            }
+            None => Error::config(whole.trim_end().replace('\n', ", ")),
+        }
+    })
+}
+
 /// The default stands for settings that come from no file.
 #[derive(Debug, Clone, Default)]
 pub struct SourceFile {

@@ -152,7 +152,7 @@ impl fmt::Display for Proposal {
 }
 
 /// A model's question.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Question {
@@ -172,7 +172,7 @@ pub struct Question {
 }
 
 /// One of the answers that a [`Question`] offers.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Choice {
     /// The answer.
@@ -182,7 +182,7 @@ pub struct Choice {
 }
 
 /// What a model means to do.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Plan {
     /// Why it has changed.
@@ -193,7 +193,7 @@ pub struct Plan {
 }
 
 /// A step of a [`Plan`].
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PlanStep {
     /// What is to be done.
@@ -203,7 +203,7 @@ pub struct PlanStep {
 }
 
 /// How far a [`PlanStep`] is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each name says it")]

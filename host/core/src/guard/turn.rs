@@ -34,9 +34,10 @@ pub(crate) struct Turn<'a> {
     constraint: Option<String>,
     is_constrained: bool,
     replies: u32,
-    /// Of those, the ones that a plugin has answered, and the ones with faulty arguments.
+    /// Of those, the ones that a plugin has answered, that had faulty arguments, and that skipped a required step.
     answers: u32,
     tool_errors: u32,
+    early_calls: u32,
     was_stopped: bool,
     stops_thinking: bool,
 }
@@ -64,6 +65,7 @@ impl<'a> Turn<'a> {
             replies: 0,
             answers: 0,
             tool_errors: 0,
+            early_calls: 0,
             was_stopped: false,
             stops_thinking: false,
         }
@@ -192,11 +194,12 @@ impl<'a> Turn<'a> {
         let assessment = judged
             .assess(|| model.takes_constraint(sent) && !(self.is_constrained && judged.is_prose));
         self.tool_errors += u32::from(judged.problems.iter().any(Problem::is_tool_error));
+        self.early_calls += u32::from(judged.problems.iter().any(Problem::is_early_call));
         let is_answered =
             self.answers < FREE_ANSWERS && judged.problems.iter().any(Problem::is_answer);
         self.answers += u32::from(is_answered);
-        let (tool_errors, doubt) = (self.tool_errors, self.fallbacks.doubt());
-        let used = BudgetUsed { attempts, tool_errors, doubt };
+        let Self { tool_errors, early_calls, .. } = *self;
+        let used = BudgetUsed { attempts, tool_errors, early_calls, doubt: self.fallbacks.doubt() };
         let refused = Refused { judged, assessment, used, is_answered };
         Ok(match self.decide(&refused, false) {
             Decision::Deliver => ControlFlow::Break(

@@ -18,7 +18,11 @@ pub(super) async fn with<T>(
     }
     let mut servers = Vec::new();
     let result = async {
-        start(&mut plan, &mut servers).await?;
+        let mut stop = Stop::new()?;
+        tokio::select! {
+            started = start(&mut plan, &mut servers) => started?,
+            () = stop.asked() => return Err(Error::new(ErrorKind::Cancelled, "stopped before the backend was ready").into()),
+        }
         tokio::select! {
             result = work(plan.routing) => result,
             _ = join_all(servers.iter_mut().map(Managed::watch)) => anyhow::bail!("no backend is watched"),
@@ -30,14 +34,10 @@ pub(super) async fn with<T>(
 }
 
 /// One at a time, since each sizes its context by the memory that the others have left.
-async fn start(plan: &mut Plan, servers: &mut Vec<Managed>) -> anyhow::Result<()> {
-    let mut stop = Stop::new()?;
+pub(super) async fn start(plan: &mut Plan, servers: &mut Vec<Managed>) -> anyhow::Result<()> {
     for (index, launch) in plan.launches.drain(..) {
         let backend = &mut plan.routing.backends[index];
-        let managed = tokio::select! {
-            managed = Managed::start(launch, backend.clone()) => managed?,
-            () = stop.asked() => return Err(Error::new(ErrorKind::Cancelled, "stopped before the backend was ready").into()),
-        };
+        let managed = Managed::start(launch, backend.clone()).await?;
         backend.window = managed.window;
         servers.push(managed);
     }

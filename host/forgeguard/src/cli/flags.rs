@@ -37,15 +37,20 @@ const IDLE_FLAGS: [(&str, &[&[&str]]); 11] = [
     ),
 ];
 
+fn is_among(idle: &[&[&str]], flag: &Arg) -> bool {
+    let is_listed = |name: &str| idle.iter().any(|names| names.contains(&name));
+    is_listed(flag.get_id().as_str()) || flag.get_help_heading().is_some_and(is_listed)
+}
+
+pub(super) fn is_idle(command: &str, flag: &Arg) -> bool {
+    IDLE_FLAGS.iter().any(|(name, idle)| *name == command && is_among(idle, flag))
+}
+
 pub(super) fn hide_idle(command: clap::Command, idle: &[&[&str]]) -> clap::Command {
     let own = IDLE_FLAGS.iter().find(|(name, _)| *name == command.get_name());
     let idle = own.map_or(idle, |(_, flags)| flags);
-    let is_listed = |name: &str| idle.iter().any(|names| names.contains(&name));
-    let is_idle = |flag: &Arg| {
-        is_listed(flag.get_id().as_str()) || flag.get_help_heading().is_some_and(is_listed)
-    };
     command
-        .mut_args(|flag| if is_idle(&flag) { flag.hide(true) } else { flag })
+        .mut_args(|flag| if is_among(idle, &flag) { flag.hide(true) } else { flag })
         .mut_subcommands(|inner| hide_idle(inner, idle))
 }
 

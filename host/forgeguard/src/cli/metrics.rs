@@ -1,5 +1,6 @@
 //! Collects the metrics in Prometheus's format.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use forgeguard_core::meter::STEP_RULES;
@@ -12,8 +13,13 @@ const RATIOS: [f64; 5] = [0.1, 0.25, 0.5, 0.75, 0.9];
 /// Samples pile up until they are sorted into buckets, whether or not anyone asks.
 const UPKEEP: Duration = Duration::from_secs(1);
 
-/// Call it before the plugins load.
+/// Call it before the plugins load. All proxies of a process share the one recorder that it can have.
 pub(super) fn start() -> anyhow::Result<PrometheusHandle> {
+    static RECORDER: OnceLock<anyhow::Result<PrometheusHandle>> = OnceLock::new();
+    RECORDER.get_or_init(install).as_ref().cloned().map_err(|error| anyhow::anyhow!("{error:#}"))
+}
+
+fn install() -> anyhow::Result<PrometheusHandle> {
     let builder = PrometheusBuilder::new().set_buckets(&SECONDS)?;
     let handle = builder
         .set_buckets_for_metric(Matcher::Suffix("_ratio".into()), &RATIOS)?

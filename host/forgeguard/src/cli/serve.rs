@@ -51,7 +51,7 @@ pub(super) async fn with_proxy<T>(
     .await?;
     loaded.announce();
     // An idle proxy would otherwise keep all that loading has freed.
-    mimalloc::collect(true);
+    super::RELEASE_MEMORY.get().inspect(|release| release());
     let (audit, access) = (loaded.audit(config)?, access(config, &loaded.registry)?);
     let dashboard = (config.proxy.has_dashboard)
         .then(|| Arc::new(Dashboard::new(config.proxy.capture.is_some())));
@@ -129,7 +129,7 @@ pub(super) fn access(config: &Config, registry: &Registry) -> Result<Access, Err
     Ok(access)
 }
 
-async fn listen(config: &Config, access: &Access) -> anyhow::Result<TcpListener> {
+pub(super) async fn listen(config: &Config, access: &Access) -> anyhow::Result<TcpListener> {
     let listener = listening::listen(config).await?;
     let address = listener.local_addr()?.ip();
     if !address.is_loopback() && !access.has_keys() {

@@ -45,10 +45,9 @@ impl Driver<'_> {
                 || !self.can_shrink()
                 || !self.make_room(Pressure::Overflow).await?
             {
-                return Err(Error::new(
-                    ErrorKind::ContextFull,
-                    format_args!("the conversation cannot be made shorter, and {cause}"),
-                ));
+                return Err(self.context_full(format_args!(
+                    "the conversation cannot be made shorter, and {cause}"
+                )));
             }
         }
     }
@@ -85,6 +84,7 @@ impl Driver<'_> {
         report: &mut Report,
     ) -> Result<Delivery, GuardError<Failure>> {
         let (warning, mut request) = (self.context_warning().await, self.request_with(system));
+        self.hooks.sending(&mut request.conversation);
         let messages = request.conversation.lazy_messages_mut();
         messages.extend(warning.map(|text| Message::new(Source::Guard, text).into()));
         self.workflow.sampling.iter().for_each(|(name, value)| request.set_parameter(name, value));
@@ -99,6 +99,7 @@ impl Driver<'_> {
             spare_bytes: self.gauge.spare_bytes(&self.state.conversation),
             reply: Reply::default(),
             shown: 0,
+            refusals: Vec::new(),
         };
         // Each backend that may get the request says for itself whether its tools go in the prompt.
         request.facts.prompted = false;
@@ -160,6 +161,7 @@ impl Driver<'_> {
             }
             GuardError::Exhausted(ref problems) => {
                 let cause = problems.first().map_or("", |problem| &problem.message);
+                let details = json!({"problems": problems, "attempts": report.attempts});
                 Error::new(
                     ErrorKind::InvalidReplies,
                     format_args!(
@@ -167,6 +169,7 @@ impl Driver<'_> {
                         report.attempts
                     ),
                 )
+                .with_details(details)
             }
             GuardError::Validator(fault) => Error::validator(fault),
             GuardError::Prepare(error) => Error::new(ErrorKind::Plugin, error),

@@ -10,6 +10,8 @@ use forgeguard_tools::{Error, ErrorKind};
 use serde_json::json;
 
 use super::driver::Driver;
+use crate::binding::NoHooks;
+use crate::inference::InferenceContext;
 use crate::journal::Record;
 use crate::{Compaction, Event};
 
@@ -32,7 +34,21 @@ pub(super) enum Pressure {
     Overflow,
 }
 
+/// How large the conversation is.
+#[derive(Clone, Copy)]
+struct Size {
+    bytes: usize,
+    tokens: usize,
+    messages: usize,
+}
+
 impl Driver<'_> {
+    fn size(&self) -> Size {
+        let conversation = &self.state.conversation;
+        let (bytes, tokens) = (conversation.bytes(), self.gauge.tokens(conversation));
+        Size { bytes, tokens, messages: conversation.all().len() }
+    }
+
     pub(super) fn can_shrink(&self) -> bool {
         let bytes = self.state.conversation.bytes().saturating_sub(self.state.task.len());
         self.workflow.context.compaction != Compaction::None && bytes >= MIN_SHRINKABLE_BYTES
@@ -40,17 +56,16 @@ impl Driver<'_> {
 
     /// Says whether the conversation has become shorter.
     pub(super) async fn make_room(&mut self, pressure: Pressure) -> Result<bool, Error> {
-        let (context, bytes_before) = (&self.workflow.context, self.state.conversation.bytes());
-        let tokens_before = self.gauge.tokens(&self.state.conversation);
+        let (context, before) = (&self.workflow.context, self.size());
         let (target, ceiling) = match pressure {
-            Pressure::Growth if bytes_before < self.gauge.room(context.threshold) => {
+            Pressure::Growth if before.bytes < self.gauge.room(context.threshold) => {
                 return Ok(false);
             }
             Pressure::Growth => (
                 self.gauge.room(context.threshold * TARGET_SHARE),
                 self.gauge.room(CEILING_SHARE.max(context.threshold)),
             ),
-            Pressure::Overflow => (bytes_before / 2, bytes_before / 2),
+            Pressure::Overflow => (before.bytes / 2, before.bytes / 2),
         };
         let _timer = meter::StepTimer::start("compaction");
         let middle = self.state.conversation.middle(context.keep_first, context.keep_recent);
@@ -63,41 +78,45 @@ impl Driver<'_> {
         if context.compaction != Compaction::None {
             self.squeeze(ceiling).await;
         }
-        self.conclude_compaction(bytes_before, tokens_before).await
+        self.conclude_compaction(before).await
     }
 
     /// Leaves the task, and a notice of the tools that have been used.
     pub(super) async fn renew_context(&mut self) -> Result<(), Error> {
-        let conversation = &self.state.conversation;
-        let (bytes_before, tokens_before) = (conversation.bytes(), self.gauge.tokens(conversation));
-        self.remove(conversation.middle(0, 0)).await;
-        self.conclude_compaction(bytes_before, tokens_before).await.map(drop)
+        let before = self.size();
+        self.remove(self.state.conversation.middle(0, 0)).await;
+        self.conclude_compaction(before).await.map(drop)
     }
 
-    async fn conclude_compaction(
-        &mut self,
-        bytes_before: usize,
-        tokens_before: usize,
-    ) -> Result<bool, Error> {
+    async fn conclude_compaction(&mut self, before: Size) -> Result<bool, Error> {
         let (context, conversation) = (&self.workflow.context, &self.state.conversation);
-        let (tokens_after, is_shorter) =
-            (self.gauge.tokens(conversation), conversation.bytes() < bytes_before);
+        let after = self.size();
+        let (tokens_before, tokens_after) = (before.tokens, after.tokens);
+        let is_shorter = after.bytes < before.bytes;
         if is_shorter {
             metrics::histogram!("forge_context_compaction_ratio")
                 .record(tokens_after as f64 / tokens_before.max(1) as f64);
             (self.observer)(&Event::Compacted { tokens_before, tokens_after });
+            self.hooks.compacted(
+                [tokens_before, tokens_after],
+                [before.messages, after.messages],
+                self.gauge.budget,
+            );
             self.store(&Record::Compacted { conversation: conversation.clone() }).await?;
             self.state.report_cuts(&mut self.environment.plugin_state.remembered());
         }
         match context.budget_tokens.filter(|&budget| tokens_after > budget) {
-            Some(budget) => Err(Error::new(
-                ErrorKind::ContextFull,
-                format_args!(
-                    "the conversation needs about {tokens_after} tokens, and its budget is {budget}"
-                ),
-            )),
+            Some(budget) => Err(self.context_full(format_args!(
+                "the conversation needs about {tokens_after} tokens, and its budget is {budget}"
+            ))),
             None => Ok(is_shorter),
         }
+    }
+
+    pub(super) fn context_full(&self, message: impl std::fmt::Display) -> Error {
+        let tokens = self.gauge.tokens(&self.state.conversation);
+        Error::new(ErrorKind::ContextFull, message)
+            .with_details(json!({"tokens": tokens, "budget": self.gauge.budget}))
     }
 
     async fn thin_out(&mut self, middle: Range<usize>, target: usize) {
@@ -152,8 +171,8 @@ impl Driver<'_> {
         let mut router = Router::without_client(&self.backends.summary, &request).await.ok()?;
         let request = self.runner.toolbox.guard.prepare(&request, &router.backend()).await.ok()?;
         let start = Instant::now();
-        let reply =
-            self.inference_context().try_once(&mut router, Attempt::first(&request)).await.ok()?;
+        let unheard = InferenceContext { hooks: &NoHooks, ..self.inference_context() };
+        let reply = unheard.try_once(&mut router, Attempt::first(&request)).await.ok()?;
         let mut report = Report { attempts: 1, ..Report::default() };
         router.finish(&mut report);
         if let Some(audit) = &self.runner.toolbox.audit {
@@ -185,6 +204,7 @@ impl Driver<'_> {
             return None;
         }
         (self.observer)(&Event::ContextWarning { tokens, budget });
-        Some(self.notice(json!({"code": "context-warning", "percent": (share * 100.0) as u32, "tokens": tokens, "budget": budget})).await)
+        let text = self.notice(json!({"code": "context-warning", "percent": (share * 100.0) as u32, "tokens": tokens, "budget": budget})).await;
+        self.hooks.warning(text, tokens, budget).await
     }
 }

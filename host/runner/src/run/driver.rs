@@ -4,10 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use forgeguard_core::compaction::clip;
-use forgeguard_core::{Call, Facts, Message, Output, Request, Source};
-use forgeguard_tools::{CallScope, EnvironmentState, Error, ErrorKind, Ids, random_id};
+use forgeguard_core::{Call, CallLog, Conversation, Facts, Message, Output, Request, Source};
+use forgeguard_tools::{
+    CallScope, EnvironmentState, Error, ErrorKind, Ids, ToolSession, random_id,
+};
 use serde_json::{Value, json};
 
+use super::Setup;
 use super::context_session::ContextSession;
 use super::gauge::Gauge;
 use crate::event::Observer;
@@ -17,7 +20,7 @@ use crate::offer::Offer;
 use crate::sessions::Session;
 use crate::slot::Ticket;
 use crate::workflow::Plan;
-use crate::{Backends, Event, Runner, Workflow, no_backend};
+use crate::{Backends, Event, Hooks, Runner, Workflow, no_backend};
 
 /// These say that the call was sound, so only `max_iterations` bounds them.
 const BLAMELESS_ERRORS: [&str; 4] = ["not-found", "denied", "exit", "skipped"];
@@ -29,6 +32,7 @@ pub(super) struct Driver<'a> {
     pub(super) workflow: &'a Workflow,
     pub(super) plan: Plan,
     pub(super) observer: &'a Observer<'a>,
+    pub(super) hooks: &'a dyn Hooks,
     pub(super) state: State,
     pub(super) offer: Offer,
     pub(super) gauge: Gauge,
@@ -38,6 +42,7 @@ pub(super) struct Driver<'a> {
     pub(super) environment: Arc<EnvironmentState>,
     pub(super) wants_new_context: Arc<AtomicBool>,
     session: Option<Session>,
+    tool_session: Arc<dyn ToolSession>,
     ticket: Option<Ticket<'a>>,
     failing_steps: u32,
     rollbacks: u32,
@@ -48,8 +53,7 @@ impl<'a> Driver<'a> {
         runner: &'a Runner,
         workflow: &'a Workflow,
         plan: Plan,
-        session: Option<String>,
-        priority: Option<i32>,
+        Setup { session, priority, tool_session, hooks }: Setup<'a>,
         observer: &'a Observer<'a>,
     ) -> Result<Self, Error> {
         let backends = runner.backends.as_ref().ok_or_else(no_backend)?;
@@ -87,6 +91,7 @@ impl<'a> Driver<'a> {
             workflow,
             plan,
             observer,
+            hooks,
             state,
             offer,
             gauge,
@@ -95,13 +100,18 @@ impl<'a> Driver<'a> {
             environment,
             wants_new_context: Arc::default(),
             session,
+            tool_session,
             ticket,
             failing_steps: 0,
             rollbacks: 0,
         })
     }
 
-    pub(super) async fn drive(mut self, task: Option<String>) -> Result<Output, Error> {
+    pub(super) async fn drive(
+        mut self,
+        task: Option<String>,
+        history: Option<Conversation>,
+    ) -> Result<Output, Error> {
         let is_unfinished = !matches!(self.state.stage, Stage::Idle | Stage::Finished(_));
         let folder =
             self.runner.toolbox.limits.grants.base().map(|base| base.display().to_string());
@@ -109,6 +119,10 @@ impl<'a> Driver<'a> {
             Some(text) => {
                 self.abandon_calls().await?;
                 self.record(Record::Task { text, folder }).await?;
+                if let Some(history) = history {
+                    self.state.conversation = Conversation::with_call_log(CallLog::default());
+                    self.state.conversation.set_messages(history);
+                }
             }
             None => {
                 // The same relative paths would mean other files.
@@ -177,10 +191,10 @@ impl<'a> Driver<'a> {
             } else {
                 format!("in the last of {} failing steps in a row", self.failing_steps)
             };
-            return Err(Error::new(
-                ErrorKind::ToolFailed,
-                format_args!("`{}` failed {how}: {cause}", call.name),
-            ));
+            let message = format_args!("`{}` failed {how}: {cause}", call.name);
+            return Err(
+                Error::new(ErrorKind::ToolFailed, message).with_details(json!({"call": call}))
+            );
         }
         (self.rollbacks, self.failing_steps) = (self.rollbacks + 1, 0);
         let tools: Vec<_> = results
@@ -201,8 +215,9 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
-    /// Writes to the session alone.
+    /// Leaves the state alone.
     pub(super) async fn store(&self, record: &Record) -> Result<(), Error> {
+        self.hooks.recorded(&|| json!(record));
         match &self.session {
             Some(session) => session.append(record.clone()).await,
             None => Ok(()),
@@ -240,7 +255,7 @@ impl<'a> Driver<'a> {
 
     pub(super) fn scope(&self) -> CallScope {
         let session = ContextSession {
-            user: Arc::clone(&self.runner.session),
+            user: Arc::clone(&self.tool_session),
             tokens_remaining: self.gauge.spare_tokens(&self.state.conversation),
             wants_new_context: Arc::clone(&self.wants_new_context),
         };
@@ -255,6 +270,7 @@ impl<'a> Driver<'a> {
             ticket: self.ticket.as_ref(),
             recovery: &self.workflow.recovery,
             observer: self.observer,
+            hooks: self.hooks,
             can_shrink: self.can_shrink(),
         }
     }

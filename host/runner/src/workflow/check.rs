@@ -43,7 +43,10 @@ impl Workflow {
         }
         check_rules(&rules, &names, runner.has_policy, &self.source)?;
         self.check_match_args(&tools)?;
-        self.check_settings(&names)?;
+        let check_warm =
+            |name: &String| check_listed(name, &names, &["context", "keep_warm"], &self.source);
+        self.context.keep_warm.iter().try_for_each(check_warm)?;
+        self.check_settings()?;
         Ok(Plan { system: self.system_prompt(vars)?, index: ToolIndex::new(tools), rules })
     }
 
@@ -111,12 +114,8 @@ impl Workflow {
         Ok(())
     }
 
-    fn check_settings(&self, tools: &[&str]) -> Result<(), Error> {
+    pub(super) fn check_settings(&self) -> Result<(), Error> {
         let Self { context, source, .. } = self;
-        context
-            .keep_warm
-            .iter()
-            .try_for_each(|name| check_listed(name, tools, &["context", "keep_warm"], source))?;
         let is_share = |share: &f64| *share > 0.0 && *share <= 1.0;
         let rules: [(bool, &[&str], &str); 4] = [
             (

@@ -19,15 +19,15 @@ pub(crate) enum Prerequisite {
 }
 
 impl Prerequisite {
-    /// What the model must do, unless it has been done.
-    fn unmet(&self, call: &Call, turn: &Turn) -> Option<String> {
+    /// The tool that the model must call and how, unless that has been done.
+    fn unmet(&self, call: &Call, turn: &Turn) -> Option<(&str, String)> {
         let (Self::Tool(tool) | Self::Table { tool, .. }) = self;
         let Self::Table { match_arg: Some(key), .. } = self else {
-            return (!turn.has_succeeded(tool, None)).then(|| format!("`{tool}`"));
+            return (!turn.has_succeeded(tool, None)).then(|| (&**tool, format!("`{tool}`")));
         };
         let wanted = &decode(&call.arguments)[key];
         let is_met = !wanted.is_null() && turn.has_succeeded(tool, Some((key, wanted)));
-        (!is_met).then(|| format!("`{tool}` with `{key}` set to {wanted}"))
+        (!is_met).then(|| (&**tool, format!("`{tool}` with `{key}` set to {wanted}")))
     }
 }
 
@@ -74,14 +74,17 @@ impl Policy {
                         "It is too early for `{name}`. Call these first: {}.",
                         listed(&pending)
                     );
-                    return Some(Problem::new("step-missing", message));
+                    let missing: Vec<_> = pending.into_iter().cloned().collect();
+                    return Some(Problem::new("step-missing", message).with("missing", missing));
                 }
             }
             let needs = self.prerequisites.get(name)?.iter();
-            let unmet: Vec<_> = needs.filter_map(|need| need.unmet(call, turn)).collect();
+            let (missing, unmet): (Vec<_>, Vec<_>) =
+                needs.filter_map(|need| need.unmet(call, turn)).unzip();
             let message =
                 format!("Before `{name}`, call {} and wait for the result.", unmet.join(" and "));
-            (!unmet.is_empty()).then(|| Problem::new("prerequisite-missing", message))
+            (!unmet.is_empty())
+                .then(|| Problem::new("prerequisite-missing", message).with("missing", missing))
         };
         let verdicts: Vec<_> = calls.iter().map(|call| (call, check(call))).collect();
         // Small models send a whole plan at once. Forcing the part that may run invents no call.

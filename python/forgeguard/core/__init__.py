@@ -1,0 +1,1 @@
+"""Workflows, their runner and their messages, under Forge's names."""
