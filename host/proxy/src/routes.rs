@@ -11,11 +11,11 @@ use forgeguard_llm::protocol::responses::Responses;
 use forgeguard_llm::{ApiError, Credentials, Protocol, Purpose, traceparent};
 use http::header::{
     ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN,
-    ACCESS_CONTROL_REQUEST_HEADERS, ALLOW, CACHE_CONTROL, ORIGIN, VARY,
+    ACCESS_CONTROL_REQUEST_HEADERS, ALLOW, CACHE_CONTROL, CONNECTION, ORIGIN, VARY,
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 
 use crate::access::Key;
 use crate::activity::Activity;
@@ -81,12 +81,13 @@ impl Proxy {
         let (head, body) = request.into_parts();
         let post = Post::at(head.uri.path());
         let failed = |error| response::error(error, protocol(post, head.uri.path()));
-        let response = match self.access.check_browser(&head.headers, self.is_on_loopback) {
+        let mut is_read = body.is_end_stream();
+        let mut response = match self.access.check_browser(&head.headers, self.is_on_loopback) {
             Err(error) => failed(error),
             Ok(origin) => {
                 let mut arrival = None;
                 let mut response = self
-                    .dispatch(&head, post, body, activity, &mut arrival)
+                    .dispatch(&head, post, body, activity, &mut arrival, &mut is_read)
                     .await
                     .unwrap_or_else(failed);
                 if let Some(arrival) = arrival {
@@ -99,6 +100,10 @@ impl Proxy {
                 response
             }
         };
+        // The connection ends with an unread body, and a client that reused it would lose its next request.
+        if !is_read {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         let (method, path, status) = (head.method.as_str(), head.uri.path(), response.status());
         tracing::debug!(
             method,
@@ -119,6 +124,7 @@ impl Proxy {
         body: Incoming,
         activity: &Activity,
         arrival: &mut Option<Arrival>,
+        is_read: &mut bool,
     ) -> Result<Response, ApiError> {
         let path = head.uri.path();
         match (&head.method, path) {
@@ -152,6 +158,7 @@ impl Proxy {
         key.map_or(Ok(()), Key::spend)?;
         let ((body, slot), caller) =
             (self.receive(body, activity).await?, key.map(|key| &key.caller));
+        *is_read = true;
         let pipeline = Arc::clone(&self.pipeline.borrow());
         *arrival =
             (!pipeline.observers.is_empty()).then(|| Arrival::new(&head.headers, caller, &body));

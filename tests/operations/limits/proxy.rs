@@ -40,7 +40,10 @@ async fn a_request_at_a_limit_is_served_and_one_past_it_is_refused() {
             proxy.client.post(format!("{}{route}", proxy.url)).body(request(extra).to_string())
         };
         assert_eq!(post(at).send().await.unwrap().status(), 200, "{cause}");
-        let refusal = Answer::read(post(past).send().await.unwrap()).await;
+        let refusal = post(past).send().await.unwrap();
+        // Only then is the body left unread, so that the connection cannot be used again.
+        assert_eq!(refusal.headers().contains_key("connection"), status == 413, "{cause}");
+        let refusal = Answer::read(refusal).await;
         assert_eq!(refusal.status, status, "{cause}");
         assert_has(refusal.error_message(), cause);
     }
