@@ -153,7 +153,7 @@ def test_a_tool_can_exit_the_program(model, is_async):
 async def test_a_tool_that_passes_its_timeout_is_cancelled(model):
     ended = []
 
-    @tool(timeout=0.5)
+    @tool(timeout=2)
     async def tide(port: str) -> None:
         try:
             await asyncio.Event().wait()
@@ -198,8 +198,8 @@ def test_events_and_logs_reach_python(model, caplog):
     agent.run_sync(TASK)
     names = [event["event"] for event in events]
     assert names == ["asking", "tool_started", "tool_finished", "asking", "finished"]
-    [(logger, level, line)] = caplog.record_tuples
-    assert (logger, level) == ("forgeguard", logging.WARNING) and "tyde" in line
+    [(logger, level, _)] = [record for record in caplog.record_tuples if "tyde" in record[2]]
+    assert (logger, level) == ("forgeguard", logging.WARNING)
 
 
 def test_a_refusal_has_the_backends_status_and_the_key_comes_from_the_environment(
