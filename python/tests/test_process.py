@@ -120,6 +120,24 @@ def test_a_forked_child_works_and_leaves_its_parents_work_alone(model, python, s
     assert sleeper.runs()
 
 
+def test_a_closed_proxy_refuses_clients_while_a_forked_child_lives(model, python):
+    source = """
+        import os, socket, sys, urllib.parse, warnings, forgeguard
+        warnings.simplefilter("ignore", DeprecationWarning)
+        parent_ended, parent_lives = os.pipe()
+        with forgeguard.proxy(sys.argv[1]) as url:
+            if os.fork() == 0:
+                os.close(parent_lives)
+                os.read(parent_ended, 1)
+                os._exit(0)
+        try:
+            socket.create_connection(("127.0.0.1", urllib.parse.urlsplit(url).port))
+        except ConnectionRefusedError:
+            print("refused")
+    """
+    assert python(source, model.url).communicate() == ("refused\n", "")
+
+
 def test_a_proxy_leaves_the_signals_alone(model, python):
     source = """
         import os, signal, sys, time, forgeguard

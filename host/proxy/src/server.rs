@@ -8,6 +8,7 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::timeout;
@@ -41,8 +42,18 @@ struct Place {
     closing: watch::Receiver<()>,
 }
 
+/// Stops listening when dropped, even if a forked child of the embedding program still holds the socket.
+struct Listener(TcpListener);
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // Only Linux can shut a listening socket down.
+        let _ = SockRef::from(&self.0).shutdown(std::net::Shutdown::Read);
+    }
+}
+
 impl Door {
-    async fn next(&self, listener: &TcpListener) -> std::io::Result<(TcpStream, Place)> {
+    async fn next(&self, Listener(listener): &Listener) -> std::io::Result<(TcpStream, Place)> {
         let (socket, _) = listener.accept().await?;
         loop {
             if self.places.available_permits() == 0 {
@@ -61,6 +72,7 @@ impl Proxy {
     pub async fn serve(mut self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
         self.is_on_loopback =
             listener.local_addr().map_or(true, |address| address.ip().is_loopback());
+        let listener = Listener(listener);
         let (places, (crowding, closing)) =
             (Semaphore::new(self.limits.connections).into(), Default::default());
         let (proxy, door) = (Arc::new(self), Door { places, crowding, closing });
