@@ -224,3 +224,13 @@ async fn another_encoding_in_a_name_or_in_a_file_costs_nothing_else() {
     let page = text(&bench, "Read", json!({"file_path": "cyrillic"})).await;
     assert_has(&page, &format!("read on with offset={}.", page.lines().count() - 1));
 }
+
+#[tokio::test]
+async fn edit_changes_several_matches_only_when_told_to() {
+    let bench = start(Setup::new().file("w/a", "old\r\nolder\r\n"), "").await;
+    let mut edit = json!({"file_path": "a", "old_string": "old", "new_string": "new"});
+    assert_has(&bench.error("Edit", edit.clone()).await, "set `replace_all`");
+    edit["replace_all"] = true.into();
+    assert_eq!(text(&bench, "Edit", edit).await, "ok: 2 replaced");
+    assert_eq!(bench.setup.read("w/a"), "new\r\nnewer\r\n");
+}

@@ -27,6 +27,8 @@ struct EditArguments {
     file_path: String,
     old_string: String,
     new_string: String,
+    #[serde(default)]
+    replace_all: bool,
 }
 
 struct Write;
@@ -39,7 +41,9 @@ impl Plugin for Write {
 
 impl Tool for Write {
     fn specs() -> Vec<ToolSpec> {
-        let edit = "Replace one piece of a file. `old_string` must occur exactly once.";
+        let edit = "Replace a piece of a file. `old_string` must occur exactly once, unless `replace_all` is true.";
+        let mut pieces = strings(&["file_path", "old_string", "new_string"]);
+        pieces["properties"]["replace_all"] = json!({"type": "boolean"});
         vec![
             ToolSpec::new(
                 "Write",
@@ -47,7 +51,7 @@ impl Tool for Write {
                 strings(&["file_path", "content"]),
             )
             .with("idempotent", true),
-            ToolSpec::new("Edit", edit, strings(&["file_path", "old_string", "new_string"])),
+            ToolSpec::new("Edit", edit, pieces),
             patch::spec(),
         ]
     }
@@ -107,7 +111,7 @@ fn write(
 }
 
 fn edit(
-    EditArguments { file_path, old_string, new_string }: EditArguments,
+    EditArguments { file_path, old_string, new_string, replace_all }: EditArguments,
     turn: &Turn,
 ) -> Result<Output, Output> {
     files::lock(&[&file_path])?;
@@ -115,7 +119,8 @@ fn edit(
     let (path, old) = (files::for_writing(&file_path)?, load(&file_path)?.ok_or_else(missing)?);
     let refuse = |reason| unchanged(&file_path, reason);
     losses::check_is_text(&old).map_err(refuse)?;
-    let (new, report) = edit::apply(&Text::new(&old), &old_string, &new_string).map_err(refuse)?;
+    let (new, report) =
+        edit::apply(&Text::new(&old), &old_string, &new_string, replace_all).map_err(refuse)?;
     losses::check_change(&file_path, &old, &new).map_err(refuse)?;
     files::replace(&file_path, &new)?;
     Ok(match known_after_edit(KnownFile::recall(&path, turn), &old, &new) {

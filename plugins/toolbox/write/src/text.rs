@@ -14,6 +14,7 @@ pub(crate) struct Text<'a> {
     pub(crate) view: Vec<u8>,
     /// The places in `view` of the line feeds that stand for CRLF.
     shortened: Vec<usize>,
+    lines: usize,
 }
 
 impl<'a> Text<'a> {
@@ -26,7 +27,8 @@ impl<'a> Text<'a> {
             copied = at + 1;
         }
         view.extend_from_slice(&body[copied..]);
-        Self { file, bom_bytes: file.len() - body.len(), view, shortened }
+        let lines = memchr::memchr_iter(b'\n', &view).count();
+        Self { file, bom_bytes: file.len() - body.len(), view, shortened, lines }
     }
 
     pub(crate) fn is_utf8(&self) -> bool {
@@ -39,7 +41,7 @@ impl<'a> Text<'a> {
     }
 
     pub(crate) fn is_mostly_crlf(&self) -> bool {
-        2 * self.shortened.len() > memchr::memchr_iter(b'\n', &self.view).count()
+        2 * self.shortened.len() > self.lines
     }
 
     /// `new` with line endings. A line that `replaced` has too keeps its own, and any other gets the
@@ -64,9 +66,22 @@ impl<'a> Text<'a> {
         new.split_inclusive('\n').map(ended).collect()
     }
 
-    /// The file with `new` in place of `range` of the view. What the two have in common at either
-    /// end keeps its bytes, and so its line endings.
-    pub(crate) fn spliced(&self, range: Range<usize>, new: &str) -> Vec<u8> {
+    /// The file with `new` in place of each of `ranges` of the view, which are in order and apart.
+    pub(crate) fn spliced(&self, ranges: impl Iterator<Item = Range<usize>>, new: &str) -> Vec<u8> {
+        let (mut result, mut copied) = (Vec::with_capacity(self.file.len()), 0);
+        for range in ranges {
+            let (replaced, text) = self.splice(range, new);
+            result.extend_from_slice(&self.file[copied..replaced.start]);
+            result.extend_from_slice(text.as_bytes());
+            copied = replaced.end;
+        }
+        result.extend_from_slice(&self.file[copied..]);
+        result
+    }
+
+    /// The bytes of the file that give way, and their successor. What `range` and `new` have in common
+    /// at either end keeps its bytes, and so its line endings.
+    fn splice(&self, range: Range<usize>, new: &str) -> (Range<usize>, String) {
         let old = &self.view[range.clone()];
         let same = |pair: &(&u8, &u8)| pair.0 == pair.1;
         let head = new.floor_char_boundary(old.iter().zip(new.as_bytes()).take_while(same).count());
@@ -81,12 +96,7 @@ impl<'a> Text<'a> {
             |at: usize| self.bom_bytes + at + self.shortened.partition_point(|&feed| feed < at);
         let (start, end) =
             (in_file(range.start + head), in_file(range.end - (new.len() - new_end)));
-        [
-            &self.file[..start],
-            self.with_own_endings(&new[head..new_end], &self.file[start..end]).as_bytes(),
-            &self.file[end..],
-        ]
-        .concat()
+        (start..end, self.with_own_endings(&new[head..new_end], &self.file[start..end]))
     }
 
     /// The file with all of its text replaced.
@@ -100,7 +110,7 @@ impl<'a> Text<'a> {
         let content = content.strip_prefix(BOM).filter(|_| self.bom_bytes > 0).unwrap_or(content);
         Ok(match content.contains('\r') {
             true => [&self.file[..self.bom_bytes], content.as_bytes()].concat(),
-            false => self.spliced(0..self.view.len(), content),
+            false => self.spliced(std::iter::once(0..self.view.len()), content),
         })
     }
 }
