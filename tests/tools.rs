@@ -1,6 +1,7 @@
 //! Tool execution and the bundled tools.
 
 mod code_mode;
+mod denied;
 mod file_tools;
 mod knowledge;
 mod mcp;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use forgeguard_llm::is_placeholder_key;
 use forgeguard_mcp::ServerSettings;
-use forgeguard_sandbox::{Attachment, Grants, Secrets, ShellSetup};
+use forgeguard_sandbox::{Attachment, DenyList, Grants, Secrets, ShellSetup};
 use forgeguard_shell::Shell;
 use forgeguard_tools::Error;
 use http::HeaderName;
@@ -53,6 +53,19 @@ impl Config {
         }
         grants.may_run = self.tools.allow_run;
         Ok(grants)
+    }
+
+    /// `grants` are those of all plugins together.
+    pub(crate) fn deny_list(&self, grants: &Grants) -> Result<DenyList, Error> {
+        if !self.tools.deny.is_empty() && grants.may_run && !self.tools.is_shell_confined {
+            return Err(Error::config("--deny cannot hold for commands under --unconfined-shell"));
+        }
+        DenyList::new(&self.tools.deny, grants).map_err(|(pattern, cause)| {
+            self.source.error_at(
+                &["deny", pattern],
+                format_args!("the `deny` pattern {pattern:?} {cause}"),
+            )
+        })
     }
 
     pub(crate) fn plugin_grants(&self, name: &str, table: &PluginTable) -> Result<Grants, Error> {

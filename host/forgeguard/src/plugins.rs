@@ -85,6 +85,7 @@ impl Loader {
         let (configs, mut tool_grants) = (configs(config)?, config.tool_grants()?);
         let grants =
             configs.values().fold(tool_grants.clone(), |all, plugin| all.and(&plugin.grants));
+        tool_grants.denied = config.deny_list(&grants)?.into();
         // A file may be a link that leads out of the folder.
         let files = list_folder(config).unwrap_or_default();
         let is_exposed = files

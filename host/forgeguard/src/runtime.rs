@@ -141,6 +141,12 @@ impl Builder {
         self
     }
 
+    /// Takes the paths that match this glob out of every grant.
+    pub fn deny(mut self, glob: impl Into<String>) -> Self {
+        self.options.deny.push(glob.into());
+        self
+    }
+
     /// Lets tools reach this origin, such as `https://example.com`.
     pub fn allow_net(mut self, origin: &str) -> Self {
         let origin = self.parse(origin);

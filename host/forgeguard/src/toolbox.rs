@@ -18,6 +18,12 @@ use crate::plugins::{self, Loaded};
 impl Config {
     pub(crate) async fn toolbox(&self, loaded: &Loaded) -> Result<Arc<Toolbox>, Error> {
         let audit = loaded.audit(self)?;
+        if !self.tools.deny.is_empty() && matches!(self.tools.workers, Ok(Some(_))) {
+            return Err(Error::config(
+                "tools run on the workers, where this --deny would not hold",
+            )
+            .help("pass it to `forgeguard worker` instead"));
+        }
         let workers = match self.pool().await? {
             None => None,
             Some(pool) => Some(Workers::find(pool).await.map_err(|lost| {

@@ -94,6 +94,16 @@ impl Access {
         self.record(format!("{path:?} is read-only, because {cause}. Only the user can change it."))
     }
 
+    /// Refuses `path`, which is absolute, if the operator has denied it. Whether it exists is not said.
+    pub(crate) fn refuse_denied(&self, path: &Path) -> Result<(), String> {
+        match self.authority.grants.denied.covers(path) {
+            true => {
+                Err(self.record("The user has put that path out of reach, with `--deny`.".into()))
+            }
+            false => Ok(()),
+        }
+    }
+
     /// Records a denial, and returns it.
     pub(crate) fn record(&self, message: String) -> String {
         match &self.denials {

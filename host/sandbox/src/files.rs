@@ -59,8 +59,9 @@ impl files::Host for State {
             Path::new(".").join(real.strip_prefix(&grant.path).unwrap_or(&real)),
             grant.dir.clone(),
         );
+        let denied = Arc::clone(&self.access.authority.grants.denied);
         let read = tokio::task::spawn_blocking(move || {
-            grant.open_dir(inside).map(|folder| reading::all(&folder, &paths))
+            grant.open_dir(inside).map(|folder| reading::all(&folder, &paths, &denied))
         });
         read.await
             .unwrap_or_else(|error| Err(error.into()))
@@ -124,6 +125,7 @@ impl Access {
         }
         let grants = &self.authority.grants;
         let written = self.as_written(path)?;
+        self.refuse_denied(&written)?;
         let seems_granted = grants.folder_of(&written, for_writing).is_some();
         let real = match real_path(&written) {
             Ok(real) => real,
@@ -131,6 +133,7 @@ impl Access {
             Err(_) => written.clone(),
         };
         if let Some(folder) = grants.folder_of(&real, for_writing) {
+            self.refuse_denied(&real)?;
             return match for_writing.then(|| protection::objection(&real, folder, grants)).flatten()
             {
                 Some(cause) => Err(self.refuse_protected(&real, cause)),

@@ -8,8 +8,8 @@ use cap_std::fs::Dir;
 use forgeguard_core::Need;
 use wasmtime_wasi::{FsPerms, WasiCtxBuilder};
 
-use crate::WebOrigin;
 use crate::paths::real_path;
+use crate::{DenyList, WebOrigin};
 
 /// A granted folder. It is opened once, so nothing that later takes its place inherits the grant.
 #[derive(Debug, Clone)]
@@ -42,6 +42,8 @@ pub struct Grants {
     pub(crate) folders: Vec<Folder>,
     /// The real paths that stay read-only, even in a writable folder.
     pub(crate) protected: Vec<PathBuf>,
+    /// What is out of reach, whatever the folders say.
+    pub denied: Arc<DenyList>,
     pub(crate) origins: Vec<WebOrigin>,
     /// Shell commands.
     pub may_run: bool,
@@ -121,7 +123,7 @@ impl Grants {
             .any(|workspace| real.iter().flatten().any(|path| path.starts_with(workspace)))
     }
 
-    /// These and `more` together.
+    /// These and `more` together, less what these deny.
     #[must_use]
     pub fn and(mut self, more: &Self) -> Self {
         more.folders.iter().for_each(|folder| self.insert(folder.clone()));
@@ -151,7 +153,8 @@ impl Grants {
 
     pub(crate) fn for_needs(&self, needs: &[Need]) -> Self {
         let (workspace, protected) = (self.workspace.clone(), self.protected.clone());
-        let mut needed = Self { workspace, protected, ..Self::default() };
+        let mut needed =
+            Self { workspace, protected, denied: Arc::clone(&self.denied), ..Self::default() };
         let writes = Need::Write.is_among(needs);
         for folder in self.folders.iter().filter(|_| Need::Read.is_among(needs)) {
             needed.insert(Folder { is_writable: folder.is_writable && writes, ..folder.clone() });

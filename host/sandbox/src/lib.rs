@@ -9,6 +9,7 @@ mod bindings;
 mod cache;
 
 mod clock;
+mod deny_list;
 mod engine;
 mod exports;
 mod files;
@@ -31,6 +32,7 @@ mod tool_source;
 mod trust;
 
 pub use access::ShellSetup;
+pub use deny_list::DenyList;
 pub use engine::{EngineError, Sandbox};
 pub use folder::{Listing, MAX_FILE_BYTES, digest, read};
 pub use grants::Grants;

@@ -1,6 +1,7 @@
 //! Resolves paths that may not exist yet.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::path::{Component, Path, PathBuf};
 
 /// As in Linux.
@@ -34,4 +35,16 @@ pub(crate) fn normalised(path: &Path) -> PathBuf {
         }
     }
     normal
+}
+
+/// The real path of what has been opened.
+#[cfg(not(target_vendor = "apple"))]
+pub(crate) fn path_of(file: impl AsFd) -> io::Result<PathBuf> {
+    std::fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file.as_fd())))
+}
+
+#[cfg(target_vendor = "apple")]
+pub(crate) fn path_of(file: impl AsFd) -> io::Result<PathBuf> {
+    let bytes = rustix::fs::getpath(file)?.into_bytes();
+    Ok(<std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(bytes).into())
 }

@@ -2,6 +2,8 @@
 
 pub(crate) mod capabilities;
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use forgeguard_core::{Message, Need, Note, Request};
@@ -28,6 +30,8 @@ pub(crate) struct State {
     /// Only in a tool's `run`.
     pub(crate) tool_call: Option<Box<ToolCallContext>>,
     pub(crate) file_lock: Option<Arc<FileLock>>,
+    /// The folder of each WASI listing, by its handle. Kept only if some path is denied.
+    pub(crate) listed_folders: BTreeMap<u32, PathBuf>,
     /// Absent in calls that are lent no turn, and so cannot ask for it.
     request: Option<Arc<Request>>,
     settings: Arc<str>,
@@ -74,6 +78,7 @@ impl State {
             access,
             tool_call,
             file_lock: None,
+            listed_folders: BTreeMap::new(),
             request,
             settings,
             wasi: None,

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use crate::spawn::Program;
-use crate::{Launch, Mount, seccomp};
+use crate::{Hidden, Launch, Mount, seccomp};
 
 /// Where a command finds its [`Scratch`](crate::Scratch).
 pub(crate) const TEMPORARY: &str = "/tmp";
@@ -57,7 +57,7 @@ static JAVA: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
 pub(crate) fn around(
     bubblewrap: &Path,
     folder: &Path,
-    &Launch { mounts, scratch, .. }: &Launch<'_>,
+    &Launch { mounts, hidden, scratch, .. }: &Launch<'_>,
     network: bool,
 ) -> io::Result<Program> {
     let mut program = Program { folder: "/".into(), ..Program::default() };
@@ -105,6 +105,13 @@ pub(crate) fn around(
     for Mount { path, handle, is_writable } in mounts {
         let number = program.pass(handle.try_clone_to_owned()?);
         program.add(&[&if *is_writable { "--bind-fd" } else { "--ro-bind-fd" }, &number, path]);
+    }
+    for Hidden { path, is_folder } in hidden {
+        match is_folder {
+            true => program.add(&[&"--perms", &"0000", &"--tmpfs", path, &"--remount-ro", path]),
+            // This kind of mount lets no device be opened.
+            false => program.add(&[&"--ro-bind", &"/dev/null", path]),
+        }
     }
     sealed.iter().for_each(|path| program.add(&[&"--remount-ro", path]));
 

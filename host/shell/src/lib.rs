@@ -72,6 +72,14 @@ pub struct Mount<'a> {
     pub is_writable: bool,
 }
 
+/// A path within the mounts that the process can neither open nor remove.
+pub struct Hidden<'a> {
+    /// Where it is.
+    pub path: &'a Path,
+    /// Whether it is a folder.
+    pub is_folder: bool,
+}
+
 /// What a process reads and writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Streams {
@@ -97,6 +105,8 @@ pub struct Launch<'a> {
     pub keeps_whole_output: bool,
     /// All that it may reach besides the system's programs. Of two at one path, the later counts.
     pub mounts: &'a [Mount<'a>],
+    /// What it may not reach within those.
+    pub hidden: &'a [Hidden<'a>],
     /// Its `/tmp`. Without one, that is empty and goes with the command.
     pub scratch: Option<&'a Scratch>,
     /// Whether it has the network, whatever the settings say.
@@ -167,6 +177,7 @@ impl Shell {
             streams: Streams::Batch,
             keeps_whole_output: false,
             mounts: &[],
+            hidden: &[],
             scratch: None,
             network: false,
         };

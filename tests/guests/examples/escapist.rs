@@ -73,6 +73,11 @@ fn attempt(Arguments { deed, a, b }: &Arguments) -> io::Result<String> {
                 .map(|bytes| String::from_utf8_lossy(&bytes).into())
                 .ok_or_else(|| failed("refused"));
         }
+        "list" => {
+            let names = fs::read_dir(a)?.map(|entry| Ok(entry?.file_name().display().to_string()));
+            return Ok(names.collect::<io::Result<Vec<_>>>()?.join(" "));
+        }
+        "stat" => fs::metadata(a).map(drop),
         "read-at" => return read_at(a),
         "get" => return get(a),
         "write" => fs::write(a, "changed"),

@@ -72,7 +72,7 @@ impl Options {
                 escalate_url escalate_model escalate_share tls_cert tls_key;
             either: recommended_sampling no_dashboard no_rescue inject_respond_tool compact allow_run
                 unconfined_shell audit_bodies verbose observe;
-            both: allow_origin allow_host allow_read allow_write allow_net skills;
+            both: allow_origin allow_host allow_read allow_write allow_net deny skills;
             file_only: plugins tools shell mcp_servers installable secrets circuit_breaker callers
                 sampling backends routes
         }

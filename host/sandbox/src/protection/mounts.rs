@@ -1,4 +1,4 @@
-//! Protects those paths from a shell command, by mounting each over itself.
+//! Protects those paths from a shell command, by mounting each over itself, and finds the denied ones to hide.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use cap_std::fs::{OpenOptions, OpenOptionsExt};
-use forgeguard_shell::Mount;
-use rustix::fs::{OFlags, fstat, lstat};
+use forgeguard_shell::{Hidden, Mount};
+use rustix::fs::{FileType, OFlags, fstat, lstat};
 
 use super::survey::Found;
 use super::{CommandTimes, GIT_CONTROLS, Survey, is_git};
@@ -21,6 +21,8 @@ use crate::paths::real_path;
 const MAX_READ_ONLY_LINKS: usize = 64;
 /// Deeper ones are read-only as a whole, which takes one mount.
 const MAX_WRITABLE_GIT_DIRECTORIES: usize = 32;
+/// Each takes a mount.
+const MAX_HIDDEN_PATHS: usize = 256;
 /// A mount needs no right to read.
 #[cfg(target_os = "linux")]
 const HANDLE_FLAGS: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW);
@@ -32,6 +34,8 @@ const HANDLE_FLAGS: OFlags = OFlags::NONBLOCK.union(OFlags::NOFOLLOW);
 pub(crate) struct Protection {
     /// With whether each is writable. A writable mount keeps a folder from being renamed.
     mounts: BTreeMap<PathBuf, (OwnedFd, bool)>,
+    /// The denied paths, with whether each is a folder.
+    hidden: BTreeMap<PathBuf, (OwnedFd, bool)>,
     watched: Vec<Watched>,
 }
 
@@ -44,7 +48,7 @@ struct Watched {
 }
 
 impl Protection {
-    /// It walks the write grants, and so blocks.
+    /// It walks the grants, and so blocks.
     pub(crate) fn of(grants: &Grants, commands: &CommandTimes) -> io::Result<Self> {
         let (mut protection, mut survey) = (Self::default(), Survey::of(grants));
         let linked: Vec<_> = survey.linked_from_outside().collect();
@@ -79,7 +83,19 @@ impl Protection {
                 }
             }
         }
+        for grant in &grants.folders {
+            for path in grants.denied.find_in(grant, Path::new("")) {
+                protection.hide(grant, &path)?;
+            }
+        }
         Ok(protection)
+    }
+
+    pub(crate) fn hidden(&self) -> Vec<Hidden<'_>> {
+        let is_outermost =
+            |path: &Path| !path.ancestors().skip(1).any(|above| self.hidden.contains_key(above));
+        let outermost = self.hidden.iter().filter(|(path, _)| is_outermost(path));
+        outermost.map(|(path, &(_, is_folder))| Hidden { path, is_folder }).collect()
     }
 
     /// To go over the grants. A writable one is left out where it would reopen a read-only folder.
@@ -98,9 +114,11 @@ impl Protection {
     /// Whether every mount still holds. One goes when its path is replaced from outside the sandbox, as
     /// Git does with its config.
     pub(crate) fn is_intact(&self) -> bool {
-        self.mounts.iter().all(|(path, (handle, _))| match (fstat(handle), lstat(path)) {
-            (Ok(then), Ok(now)) => (then.st_dev, then.st_ino) == (now.st_dev, now.st_ino),
-            _ => false,
+        self.mounts.iter().chain(&self.hidden).all(|(path, (handle, _))| {
+            match (fstat(handle), lstat(path)) {
+                (Ok(then), Ok(now)) => (then.st_dev, then.st_ino) == (now.st_dev, now.st_ino),
+                _ => false,
+            }
         })
     }
 
@@ -123,13 +141,36 @@ impl Protection {
         GIT_CONTROLS.iter().try_for_each(|name| self.protect(grant, work_tree, &path.join(name)))
     }
 
-    /// Makes `path` read-only, and keeps the folders between `top` and it in their places.
-    fn protect(&mut self, grant: &Folder, top: &Path, path: &Path) -> io::Result<()> {
+    fn hide(&mut self, grant: &Folder, path: &Path) -> io::Result<()> {
+        // A mount would follow a link. Its target is denied under its own name.
+        if grant.dir.symlink_metadata(path).is_ok_and(|entry| entry.is_symlink()) {
+            return Ok(());
+        }
+        let Some((real, handle)) = open(grant, path)? else { return Ok(()) };
+        let is_folder = FileType::from_raw_mode(fstat(&handle)?.st_mode).is_dir();
+        if self.hidden.len() == MAX_HIDDEN_PATHS {
+            return Err(io::Error::other(format!(
+                "`--deny` matches more than {MAX_HIDDEN_PATHS} paths, so the user must deny their folders instead"
+            )));
+        }
+        self.hidden.insert(real, (handle, is_folder));
+        // Under a new name of its folder, no pattern might match it.
+        if grant.is_writable { self.pin_folders(grant, Path::new(""), path) } else { Ok(()) }
+    }
+
+    /// Keeps the folders between `top` and `path` in their places.
+    fn pin_folders(&mut self, grant: &Folder, top: &Path, path: &Path) -> io::Result<()> {
         for folder in path.ancestors().skip(1).take_while(|folder| *folder != top) {
             if grant.dir.symlink_metadata(folder).is_ok_and(|folder| folder.is_dir()) {
                 self.mount(grant, folder, true)?;
             }
         }
+        Ok(())
+    }
+
+    /// Makes `path` read-only, and pins the folders between `top` and it.
+    fn protect(&mut self, grant: &Folder, top: &Path, path: &Path) -> io::Result<()> {
+        self.pin_folders(grant, top, path)?;
         let link_target = grant.dir.read_link_contents(path).ok();
         let real = real_path(&grant.path.join(path)).ok().filter(|real| real.exists());
         if link_target.is_some() || real.is_none() {
@@ -140,15 +181,22 @@ impl Protection {
     }
 
     fn mount(&mut self, grant: &Folder, path: &Path, is_writable: bool) -> io::Result<()> {
-        let mut options = OpenOptions::new();
-        options.read(true).custom_flags(HANDLE_FLAGS.bits() as i32);
-        let handle = match grant.dir.open_with(Path::new(".").join(path), &options) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-            handle => handle?.into(),
-        };
-        let real = grant.path.components().chain(path.components()).collect();
-        self.mounts.entry(real).or_insert((handle, is_writable)).1 &= is_writable;
+        if let Some((real, handle)) = open(grant, path)? {
+            self.mounts.entry(real).or_insert((handle, is_writable)).1 &= is_writable;
+        }
         Ok(())
+    }
+}
+
+/// The real path and a handle, unless it has gone.
+fn open(grant: &Folder, path: &Path) -> io::Result<Option<(PathBuf, OwnedFd)>> {
+    let mut options = OpenOptions::new();
+    options.read(true).custom_flags(HANDLE_FLAGS.bits() as i32);
+    match grant.dir.open_with(Path::new(".").join(path), &options) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        handle => {
+            Ok(Some((grant.path.components().chain(path.components()).collect(), handle?.into())))
+        }
     }
 }
 

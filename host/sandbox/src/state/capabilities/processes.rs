@@ -167,6 +167,7 @@ impl State {
             streams,
             keeps_whole_output: whole,
             mounts: &mounts.chain(protection.mounts()).collect::<Vec<_>>(),
+            hidden: &protection.hidden(),
             scratch: scratch.as_deref(),
             network: grants.runs_online,
         });
