@@ -7,3 +7,4 @@ mod middleware;
 mod recovery;
 mod runs;
 mod sessions;
+mod undo;

@@ -97,6 +97,7 @@ impl Config {
                 })
             }),
             grants: loader.setup.tool_grants.clone(),
+            all_grants: loader.setup.tool_grants.clone().and(&loader.grants),
             protected,
         }
     }

@@ -105,6 +105,8 @@ pub(crate) enum Stage {
 pub(crate) struct State {
     pub(crate) stage: Stage,
     pub(crate) task: String,
+    /// Counts from 1.
+    pub(crate) task_number: u32,
     pub(crate) folder: Option<String>,
     pub(crate) conversation: Conversation,
 
@@ -136,7 +138,7 @@ impl State {
     pub(crate) fn apply(&mut self, record: Record) {
         match record {
             Record::Task { text, folder } => {
-                self.folder = folder;
+                (self.folder, self.task_number) = (folder, self.task_number + 1);
                 self.conversation.push(Message::new(Source::User, &text));
                 (self.task, self.after_user, self.stage) = (text, true, Stage::Asking);
             }

@@ -8,6 +8,8 @@
 
 mod backoff;
 mod binding;
+mod changes;
+mod database;
 mod event;
 mod guardrails;
 mod inference;
@@ -20,6 +22,7 @@ mod slot;
 mod workflow;
 
 pub use binding::Hooks;
+pub use changes::{Changes, Obstacle, Undone};
 pub use event::Event;
 pub use guardrails::{Check, Guardrails};
 pub use run::Run;

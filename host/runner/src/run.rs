@@ -6,6 +6,7 @@ mod context_session;
 mod driver;
 mod executing;
 mod gauge;
+mod tracking;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

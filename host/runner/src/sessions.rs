@@ -1,10 +1,9 @@
 //! Sessions in SQLite. Each is the list of its records, and a record is on disk before the run goes on.
 
 use std::fmt::Display;
-use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use forgeguard_sandbox::PluginState;
 use forgeguard_tools::{Error, ErrorKind};
@@ -12,12 +11,13 @@ use rusqlite::{Connection, TransactionBehavior};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::changes::{Changes, Store, Tracker};
+use crate::database::{Cause, Schema, open_private};
 use crate::journal::{Record, State};
 
-/// "FGRD", which tells this database from any other.
-const APPLICATION_ID: i32 = 0x4647_5244;
-/// The schema's version is the number of these that have been applied. A released one never changes.
-const MIGRATIONS: [&str; 1] = ["
+const SCHEMA: Schema =
+    Schema { application_id: i32::from_be_bytes(*b"FGRD"), migrations: &[RECORDS] };
+const RECORDS: &str = "
     CREATE TABLE records (
         id INTEGER PRIMARY KEY,
         session TEXT NOT NULL,
@@ -26,10 +26,9 @@ const MIGRATIONS: [&str; 1] = ["
         record TEXT NOT NULL
     ) STRICT;
     CREATE INDEX records_by_session ON records (session, id);
-"];
+";
 const EXPORT_VERSION: u32 = 1;
 const MAX_NAME_BYTES: usize = 64;
-const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A session in a list.
 #[derive(Debug, Serialize)]
@@ -68,30 +67,13 @@ fn failed(path: &Path, cause: impl Display) -> Error {
     )
 }
 
-/// Opens a file, and creates it and its folder for their owner alone if need be.
-fn open_private(path: &Path) -> std::io::Result<File> {
-    let (mut folder, mut file) = (DirBuilder::new(), OpenOptions::new());
-    {
-        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-        std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
-    }
-    path.parent().map_or(Ok(()), |parent| folder.recursive(true).create(parent))?;
-    file.append(true).create(true).open(path)
-}
-
 impl Sessions {
     /// Creates the database if need be, and brings it up to date.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let open = || -> Result<_, Box<dyn std::error::Error>> {
-            // Closing a descriptor would release the locks that this process's connections hold.
-            if !path.exists() {
-                open_private(path)?;
-            }
-            let mut connection = Connection::open(path)?;
-            connection.busy_timeout(BUSY_TIMEOUT)?;
+        let open = || -> Result<_, Cause> {
+            let connection = SCHEMA.open(path)?;
             // Otherwise a deleted conversation could still be read from the file.
             connection.pragma_update(None, "secure_delete", true)?;
-            migrate(&mut connection)?;
             Ok(connection)
         };
         Ok(Self { connection: open().map_err(|cause| failed(path, cause))?, path: path.to_owned() })
@@ -165,10 +147,23 @@ impl Sessions {
     /// Removes a session that is not in use.
     pub fn delete(&self, name: &str) -> Result<(), Error> {
         let _lock = self.lock(name)?;
+        Store::delete(&self.changes_path(name)).map_err(|cause| failed(&self.path, cause))?;
         match self.connection.execute("DELETE FROM records WHERE session = ?", [name]) {
             Ok(0) => Err(self.unknown(name)),
             deleted => deleted.map(drop).map_err(|cause| failed(&self.path, cause)),
         }
+    }
+
+    /// What the latest task of a session has changed in the files, among those that changed any and are not undone.
+    pub fn changes(&self, name: &str) -> Result<Option<Changes>, Error> {
+        if self.list()?.iter().all(|session| session.name != name) {
+            return Err(self.unknown(name));
+        }
+        Changes::open(&self.changes_path(name), self.lock(name)?)
+    }
+
+    fn changes_path(&self, name: &str) -> PathBuf {
+        self.path.with_added_extension("changes").join(format!("{name}.db"))
     }
 
     fn unknown(&self, name: &str) -> Error {
@@ -206,7 +201,7 @@ impl Sessions {
         name: Option<&str>,
         mut visit: impl FnMut(&str, &str, Record),
     ) -> Result<(), Error> {
-        let mut read = || -> Result<(), Box<dyn std::error::Error>> {
+        let mut read = || -> Result<(), Cause> {
             let filter = if name.is_some() { "session = ?" } else { "? IS NULL" };
             let mut query = self.connection.prepare(&format!(
                 "SELECT session, time, record FROM records WHERE {filter} ORDER BY id"
@@ -241,29 +236,13 @@ impl Sessions {
     }
 }
 
-fn migrate(connection: &mut Connection) -> Result<(), Box<dyn std::error::Error>> {
-    let change = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
-    let (id, version, tables): (i32, u32, u32) =
-        change.query_row(query, [], |row| row.try_into())?;
-    if id != APPLICATION_ID && tables > 0 {
-        return Err("it is another program's database".into());
-    }
-    let due = MIGRATIONS.get(version as usize..).ok_or("a newer forgeguard has written it")?;
-    for (reached, migration) in (version + 1..).zip(due) {
-        change.execute_batch(migration)?;
-        change.pragma_update(None, "application_id", APPLICATION_ID)?;
-        change.pragma_update(None, "user_version", reached)?;
-    }
-    Ok(change.commit()?)
-}
-
 /// One session, which no other run can open meanwhile.
 pub(crate) struct Session(Arc<OpenSession>);
 
 struct OpenSession {
     name: String,
     sessions: Mutex<Sessions>,
+    tracker: Mutex<Tracker>,
     _lock: File,
 }
 
@@ -282,8 +261,14 @@ impl Session {
             })?;
             plugin_state
                 .keep_scratch_in(path.with_added_extension("scratch").join(format!("{name}.d")));
+            let tracker = Tracker::new(sessions.changes_path(&name)).into();
             Ok((
-                Self(Arc::new(OpenSession { name, sessions: sessions.into(), _lock: lock })),
+                Self(Arc::new(OpenSession {
+                    name,
+                    sessions: sessions.into(),
+                    tracker,
+                    _lock: lock,
+                })),
                 state,
             ))
         })
@@ -295,6 +280,18 @@ impl Session {
         off_thread(move || {
             let mut sessions = session.sessions.lock().unwrap_or_else(PoisonError::into_inner);
             sessions.append(&session.name, &record).map_err(|cause| failed(&sessions.path, cause))
+        })
+        .await
+    }
+
+    /// Its tracker walks folders, and so works on another thread.
+    pub(crate) async fn track(
+        &self,
+        work: impl FnOnce(&mut Tracker) -> Result<(), Error> + Send + 'static,
+    ) -> Result<(), Error> {
+        let session = Arc::clone(&self.0);
+        off_thread(move || {
+            work(&mut session.tracker.lock().unwrap_or_else(PoisonError::into_inner))
         })
         .await
     }

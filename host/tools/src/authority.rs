@@ -37,6 +37,8 @@ pub struct AuthorityLimits {
     pub installer: Installer,
     /// The general grants, which also say where relative paths start.
     pub grants: Grants,
+    /// Those, and each plugin's own.
+    pub all_grants: Grants,
     /// What the next start trusts, so that no write grant may cover it.
     pub protected: Vec<PathBuf>,
 }
@@ -50,6 +52,7 @@ impl Default for AuthorityLimits {
             installable: Mutex::default(),
             installer,
             grants: Grants::default(),
+            all_grants: Grants::default(),
             protected: Vec::new(),
         }
     }

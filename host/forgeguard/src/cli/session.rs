@@ -1,13 +1,14 @@
 //! `forgeguard session`.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
+use anyhow::{Context, bail};
 use clap::{Args, Subcommand};
-use forgeguard_runner::{Found, Sessions, Summary};
+use forgeguard_runner::{Changes, Found, Obstacle, Sessions, Summary, Undone};
 use serde_json::json;
 
-use super::terminal::write_table;
+use super::terminal::{inert, write_table};
 use crate::Error;
 use crate::config::Config;
 use crate::options::Options;
@@ -41,6 +42,15 @@ enum Command {
     },
     /// Print all that has happened in a session, as JSON.
     Export { name: String },
+    /// Show what a session's last task has changed in the files, as a patch.
+    Diff { name: String },
+    /// Take those changes back. Again, it takes back the task before.
+    Undo {
+        name: String,
+        /// Undo what can be undone, even if some files cannot, such as those that you have changed since
+        #[arg(long)]
+        partial: bool,
+    },
     /// Remove a session.
     Delete { name: String },
 }
@@ -74,8 +84,43 @@ impl Arguments {
                 )?;
             }
             Command::Export { name } => print(sessions.export(&name)?)?,
+            Command::Diff { name } => sessions.changes(&name)?.as_ref().map_or(Ok(()), diff)?,
+            Command::Undo { name, partial } => {
+                let changes = sessions.changes(&name)?;
+                undo(
+                    changes.with_context(|| format!("session `{name}` has no changes to undo"))?,
+                    partial,
+                )?;
+            }
             Command::Delete { name } => sessions.delete(&name)?,
         }
         Ok(())
     }
+}
+
+fn diff(changes: &Changes) -> anyhow::Result<()> {
+    let mut output = io::stdout();
+    for patch in changes.diff() {
+        let patch = if output.is_terminal() { inert(&patch?) } else { patch? };
+        output.write_all(patch.as_bytes())?;
+    }
+    Ok(())
+}
+
+fn undo(changes: Changes, may_be_partial: bool) -> anyhow::Result<()> {
+    let Undone { restored, removed, obstacles } = changes.undo(may_be_partial)?;
+    let explain = |Obstacle { path, cause }: &Obstacle| format!("{path:?}: {cause}");
+    if !obstacles.is_empty() && !may_be_partial {
+        let list: Vec<_> = obstacles.iter().map(explain).collect();
+        bail!(
+            "nothing is undone, because of these paths:\n  {}\n  help: pass --partial to leave them alone and undo the rest",
+            list.join("\n  ")
+        );
+    }
+    let mut output = io::stdout();
+    restored.iter().try_for_each(|path| writeln!(output, "restored {path:?}"))?;
+    removed.iter().try_for_each(|path| writeln!(output, "removed  {path:?}"))?;
+    Ok(obstacles
+        .iter()
+        .try_for_each(|obstacle| writeln!(output, "left     {}", explain(obstacle)))?)
 }

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::Setup;
 use super::context_session::ContextSession;
 use super::gauge::Gauge;
+use crate::changes::Tracker;
 use crate::event::Observer;
 use crate::inference::InferenceContext;
 use crate::journal::{Record, Stage, State};
@@ -41,7 +42,8 @@ pub(super) struct Driver<'a> {
     pub(super) iterations: u32,
     pub(super) environment: Arc<EnvironmentState>,
     pub(super) wants_new_context: Arc<AtomicBool>,
-    session: Option<Session>,
+    /// After `environment`, so that commands are ended before its last look at the files.
+    pub(super) session: Option<Session>,
     tool_session: Arc<dyn ToolSession>,
     ticket: Option<Ticket<'a>>,
     failing_steps: u32,
@@ -112,6 +114,20 @@ impl<'a> Driver<'a> {
         task: Option<String>,
         history: Option<Conversation>,
     ) -> Result<Output, Error> {
+        let result = self.carry_out(task, history).await;
+        drop(self.environment);
+        match self.session {
+            Some(session) => session.track(Tracker::finish).await.and(result),
+            None => result,
+        }
+    }
+
+    async fn carry_out(
+        &mut self,
+        task: Option<String>,
+        history: Option<Conversation>,
+    ) -> Result<Output, Error> {
+        self.check_undo_limits().await?;
         let is_unfinished = !matches!(self.state.stage, Stage::Idle | Stage::Finished(_));
         let folder =
             self.runner.toolbox.limits.grants.base().map(|base| base.display().to_string());

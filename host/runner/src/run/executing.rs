@@ -5,6 +5,7 @@ use forgeguard_tools::{CallScope, Error, ToolCall, ToolEntry};
 use futures_util::future::join_all;
 
 use super::driver::Driver;
+use super::tracking::may_change_files;
 use crate::Event;
 use crate::backoff::delays;
 use crate::journal::{Progress, Record, Stage};
@@ -89,7 +90,12 @@ impl Driver<'_> {
         let groups: Vec<_> = groups.flat_map(|group| group.chunks(MAX_PARALLEL_CALLS)).collect();
         for group in groups {
             let running: Vec<_> = group.iter().map(|due| self.execute(due, &scope)).collect();
-            for result in join_all(running).await {
+            let mut tools = group.iter().filter_map(|due| self.plan.index.get(&due.call.name));
+            let results = match tools.any(|tool| may_change_files(&tool.spec)) {
+                true => self.tracked(join_all(running)).await?,
+                false => join_all(running).await,
+            };
+            for result in results {
                 self.state.apply(result?);
             }
         }

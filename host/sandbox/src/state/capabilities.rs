@@ -53,7 +53,13 @@ impl PluginState {
         lock(&self.processes).last_id = id;
     }
 
-    pub(crate) fn granted(&self) -> MutexGuard<'_, Grants> {
+    /// Whether a command is still running.
+    pub fn has_running_processes(&self) -> bool {
+        lock(&self.processes).is_any_running()
+    }
+
+    /// What has been added to the general grants.
+    pub fn granted(&self) -> MutexGuard<'_, Grants> {
         lock(&self.granted)
     }
 }

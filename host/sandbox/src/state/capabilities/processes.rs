@@ -33,6 +33,10 @@ pub(super) struct Processes {
 }
 
 impl Processes {
+    pub(super) fn is_any_running(&self) -> bool {
+        self.by_id.values().any(|started| !started.process.has_ended())
+    }
+
     fn scratch(&mut self) -> std::io::Result<Arc<Scratch>> {
         if let Some(scratch) = &self.scratch {
             return Ok(Arc::clone(scratch));
