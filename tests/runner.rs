@@ -8,3 +8,4 @@ mod recovery;
 mod runs;
 mod sessions;
 mod undo;
+mod verifying;

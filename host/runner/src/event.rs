@@ -47,6 +47,12 @@ pub enum Event {
     /// A more urgent run took the backend. This one goes on afterwards.
     #[non_exhaustive]
     Preempted {},
+    /// The model means to finish, and the workflow's `verify` command is run.
+    #[non_exhaustive]
+    Verifying { command: String },
+    /// That command has ended. The run finishes unless this is an error.
+    #[non_exhaustive]
+    Verified { output: Output },
     /// The run has ended with this result.
     #[non_exhaustive]
     Finished { output: Output },

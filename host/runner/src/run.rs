@@ -7,6 +7,7 @@ mod driver;
 mod executing;
 mod gauge;
 mod tracking;
+mod verifying;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

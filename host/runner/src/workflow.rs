@@ -12,7 +12,7 @@ use forgeguard_tools::{Error, SourceFile, Tool, from_table};
 use serde::Deserialize;
 use serde_json::Value;
 
-pub(crate) use self::check::{Plan, check_rules};
+pub(crate) use self::check::{Plan, VERIFYING_TOOL, check_rules};
 pub use self::settings::{Compaction, Context, Recovery};
 
 /// A kind of task. `docs/workflows.md` explains each setting, under the same name.
@@ -24,12 +24,21 @@ pub struct Workflow {
     native_tools: Vec<Tool>,
     rules: WorkflowRules,
     vars: BTreeMap<String, String>,
+    pub(crate) verify: Option<Verify>,
     pub(crate) max_iterations: u32,
     pub(crate) max_tool_errors: u32,
     pub(crate) sampling: Meta,
     pub(crate) context: Context,
     pub(crate) recovery: Recovery,
     source: SourceFile,
+}
+
+/// The command that must pass before a run may finish.
+#[derive(Debug, Clone)]
+pub(crate) struct Verify {
+    pub(crate) command: String,
+    /// False for a file's, which may have come with a clone.
+    pub(crate) is_approved: bool,
 }
 
 /// The file.
@@ -42,6 +51,7 @@ struct Written {
     terminal_tool: Option<Names>,
     prerequisites: BTreeMap<String, Vec<Prerequisite>>,
     vars: BTreeMap<String, String>,
+    verify: Option<String>,
     max_iterations: Option<u32>,
     max_tool_errors: Option<u32>,
     sampling: toml::Table,
@@ -95,6 +105,7 @@ impl Workflow {
             native_tools: Vec::new(),
             rules: WorkflowRules { required_steps, terminal_tools, prerequisites },
             vars,
+            verify: written.verify.map(|command| Verify { command, is_approved: false }),
             max_iterations: written.max_iterations.unwrap_or(30),
             max_tool_errors: written.max_tool_errors.unwrap_or(2),
             sampling: written
@@ -139,6 +150,11 @@ impl Workflow {
     pub fn prerequisite(mut self, tool: &str, needed: &str, match_arg: Option<&str>) -> Self {
         self.rules.add_prerequisite(tool, needed, match_arg);
         self
+    }
+
+    /// Lets a run finish only when this shell command passes. It needs the grant to run commands, but no approval.
+    pub fn verify(self, command: impl Into<String>) -> Self {
+        Self { verify: Some(Verify { command: command.into(), is_approved: true }), ..self }
     }
 
     /// How often a run may ask the model, retries included. The default is 30.

@@ -90,6 +90,13 @@ impl CallScope {
         Request { conversation, tools: Arc::clone(&index.set), facts, ..Request::default() }
     }
 
+    /// Makes a call that is not the model's, and so may be to a tool that the model is not offered.
+    pub async fn call_for_operator(&self, name: &str, arguments: &str) -> Output {
+        let index = self.toolbox.index();
+        let request = Self::direct_request(&index, self.request.conversation.clone()).into();
+        Self { index, request, ..self.clone() }.call(name, arguments).await.1
+    }
+
     /// Calls a tool as the next step of `conversation`, and adds the call to its log.
     pub(crate) async fn call_and_log(
         &self,

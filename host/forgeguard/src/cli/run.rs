@@ -29,6 +29,9 @@ pub(super) struct Arguments {
     /// Keep the conversation under this name, and go on from what is kept there
     #[arg(long, value_name = "NAME")]
     session: Option<String>,
+    /// Let the run finish only when this shell command passes, such as "make test"
+    #[arg(long, value_name = "COMMAND")]
+    verify: Option<String>,
     /// Print each event as a line of JSON
     #[arg(long)]
     json: bool,
@@ -47,7 +50,8 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
 
 impl Arguments {
     pub(super) async fn run(mut self) -> anyhow::Result<()> {
-        let workflow = Workflow::from_file(&self.workflow)?;
+        let workflow =
+            self.verify.iter().fold(Workflow::from_file(&self.workflow)?, Workflow::verify);
         let config = Config::load(std::mem::take(&mut self.options).or_default_profile())?;
         let metrics = config
             .runs
@@ -125,6 +129,13 @@ fn show(event: &Event) -> io::Result<()> {
         Event::ToolFinished { output, .. } => {
             ("result", AnsiColor::Green.on_default(), output.content.clone())
         }
+        Event::Verifying { command, .. } => {
+            ("verify", AnsiColor::Cyan.on_default(), command.clone())
+        }
+        Event::Verified { output, .. } if output.is_error => {
+            ("failed", AnsiColor::Red.on_default(), output.content.clone())
+        }
+        Event::Verified { .. } => ("passed", AnsiColor::Green.on_default(), String::new()),
         Event::Retrying { tool, cause, delay_ms, .. } => (
             "retry",
             notable,

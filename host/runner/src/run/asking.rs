@@ -155,6 +155,10 @@ impl Driver<'_> {
                         self.iterations
                     ),
                 );
+                let error = match self.has_failed_verify {
+                    true => error.help("the `verify` command has not passed"),
+                    false => error,
+                };
                 pending.fold(error, |error, step| {
                     error.help(format_args!("the required step `{step}` has not succeeded"))
                 })
@@ -190,7 +194,7 @@ impl Driver<'_> {
         let (text, reasoning) = (text.prose, Reasoning::new(text.reasoning, provider_data));
         if calls.is_empty() && self.plan.rules.terminal_tools.is_empty() {
             self.record(Record::Said { text: text.clone() }).await?;
-            return self.record(Record::Finished { output: Output::text(text) }).await;
+            return self.finish(Output::text(text)).await;
         }
         if calls.is_empty()
             && let Some(calls) = self.as_answer(&text).await?

@@ -8,6 +8,7 @@ use forgeguard_tools::{Consent, Plan, Proposal, Question, ToolSession};
 
 pub(super) struct ContextSession {
     pub(super) user: Arc<dyn ToolSession>,
+    pub(super) approves: bool,
     pub(super) tokens_remaining: Option<u64>,
     pub(super) wants_new_context: Arc<AtomicBool>,
 }
@@ -15,7 +16,7 @@ pub(super) struct ContextSession {
 #[async_trait]
 impl ToolSession for ContextSession {
     async fn approve(&self, proposal: &Proposal) -> Consent {
-        self.user.approve(proposal).await
+        if self.approves { Consent::Given } else { self.user.approve(proposal).await }
     }
 
     async fn consent(&self, proposal: &Proposal) -> Consent {

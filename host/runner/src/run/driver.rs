@@ -40,6 +40,7 @@ pub(super) struct Driver<'a> {
     /// The audit log's ids for the current step.
     pub(super) ids: Ids,
     pub(super) iterations: u32,
+    pub(super) has_failed_verify: bool,
     pub(super) environment: Arc<EnvironmentState>,
     pub(super) wants_new_context: Arc<AtomicBool>,
     /// After `environment`, so that commands are ended before its last look at the files.
@@ -99,6 +100,7 @@ impl<'a> Driver<'a> {
             gauge,
             ids,
             iterations: 0,
+            has_failed_verify: false,
             environment,
             wants_new_context: Arc::default(),
             session,
@@ -184,7 +186,7 @@ impl<'a> Driver<'a> {
             !output.is_error && self.plan.rules.terminal_tools.contains(&call.name)
         };
         if let Some((_, output)) = results.iter().rfind(ends_run) {
-            return self.record(Record::Finished { output: output.clone() }).await;
+            return self.finish(output.clone()).await;
         }
         let is_failure = |(_, output): &&(Call, Output)| {
             output.error_class().is_some_and(|class| !BLAMELESS_ERRORS.contains(&class))
@@ -270,7 +272,13 @@ impl<'a> Driver<'a> {
     }
 
     pub(super) fn scope(&self) -> CallScope {
+        self.scope_that(false)
+    }
+
+    /// One that `approves` asks nobody about a call or a command.
+    pub(super) fn scope_that(&self, approves: bool) -> CallScope {
         let session = ContextSession {
+            approves,
             user: Arc::clone(&self.tool_session),
             tokens_remaining: self.gauge.spare_tokens(&self.state.conversation),
             wants_new_context: Arc::clone(&self.wants_new_context),

@@ -13,6 +13,9 @@ use crate::Runner;
 const OWN_MEMBERS: [&str; 7] =
     ["messages", "model", "n", "stream", "stream_options", "tool_choice", "tools"];
 
+/// It runs the `verify` command, whether or not the model is offered it.
+pub(crate) const VERIFYING_TOOL: &str = "Bash";
+
 /// A workflow that is fit to run.
 pub(crate) struct Plan {
     pub(crate) system: String,
@@ -47,6 +50,7 @@ impl Workflow {
             |name: &String| check_listed(name, &names, &["context", "keep_warm"], &self.source);
         self.context.keep_warm.iter().try_for_each(check_warm)?;
         self.check_settings()?;
+        self.check_verify(runner)?;
         Ok(Plan { system: self.system_prompt(vars)?, index: ToolIndex::new(tools), rules })
     }
 
@@ -82,6 +86,24 @@ impl Workflow {
             }
         }
         Ok(found)
+    }
+
+    fn check_verify(&self, runner: &Runner) -> Result<(), Error> {
+        let Some(verify) = &self.verify else { return Ok(()) };
+        let shell =
+            runner.toolbox.tools().into_iter().find(|tool| tool.spec.name == VERIFYING_TOOL);
+        let fault = match shell {
+            _ if verify.command.trim().is_empty() => Some("is empty".to_owned()),
+            Some(shell) => shell.lack,
+            None => Some("needs the plugin `shell`, which is disabled".to_owned()),
+        };
+        let Some(fault) = fault else { return Ok(()) };
+        let message = format_args!("the `verify` command {fault}");
+        Err(if verify.is_approved {
+            Error::config(message)
+        } else {
+            self.source.error_at(&["verify"], message)
+        })
     }
 
     /// A misspelt argument would hold its tool back for ever.

@@ -25,6 +25,10 @@ pub(crate) fn template(code: &str) -> Option<&'static str> {
              that the task needs. Write nothing else."
         }
         "tools-deferred" => "You can also call these tools, which are not described here: {tools}.",
+        "verify-failed" => {
+            "The task is not done: the check `{command}` fails with this output.\n{output}\n\
+             Use your tools to fix the cause, and then finish again."
+        }
         _ => return None,
     })
 }
