@@ -4,6 +4,7 @@ mod context;
 mod eval;
 mod failed_steps;
 mod middleware;
+mod no_workflow;
 mod recovery;
 mod runs;
 mod sessions;

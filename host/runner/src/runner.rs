@@ -60,6 +60,11 @@ impl Runner {
         }
     }
 
+    /// Whether there is a safe place for sessions.
+    pub fn has_sessions(&self) -> bool {
+        self.sessions.is_some()
+    }
+
     /// The tools for one conversation of a caller's own loop.
     pub fn environment(&self) -> Environment {
         self.toolbox.environment(Arc::clone(&self.session))

@@ -1,12 +1,16 @@
 //! `forgeguard run`.
 
+mod default_workflow;
+
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anstyle::{AnsiColor, Style};
 use clap::Args;
 use forgeguard_runner::no_backend;
+use forgeguard_tools::random_id;
 use metrics_exporter_prometheus::PrometheusHandle;
 
 use super::signals::Stop;
@@ -14,14 +18,15 @@ use super::terminal::{self, excerpt};
 use super::{backend, metrics, person, tool};
 use crate::config::Config;
 use crate::options::Options;
-use crate::{Event, Runtime, Workflow};
+use crate::{Error, Event, Runtime, Workflow};
 
 #[derive(Args)]
+#[command(override_usage = "forgeguard run [OPTIONS] [WORKFLOW] <TASK>")]
 pub(super) struct Arguments {
-    /// The workflow file
-    workflow: PathBuf,
+    /// A workflow file. Without one, the model gets a few tools that fit the grants
+    #[arg(value_name = "WORKFLOW", required_unless_present = "session")]
+    first: Option<OsString>,
     /// What the model is to do; leave it out to resume a session
-    #[arg(required_unless_present = "session")]
     task: Option<String>,
     /// Gives a variable of the system prompt its value
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = variable)]
@@ -50,8 +55,7 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
 
 impl Arguments {
     pub(super) async fn run(mut self) -> anyhow::Result<()> {
-        let workflow =
-            self.verify.iter().fold(Workflow::from_file(&self.workflow)?, Workflow::verify);
+        let file = self.workflow_file()?.map(Workflow::from_file).transpose()?;
         let config = Config::load(std::mem::take(&mut self.options).or_default_profile())?;
         let metrics = config
             .runs
@@ -64,6 +68,14 @@ impl Arguments {
             backend::with(config.plan_for_runs()?.ok_or_else(no_backend)?, async |routing| {
                 let runtime = Runtime::assemble(&config, &loaded, Some(routing), session).await?;
                 tool::check_rules(&config, &runtime.0.toolbox)?;
+                let workflow = match file {
+                    Some(workflow) => workflow,
+                    None => {
+                        self.keep_for_undo(&runtime);
+                        default_workflow::fitting(&runtime.0.toolbox)?
+                    }
+                };
+                let workflow = self.verify.iter().fold(workflow, Workflow::verify);
                 self.carry_out(&runtime, &workflow).await
             })
             .await;
@@ -71,6 +83,46 @@ impl Arguments {
             crate::files::replace(&path, handle.render().as_bytes())
         };
         result.and(metrics.map_or(Ok(()), write))
+    }
+
+    /// A lone argument is the task, unless it names a workflow file.
+    fn workflow_file(&mut self) -> Result<Option<PathBuf>, Error> {
+        let Some(first) = self.first.take() else { return Ok(None) };
+        let path = Path::new(&first);
+        let is_misspelt_file = |word: &str| {
+            !word.contains(char::is_whitespace) && word.to_lowercase().ends_with(".toml")
+        };
+        let is_task =
+            |text: &&str| self.task.is_none() && !path.is_file() && !is_misspelt_file(text);
+        if let Some(task) = first.to_str().filter(is_task) {
+            self.task = Some(task.to_owned());
+            return Ok(None);
+        }
+        if self.task.is_none() && self.session.is_none() {
+            return Err(Error::config(format_args!(
+                "the workflow {} needs a task",
+                path.display()
+            ))
+            .help("write it after the file, in quotes, or resume a session with --session"));
+        }
+        Ok(Some(first.into()))
+    }
+
+    /// Gives a run that may write a session, if it has none.
+    fn keep_for_undo(&mut self, runtime: &Runtime) {
+        if self.session.is_some() || runtime.0.toolbox.limits.grants.paths(true).is_empty() {
+            return;
+        }
+        if !runtime.0.has_sessions() {
+            return tracing::warn!(
+                "this run cannot be undone; name a file outside the write grants with --sessions"
+            );
+        }
+        let name = format!("run-{:.8}", random_id());
+        tracing::info!(
+            "review this run with `forgeguard session diff {name}`, and take it back with `session undo`"
+        );
+        self.session = Some(name);
     }
 
     async fn carry_out(self, runtime: &Runtime, workflow: &Workflow) -> anyhow::Result<()> {
