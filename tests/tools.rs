@@ -1,5 +1,6 @@
 //! Tool execution and the bundled tools.
 
+mod approval;
 mod code_mode;
 mod denied;
 mod file_tools;

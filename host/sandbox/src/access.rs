@@ -44,15 +44,24 @@ pub(crate) struct Access {
     pub(crate) authority: Arc<Authority>,
     /// `None` where no result could carry them, and they are logged.
     denials: Option<Arc<Mutex<Vec<String>>>>,
+    /// If there is one, no file is changed, and it gets the diff of each change instead.
+    pub(crate) preview: Option<Arc<Mutex<String>>>,
 }
 
 impl Access {
     pub(crate) fn logged(authority: &Arc<Authority>) -> Self {
-        Self { authority: Arc::clone(authority), denials: None }
+        Self { authority: Arc::clone(authority), denials: None, preview: None }
     }
 
     pub(crate) fn recorded(authority: &Arc<Authority>) -> Self {
-        Self { authority: Arc::clone(authority), denials: Some(Arc::default()) }
+        Self { authority: Arc::clone(authority), denials: Some(Arc::default()), preview: None }
+    }
+
+    /// It reaches nothing but files, and only to read them.
+    pub(crate) fn previewing(mut authority: Authority, preview: &Arc<Mutex<String>>) -> Self {
+        authority.needs.retain(|need| [Need::Read, Need::Write].contains(need));
+        authority.grants = authority.grants.for_needs(&[Need::Write]);
+        Self { preview: Some(Arc::clone(preview)), ..Self::recorded(&Arc::new(authority)) }
     }
 
     pub(crate) fn take_denials(&self) -> Vec<String> {

@@ -4,12 +4,13 @@
 //! grant's handle, so a path that changes in between still cannot lead out.
 
 pub(crate) mod locking;
+mod previewing;
 mod reading;
 mod writing;
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use forgeguard_core::Need;
 
@@ -73,6 +74,15 @@ impl files::Host for State {
             changes.into_iter().map(|change| self.access.change(change)).collect();
         let (changes, held) = (changes?, self.file_lock.clone());
         let authority = Arc::clone(&self.access.authority);
+        if let Some(preview) = self.access.preview.clone() {
+            let base = authority.grants.base().unwrap_or_default();
+            let diff = tokio::task::spawn_blocking(move || previewing::diff(&changes, &base)).await;
+            let diff = diff
+                .unwrap_or_else(|error| Err(error.into()))
+                .map_err(|error| error.to_string())?;
+            *preview.lock().unwrap_or_else(PoisonError::into_inner) += &diff;
+            return Ok(());
+        }
         // On its own thread, it goes on to its end even if the call is cancelled.
         let applied = tokio::task::spawn_blocking(move || {
             let places = changes.iter().map(|change| &change.place);

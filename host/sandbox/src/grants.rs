@@ -188,10 +188,13 @@ impl Grants {
             .find(|folder| path.starts_with(&folder.path) && (folder.is_writable || !for_writing))
     }
 
-    pub(crate) fn preopen(&self, context: &mut WasiCtxBuilder) {
+    pub(crate) fn preopen(&self, context: &mut WasiCtxBuilder, may_write: bool) {
         for folder in &self.folders {
-            let permissions =
-                if folder.is_writable { FsPerms::ReadWrite } else { FsPerms::ReadOnly };
+            let permissions = if folder.is_writable && may_write {
+                FsPerms::ReadWrite
+            } else {
+                FsPerms::ReadOnly
+            };
             if let Err(error) =
                 context.preopened_dir(folder.handle(), folder.path.to_string_lossy(), permissions)
             {

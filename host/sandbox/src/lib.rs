@@ -10,6 +10,7 @@ mod cache;
 
 mod clock;
 mod deny_list;
+pub mod diff;
 mod engine;
 mod exports;
 mod files;

@@ -1,6 +1,6 @@
 //! One compiled plugin, as the guard loop calls it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use forgeguard_core::{
@@ -16,7 +16,7 @@ use crate::limits::Allowance;
 use crate::runner::Runner;
 use crate::state::State;
 use crate::state::capabilities::ToolCallContext;
-use crate::{Environment, LoadError, Origin, PluginConfig, Sandbox, Setup};
+use crate::{Environment, LoadError, Origin, PluginConfig, PluginState, Sandbox, Setup};
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 /// A file this large takes long enough to compile that the operator should be told why.
@@ -84,11 +84,42 @@ impl WasmPlugin {
         environment: Environment,
         timeout: Duration,
     ) -> Execution {
+        let access = Access::recorded(&Arc::new(self.authority_in(&environment.plugin_state)));
+        self.run_under(access, call, request, environment, timeout).await
+    }
+
+    /// The diff of what a call would change through the `files` interface, if it would succeed. It changes nothing.
+    pub async fn preview_tool(
+        &self,
+        call: &Call,
+        request: &Arc<Request>,
+        environment: Environment,
+        timeout: Duration,
+    ) -> Option<String> {
+        let diff = Arc::<Mutex<String>>::default();
+        let access = Access::previewing(self.authority_in(&environment.plugin_state), &diff);
+        let Execution { answer, .. } =
+            self.run_under(access, call, request, environment, timeout).await;
+        let diff = std::mem::take(&mut *diff.lock().ok()?);
+        (answer.is_ok_and(|answer| !answer.value.is_error) && !diff.is_empty()).then_some(diff)
+    }
+
+    fn authority_in(&self, plugin_state: &PluginState) -> Authority {
         let mut authority = Authority::clone(&self.tool_authority);
         authority.grants =
-            authority.grants.and(&environment.plugin_state.granted().for_needs(&authority.needs));
-        let (access, tool_call) =
-            (Access::recorded(&Arc::new(authority)), ToolCallContext::new(environment));
+            authority.grants.and(&plugin_state.granted().for_needs(&authority.needs));
+        authority
+    }
+
+    async fn run_under(
+        &self,
+        access: Access,
+        call: &Call,
+        request: &Arc<Request>,
+        environment: Environment,
+        timeout: Duration,
+    ) -> Execution {
+        let tool_call = ToolCallContext::new(environment);
         let answer = self.runner.run_with(
             access.clone(),
             Some(tool_call),

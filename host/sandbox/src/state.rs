@@ -13,7 +13,6 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use self::capabilities::ToolCallContext;
-use crate::Grants;
 use crate::access::Access;
 use crate::bindings::{host, types};
 use crate::files::locking::FileLock;
@@ -47,7 +46,7 @@ struct Wasi {
 }
 
 impl Wasi {
-    fn new(grants: &Grants) -> Box<Self> {
+    fn new(access: &Access) -> Box<Self> {
         let log = GuestLog::default();
         let mut context = WasiCtx::builder();
         context
@@ -57,7 +56,7 @@ impl Wasi {
             .allow_udp(false)
             .allow_ip_name_lookup(false)
             .max_random_size(MAX_RANDOM_BYTES);
-        grants.preopen(&mut context);
+        access.authority.grants.preopen(&mut context, access.preview.is_none());
         let mut table = ResourceTable::new();
         table.set_max_capacity(MAX_RESOURCES);
         Box::new(Self { context: context.build(), http: WasiHttpCtx::new(), table, log })
@@ -102,14 +101,14 @@ impl State {
 
 impl WasiView for State {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        let wasi = self.wasi.get_or_insert_with(|| Wasi::new(&self.access.authority.grants));
+        let wasi = self.wasi.get_or_insert_with(|| Wasi::new(&self.access));
         WasiCtxView { ctx: &mut wasi.context, table: &mut wasi.table }
     }
 }
 
 impl WasiHttpView for State {
     fn http(&mut self) -> WasiHttpCtxView<'_> {
-        let wasi = self.wasi.get_or_insert_with(|| Wasi::new(&self.access.authority.grants));
+        let wasi = self.wasi.get_or_insert_with(|| Wasi::new(&self.access));
         WasiHttpCtxView { hooks: &mut self.access, table: &mut wasi.table, ctx: &mut wasi.http }
     }
 }

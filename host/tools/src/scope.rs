@@ -185,7 +185,10 @@ impl CallScope {
             Approval::Allow => Ok(()),
             Approval::Ask => {
                 self.require_approval(
-                    &Proposal::Call { call: ToolCall::of(call) },
+                    &Proposal::Call {
+                        call: ToolCall::of(call),
+                        diff: self.preview(call, tool).await,
+                    },
                     &format!("this call to `{name}`"),
                 )
                 .await
@@ -279,6 +282,18 @@ impl CallScope {
         record.close(output)
     }
 
+    fn environment(&self) -> Environment {
+        Environment {
+            plugin_state: Arc::clone(&self.state.plugin_state),
+            services: Arc::new(ToolServices::new(self.clone())),
+        }
+    }
+
+    async fn preview(&self, call: &Call, tool: &ToolEntry) -> Option<String> {
+        let plugin = tool.plugin().filter(|_| tool.spec.is("previews"))?.plugin().await.ok()?;
+        plugin.preview_tool(call, &self.request, self.environment(), DEFAULT_TIMEOUT).await
+    }
+
     async fn run_plugin(
         &self,
         call: &Call,
@@ -293,12 +308,8 @@ impl CallScope {
                     .without_effect());
             }
         };
-        let environment = Environment {
-            plugin_state: Arc::clone(&self.state.plugin_state),
-            services: Arc::new(ToolServices::new(self.clone())),
-        };
         let Execution { answer, denials } =
-            plugin.run_tool(call, &self.request, environment, timeout).await;
+            plugin.run_tool(call, &self.request, self.environment(), timeout).await;
         record.denials = denials;
         record.note_plugin_result(&source.name, answer)
     }

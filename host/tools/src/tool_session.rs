@@ -103,9 +103,13 @@ impl From<bool> for Consent {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's line explains its fields")]
 pub enum Proposal {
-    /// Call a tool whose `approval` is `ask`.
+    /// Call a tool whose `approval` is `ask`. If the tool can tell, `diff` is what the call would change in the files.
     #[non_exhaustive]
-    Call { call: ToolCall },
+    Call {
+        call: ToolCall,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        diff: Option<String>,
+    },
     /// Run a command for which the rules say to prompt. It has no folder if it is typed into a shell.
     #[non_exhaustive]
     Command { script: String, folder: Option<PathBuf>, why: String },
@@ -117,19 +121,42 @@ pub enum Proposal {
     Plugin { name: String, source: String, sha256: String, reason: String },
 }
 
+impl Proposal {
+    /// If a yes may stand for the rest of a conversation: a key that is the same for all that it then covers, and
+    /// those in words.
+    #[doc(hidden)]
+    pub fn lasting(&self) -> Option<(String, String)> {
+        match self {
+            Self::Call { call, .. } => {
+                Some((call.name.clone(), format!("every call to {}", call.name)))
+            }
+            Self::Command { script, folder, .. } => {
+                Some((format!("{folder:?} {script}"), "this command".into()))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Each line is marked, so that it cannot pass for one of ours.
+fn quote(f: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
+    let visible = |line: &str| line.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}");
+    text.split_terminator('\n').try_for_each(|line| write!(f, "\n  | {}", visible(line)))
+}
+
 impl fmt::Display for Proposal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Call { call } => write!(f, "Call {} {:#}", call.name, call.arguments),
+            Self::Call { call, diff: None } => write!(f, "Call {} {:#}", call.name, call.arguments),
+            Self::Call { call, diff: Some(diff) } => {
+                write!(f, "Make this change, with {}:", call.name)?;
+                quote(f, &diff.replace("\r\n", "\n"))
+            }
             Self::Command { script, folder, why } => {
                 let place =
                     folder.as_ref().map(|folder| format!(" in {folder:?}")).unwrap_or_default();
                 write!(f, "Run this{place} ({}):", why.replace(char::is_control, " "))?;
-                let visible =
-                    |line: &str| line.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}");
-                script
-                    .split_terminator('\n')
-                    .try_for_each(|line| write!(f, "\n  | {}", visible(line)))
+                quote(f, script)
             }
             Self::Permissions { read, write, network, reason } => {
                 f.write_str("Let the tools, from now on:")?;

@@ -31,6 +31,7 @@ struct Settings {
     needs_nothing: bool,
     /// Offers its tool as one for answers.
     answers: bool,
+    previews: bool,
 }
 
 struct Escapist;
@@ -49,7 +50,10 @@ impl Tool for Escapist {
         if forgeguard_plugin::settings().is_ok_and(|settings: Settings| settings.answers) {
             spec.meta.insert("becomes-text".into(), "a".into());
         }
-        vec![spec]
+        vec![spec.with(
+            "previews",
+            forgeguard_plugin::settings().is_ok_and(|settings: Settings| settings.previews),
+        )]
     }
 
     fn run(call: &Call, _: &Turn) -> Output {

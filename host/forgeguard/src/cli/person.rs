@@ -17,7 +17,7 @@ const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
 pub(super) struct Terminal {
     says_yes: bool,
-    /// The commands that are approved for good, by folder. Its lock is the turn to speak.
+    /// What is approved for good. Its lock is the turn to speak.
     always: Mutex<HashSet<String>>,
     reading: Arc<Mutex<()>>,
 }
@@ -57,14 +57,18 @@ fn consent_in(answer: Option<&str>) -> Consent {
 #[async_trait]
 impl ToolSession for Terminal {
     async fn approve(&self, proposal: &Proposal) -> Consent {
-        let Proposal::Command { script, folder, .. } = proposal else {
+        let Some((key, covered)) = proposal.lasting() else {
             return if self.says_yes { Consent::Given } else { self.consent(proposal).await };
         };
-        let (mut always, key) = (self.always.lock().await, format!("{folder:?} {script}"));
+        let mut always = self.always.lock().await;
         if self.says_yes || always.contains(&key) {
             return Consent::Given;
         }
-        match self.choose(proposal, "y/N, or a for always in this run").await.as_deref() {
+        match self
+            .choose(proposal, &format!("y/N, or a to allow {covered} for the rest of this run"))
+            .await
+            .as_deref()
+        {
             Some("a" | "always") => always.insert(key).into(),
             answer => consent_in(answer),
         }

@@ -1,19 +1,14 @@
 //! Shows changes as a patch in Git's format.
 
 use std::fmt::Write;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::Duration;
 
+use forgeguard_sandbox::diff::{Side, quoted, unified};
 use forgeguard_tools::Error;
-use similar::TextDiff;
 
 use super::version::{Content, Version};
 use super::{Changes, failed};
 use crate::database::Cause;
-
-/// For one file. After it, the diff is still right but no longer the shortest.
-const PATIENCE: Duration = Duration::from_secs(1);
 
 impl Changes {
     /// A patch for each changed file or link.
@@ -53,49 +48,22 @@ impl Changes {
         if old.map(|old| &old.content) == new.map(|new| &new.content) {
             return Ok(patch);
         }
-        let [a, b] =
-            [old.and(Some(a)), new.and(Some(b))].map(|name| name.unwrap_or("/dev/null".into()));
-        match self.text(old)?.zip(self.text(new)?) {
-            Some((old, new)) => {
-                // Only a line feed ends a line for Git.
-                let [old, new] =
-                    [&old, &new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
-                let diff = TextDiff::configure()
-                    .timeout(PATIENCE)
-                    .newline_terminated(true)
-                    .diff_slices(&old, &new);
-                write!(patch, "{}", diff.unified_diff().header(&a, &b))?;
-            }
-            None => writeln!(patch, "Binary files {a} and {b} differ")?,
-        }
-        Ok(patch)
+        let (old_bytes, new_bytes) = (self.saved(old)?, self.saved(new)?);
+        Ok(patch + &unified(path, side(old, old_bytes.as_deref()), side(new, new_bytes.as_deref())))
     }
 
-    /// `None` if it is no text, or has no copy.
-    fn text(&self, version: Option<&Version>) -> Result<Option<String>, Cause> {
-        Ok(match version.map(|version| &version.content) {
-            None => Some(String::new()),
-            Some(Content::Saved(digest)) => String::from_utf8(self.store.content(digest)?)
-                .ok()
-                .filter(|text| !text.contains('\0')),
-            Some(_) => None,
-        })
+    fn saved(&self, version: Option<&Version>) -> rusqlite::Result<Option<Vec<u8>>> {
+        match version.map(|version| &version.content) {
+            Some(Content::Saved(digest)) => self.store.content(digest).map(Some),
+            _ => Ok(None),
+        }
     }
+}
+
+fn side<'a>(version: Option<&Version>, bytes: Option<&'a [u8]>) -> Side<'a> {
+    version.map_or(Side::Absent, |_| bytes.map_or(Side::Unknown, Side::Content))
 }
 
 fn mode(version: &Version) -> u32 {
     if version.is_link() { 0o120_000 } else { version.mode }
-}
-
-/// A name that could pass for further lines of the patch is written as a C string.
-fn quoted(side: &str, path: &Path) -> String {
-    let is_plain = |name: &&str| !name.contains(|c: char| c.is_control() || "\"\\".contains(c));
-    if let Some(name) = path.to_str().filter(is_plain) {
-        return format!("{side}{name}");
-    }
-    let escaped = path.as_os_str().as_bytes().iter().map(|&byte| match byte {
-        b' '..=b'~' if !b"\"\\".contains(&byte) => char::from(byte).to_string(),
-        _ => format!("\\{byte:03o}"),
-    });
-    format!("\"{side}{}\"", escaped.collect::<String>())
 }

@@ -137,7 +137,7 @@ impl Undo<'_> {
 
 impl Place {
     /// The file that is there, if it may be changed.
-    fn file(&self) -> io::Result<Option<Metadata>> {
+    pub(super) fn file(&self) -> io::Result<Option<Metadata>> {
         match self.grant.dir.symlink_metadata(Path::new(".").join(&self.path)) {
             Ok(old) if !old.is_file() => Err(io::Error::other("it is not a regular file")),
             Ok(old) if old.permissions().readonly() => Err(io::Error::other("it is read-only")),

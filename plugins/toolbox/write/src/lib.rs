@@ -44,7 +44,7 @@ impl Tool for Write {
         let edit = "Replace a piece of a file. `old_string` must occur exactly once, unless `replace_all` is true.";
         let mut pieces = strings(&["file_path", "old_string", "new_string"]);
         pieces["properties"]["replace_all"] = json!({"type": "boolean"});
-        vec![
+        let specs = [
             ToolSpec::new(
                 "Write",
                 "Create a file, or replace all of it.",
@@ -53,7 +53,8 @@ impl Tool for Write {
             .with("idempotent", true),
             ToolSpec::new("Edit", edit, pieces),
             patch::spec(),
-        ]
+        ];
+        specs.map(|spec| spec.with("previews", true)).into()
     }
 
     fn run(call: &Call, turn: &Turn) -> Output {
