@@ -385,3 +385,31 @@ async fn a_rule_with_a_justification_needs_a_decision() {
     assert_eq!(code, 2);
     assert_has(&refusal, "needs a `decision`");
 }
+
+#[tokio::test]
+async fn a_command_that_passes_a_limit_is_stopped_and_told_which() {
+    let bench =
+        unasked("shell.max_memory_mib = 64\nshell.max_processes = 20\nshell.max_file_mib = 1")
+            .await;
+    let hold = |mib| format!("perl -e '$held = \"x\"; $held x= shift() << 20; sleep 600' {mib}");
+    for (script, cause) in [
+        (format!("({0} &); ({0} &); ({0} &); sleep 600", hold(30)), "more than 64 MiB of memory"),
+        (
+            "for _ in $(seq 25); do setsid sleep 600 & done; sleep 600".into(),
+            "more than 20 processes",
+        ),
+        (
+            "ulimit -f unlimited; head -c 2M /dev/zero > out/large".into(),
+            "File size limit exceeded",
+        ),
+    ] {
+        let output = bench.call("Bash", bash(&script)).await;
+        assert_eq!(output.error_class(), Some("exit"), "{output:?}");
+        assert_has(&output.content, cause);
+    }
+    assert_eq!(bench.setup.path("w/out/large").metadata().unwrap().len(), 1 << 20);
+
+    let shared = "perl -e '$held = \"x\"; $held x= 30 << 20; fork; fork; sleep 1'";
+    assert!(!bench.call("Bash", bash(shared)).await.is_error);
+    assert_has(&unasked("").await.call("Bash", bash("ulimit -Hf")).await.content, "4194304\n");
+}

@@ -138,7 +138,7 @@ fn top_in<'a>(base: &str, path: &'a Path) -> Option<&'a Path> {
 }
 
 impl Program {
-    fn add(&mut self, words: &[&dyn AsRef<OsStr>]) {
+    pub(crate) fn add(&mut self, words: &[&dyn AsRef<OsStr>]) {
         self.words.extend(words.iter().map(|word| word.as_ref().to_owned()));
     }
 

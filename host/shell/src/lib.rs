@@ -5,6 +5,7 @@
 
 mod bubblewrap;
 mod file_clock;
+mod limits;
 mod output;
 mod policy;
 mod process;
@@ -15,6 +16,7 @@ mod spawn;
 
 use std::ffi::OsString;
 use std::io;
+use std::num::NonZeroU32;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -22,6 +24,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use self::file_clock::file_time;
+use self::limits::Limits;
 pub use self::policy::{Decision, Judgement};
 use self::policy::{Policy, Rule};
 pub use self::process::{Process, Report};
@@ -51,6 +54,9 @@ pub struct Settings {
     network: bool,
     /// The variables to pass on.
     env: Vec<String>,
+    max_memory_mib: Option<NonZeroU32>,
+    max_processes: Option<NonZeroU32>,
+    max_file_mib: Option<NonZeroU32>,
     /// The program, if it is not in the system's folders.
     pub bubblewrap: Option<PathBuf>,
 }
@@ -119,13 +125,16 @@ pub struct Shell {
     /// `None` if the operator has opted out.
     bubblewrap: Option<PathBuf>,
     network: bool,
+    limits: Limits,
     variables: Vec<(OsString, OsString)>,
 }
 
 impl Shell {
     /// The error says why no command can be confined here.
     pub async fn new(settings: Settings, is_confined: bool) -> Result<Self, String> {
-        let Settings { rules, unmatched, network, env, bubblewrap } = settings;
+        let limits =
+            Limits::new(settings.max_memory_mib, settings.max_processes, settings.max_file_mib);
+        let Settings { rules, unmatched, network, env, bubblewrap, .. } = settings;
         let bubblewrap = match bubblewrap.or_else(|| system_program("bwrap")) {
             None if is_confined => return Err("bubblewrap is not installed".into()),
             program => program.filter(|_| is_confined),
@@ -136,7 +145,7 @@ impl Shell {
         let passed = |name: String| std::env::var_os(&name).map(|value| (name.into(), value));
         variables.extend(env.into_iter().filter_map(passed));
         let policy = Policy::new(rules, unmatched.unwrap_or(Decision::Prompt));
-        let shell = Self { policy, bubblewrap, network, variables };
+        let shell = Self { policy, bubblewrap, network, limits, variables };
         if is_confined {
             shell.probe().await.map_err(|cause| format!("bubblewrap does not work ({cause})"))?;
         }
@@ -165,8 +174,11 @@ impl Shell {
             }
             None => Program { folder: folder.to_owned(), ..Program::default() },
         };
+        if let Some(backstop) = self.limits.backstop().filter(|_| self.is_confined()) {
+            program.add(&[&shell, &"-c", &backstop, &"sh"]);
+        }
         program.words.extend(words.map(OsString::from));
-        Process::start(&program, &self.variables, launch)
+        Process::start(&program, &self.variables, self.limits, launch)
     }
 
     async fn probe(&self) -> Result<(), String> {

@@ -17,6 +17,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::file_clock::pass_earlier_files;
+use crate::limits::Limits;
 use crate::output::Output;
 use crate::spawn::Program;
 use crate::{Launch, Streams};
@@ -62,12 +63,21 @@ struct Shared {
     /// Gone once killed, since the number may then go to another.
     group: Option<Pid>,
     outputs: [Output; 2],
+    /// The place in `outputs` of the one with its errors.
+    errors: usize,
     /// Dropped once the process has ended. `None` from then on.
     kept: Option<Vec<Box<dyn Send>>>,
 }
 
 fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Shared {
+    /// Adds a line of ours to its errors.
+    fn remark(&mut self, text: &str) {
+        self.outputs[self.errors].push(format!("\n[{text}]\n").as_bytes());
+    }
 }
 
 fn kill(shared: &Mutex<Shared>) {
@@ -81,16 +91,22 @@ impl Process {
     pub(crate) fn start(
         program: &Program,
         variables: &[(OsString, OsString)],
+        limits: Limits,
         &Launch { streams, keeps_whole_output, .. }: &Launch<'_>,
     ) -> io::Result<Self> {
         let (theirs, Ends { input, outputs, terminal }) = connect(streams)?;
-        let child = program.spawn(variables, theirs, streams == Streams::Terminal)?;
+        let child =
+            program.spawn(variables, theirs, streams == Streams::Terminal, limits.file_bytes)?;
         let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let buffers = [keeps_whole_output; 2].map(Output::new);
-        let shared =
-            Arc::new(Mutex::new(Shared { group, outputs: buffers, kept: Some(Vec::new()) }));
+        let shared = Arc::new(Mutex::new(Shared {
+            group,
+            outputs: buffers,
+            errors: outputs.len() - 1,
+            kept: Some(Vec::new()),
+        }));
         let (ended, exit_code) = watch::channel(None);
-        tokio::spawn(supervise(child, outputs, Arc::clone(&shared), ended));
+        tokio::spawn(supervise(child, outputs, limits, Arc::clone(&shared), ended));
         Ok(Self { shared, input: input.into(), terminal, exit_code })
     }
 
@@ -189,6 +205,7 @@ fn connect(streams: Streams) -> io::Result<([Stdio; 3], Ends)> {
 async fn supervise(
     mut child: Child,
     outputs: Vec<Reader>,
+    limits: Limits,
     shared: Arc<Mutex<Shared>>,
     ended: watch::Sender<Option<i32>>,
 ) {
@@ -203,9 +220,15 @@ async fn supervise(
             }
         });
     }
-    let status = child.wait().await.ok();
+    let exceeded = limits.exceeded(child.id().unwrap_or_default());
+    let excess = tokio::select! {
+        _ = child.wait() => None,
+        excess = exceeded => Some(excess),
+    };
     kill(&shared);
+    let status = child.wait().await.ok();
     let _ = tokio::time::timeout(DRAIN_TIMEOUT, readers.join_all()).await;
+    excess.inspect(|excess| lock(&shared).remark(excess));
     pass_earlier_files().await;
     lock(&shared).kept = None;
     let code =
