@@ -3,6 +3,7 @@
 mod approval;
 mod code_mode;
 mod denied;
+mod egress;
 mod file_tools;
 mod knowledge;
 mod mcp;

@@ -45,6 +45,8 @@ pub struct Grants {
     /// What is out of reach, whatever the folders say.
     pub denied: Arc<DenyList>,
     pub(crate) origins: Vec<WebOrigin>,
+    /// Further ones, which only its commands reach.
+    pub(crate) command_origins: Vec<WebOrigin>,
     /// Shell commands.
     pub may_run: bool,
     /// The machine's network for those, whatever their settings say.
@@ -128,6 +130,7 @@ impl Grants {
     pub fn and(mut self, more: &Self) -> Self {
         more.folders.iter().for_each(|folder| self.insert(folder.clone()));
         self.origins.extend_from_slice(&more.origins);
+        self.command_origins.extend_from_slice(&more.command_origins);
         self.protected.extend_from_slice(&more.protected);
         (self.may_run, self.runs_online) =
             (self.may_run || more.may_run, self.runs_online || more.runs_online);
@@ -163,6 +166,7 @@ impl Grants {
             needed.origins.clone_from(&self.origins);
         }
         if needs.contains(&Need::Run) {
+            needed.command_origins.clone_from(&self.origins);
             (needed.may_run, needed.runs_online) = (self.may_run, self.runs_online);
         }
         needed

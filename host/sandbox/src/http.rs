@@ -1,17 +1,17 @@
 //! Sends a guest's `wasi:http` requests. It follows no redirect, so each hop is checked like the first.
 
 use std::error::Error as _;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use forgeguard_core::Need;
 use http::header::{ACCEPT_ENCODING, RANGE};
 use http::{HeaderValue, Method, Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
-use url::{Host, Url};
+use url::Url;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
 use crate::access::Access;
-use crate::origin::may_connect;
+use crate::destination::{Unreachable, addresses};
 
 /// Of a request or a response.
 const MAX_BODY_BYTES: usize = 16 << 20;
@@ -77,36 +77,14 @@ impl Access {
         ))
     }
 
-    /// Looks the host up once, and only if it is granted: a lookup alone can carry data out.
     async fn addresses(&self, url: &Url) -> Result<Vec<SocketAddr>, Error> {
-        let (grants, origin) = (&self.authority.grants.origins, url.origin().ascii_serialization());
-        if !grants.iter().any(|grant| grant.matches(url)) {
-            self.deny(Need::Net, &origin, &origin);
-            return Err(Error::HttpRequestDenied);
-        }
-        let port = url.port_or_known_default().ok_or(Error::HttpRequestUriInvalid)?;
-        let found: Vec<SocketAddr> = match url.host().ok_or(Error::HttpRequestUriInvalid)? {
-            Host::Ipv4(address) => vec![(IpAddr::from(address), port).into()],
-            Host::Ipv6(address) => vec![(IpAddr::from(address), port).into()],
-            Host::Domain(name) => tokio::net::lookup_host((name, port))
-                .await
-                .map_err(|_| Error::DestinationNotFound)?
-                .collect(),
-        };
-        let (allowed, private): (Vec<_>, Vec<_>) =
-            found.into_iter().partition(|to| may_connect(grants, url, to.ip()));
-        match private.first() {
-            _ if !allowed.is_empty() => Ok(allowed),
-            Some(address) => {
-                self.deny(
-                    Need::Net,
-                    &format!("{origin}, whose address is not public"),
-                    &format!("{}://{address}", url.scheme()),
-                );
-                Err(Error::HttpRequestDenied)
+        addresses(&self.authority.grants.origins, url).await.map_err(|cause| match cause {
+            Unreachable::Denied { resource, grant } => {
+                self.deny(Need::Net, &resource, &grant);
+                Error::HttpRequestDenied
             }
-            None => Err(Error::DestinationNotFound),
-        }
+            Unreachable::NotFound => Error::DestinationNotFound,
+        })
     }
 }
 

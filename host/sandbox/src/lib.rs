@@ -9,8 +9,11 @@ mod bindings;
 mod cache;
 
 mod clock;
+mod confinement;
 mod deny_list;
+mod destination;
 pub mod diff;
+mod egress;
 mod engine;
 mod exports;
 mod files;

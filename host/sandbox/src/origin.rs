@@ -79,6 +79,10 @@ impl WebOrigin {
         matches!(self.hosts, Hosts::EndingIn(_))
     }
 
+    pub(crate) fn is_on(&self, host: &str) -> bool {
+        matches!(&self.hosts, Hosts::One(own) if own.to_string().trim_matches(['[', ']']) == host)
+    }
+
     pub(crate) fn matches(&self, url: &Url) -> bool {
         self.has_scheme_and_port(url)
             && match &self.hosts {

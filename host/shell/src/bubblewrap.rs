@@ -119,7 +119,7 @@ pub(crate) fn around(
     writer.write_all(&seccomp::filter()?)?;
     let filter = program.pass(filter.into());
     program.add(&[&"--remount-ro", &"/dev", &"--remount-ro", &"/"]);
-    program.add(&[&"--seccomp", &filter, &"--chdir", &folder, &"--"]);
+    program.add(&[&"--seccomp", &filter, &"--chdir", &folder]);
     Ok(program)
 }
 
@@ -143,7 +143,7 @@ impl Program {
     }
 
     /// Returns the number under which the program finds it.
-    fn pass(&mut self, handle: OwnedFd) -> String {
+    pub(crate) fn pass(&mut self, handle: OwnedFd) -> String {
         let number = handle.as_raw_fd().to_string();
         self.handles.push(handle);
         number

@@ -4,6 +4,7 @@
 //! against mistakes. The wall is the sandbox that [`Shell::spawn`] builds around each [`Process`].
 
 mod bubblewrap;
+mod doorway;
 mod file_clock;
 mod limits;
 mod output;
@@ -23,11 +24,12 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use self::doorway::Doorway;
 pub use self::file_clock::file_time;
 use self::limits::Limits;
 pub use self::policy::{Decision, Judgement};
 use self::policy::{Policy, Rule};
-pub use self::process::{Process, Report};
+pub use self::process::{Process, Remarks, Report};
 pub use self::scratch::Scratch;
 pub use self::script::{is_whole, may_start_shell};
 use self::spawn::Program;
@@ -87,9 +89,10 @@ pub struct Hidden<'a> {
 }
 
 /// What a process reads and writes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Streams {
     /// No input, and two outputs.
+    #[default]
     Batch,
     /// An input, and one output.
     Pipes,
@@ -98,6 +101,7 @@ pub enum Streams {
 }
 
 /// A command that has been approved.
+#[derive(Default)]
 pub struct Launch<'a> {
     /// For the shell.
     pub script: &'a str,
@@ -117,6 +121,10 @@ pub struct Launch<'a> {
     pub scratch: Option<&'a Scratch>,
     /// Whether it has the network, whatever the settings say.
     pub network: bool,
+    /// A port to listen on in its own network, which it must have. [`Process::listener`] gives the socket.
+    pub port: Option<u16>,
+    /// Added to its environment.
+    pub variables: &'a [(OsString, OsString)],
 }
 
 /// Runs commands as the operator has set it up.
@@ -157,6 +165,11 @@ impl Shell {
         self.bubblewrap.is_some()
     }
 
+    /// Whether commands have the machine's network, whatever their grants say.
+    pub fn is_online(&self) -> bool {
+        self.network || !self.is_confined()
+    }
+
     /// The strictest decision on any command of `script`.
     pub fn judge(&self, script: &str) -> Judgement {
         self.policy.judge(script)
@@ -174,25 +187,26 @@ impl Shell {
             }
             None => Program { folder: folder.to_owned(), ..Program::default() },
         };
-        if let Some(backstop) = self.limits.backstop().filter(|_| self.is_confined()) {
-            program.add(&[&shell, &"-c", &backstop, &"sh"]);
+        let doorway = launch.port.map(|port| Doorway::plan(&mut program, port)).transpose()?;
+        if self.is_confined() {
+            program.add(&[&"--"]);
+            self.limits
+                .backstop()
+                .inspect(|backstop| program.add(&[&shell, &"-c", backstop, &"sh"]));
         }
         program.words.extend(words.map(OsString::from));
-        Process::start(&program, &self.variables, self.limits, launch)
+        let mut process = Process::start(
+            program,
+            &[&self.variables, launch.variables].concat(),
+            self.limits,
+            launch,
+        )?;
+        process.listener = doorway.as_ref().map(Doorway::open).transpose()?;
+        Ok(process)
     }
 
     async fn probe(&self) -> Result<(), String> {
-        let launch = Launch {
-            script: ":",
-            folder: None,
-            login: false,
-            streams: Streams::Batch,
-            keeps_whole_output: false,
-            mounts: &[],
-            hidden: &[],
-            scratch: None,
-            network: false,
-        };
+        let launch = Launch { script: ":", ..Launch::default() };
         let process = self.spawn(&launch).map_err(|error| error.to_string())?;
         match process.read(PROBE_TIMEOUT).await {
             Report { exit_code: Some(0), .. } => Ok(()),

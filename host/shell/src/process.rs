@@ -46,11 +46,24 @@ pub struct Report {
 
 /// Dropping it kills the process group.
 pub struct Process {
+    /// For the connections to the port of its [`Launch`].
+    pub listener: Option<std::net::TcpListener>,
     shared: Arc<Mutex<Shared>>,
     input: tokio::sync::Mutex<Option<Writer>>,
     /// Our end of its terminal, if it has one.
     terminal: Option<OwnedFd>,
     exit_code: watch::Receiver<Option<i32>>,
+}
+
+/// Adds lines of ours to a process's errors.
+#[derive(Clone)]
+pub struct Remarks(Arc<Mutex<Shared>>);
+
+impl Remarks {
+    /// Adds one.
+    pub fn add(&self, text: &str) {
+        lock(&self.0).remark(text);
+    }
 }
 
 /// Our ends of a process's streams.
@@ -89,7 +102,7 @@ fn kill(shared: &Mutex<Shared>) {
 
 impl Process {
     pub(crate) fn start(
-        program: &Program,
+        program: Program,
         variables: &[(OsString, OsString)],
         limits: Limits,
         &Launch { streams, keeps_whole_output, .. }: &Launch<'_>,
@@ -107,7 +120,7 @@ impl Process {
         }));
         let (ended, exit_code) = watch::channel(None);
         tokio::spawn(supervise(child, outputs, limits, Arc::clone(&shared), ended));
-        Ok(Self { shared, input: input.into(), terminal, exit_code })
+        Ok(Self { listener: None, shared, input: input.into(), terminal, exit_code })
     }
 
     /// Drops `value` when the process has ended and [`file_time`](crate::file_time) has passed its files, before the
@@ -116,6 +129,11 @@ impl Process {
         if let Some(kept) = &mut lock(&self.shared).kept {
             kept.push(Box::new(value));
         }
+    }
+
+    /// For telling its reader what it cannot know itself.
+    pub fn remarks(&self) -> Remarks {
+        Remarks(Arc::clone(&self.shared))
     }
 
     /// Waits until it ends, or for `patience`.

@@ -1,18 +1,18 @@
 //! The `process` interface: grant, rules, approval, and only then a process.
 
 use std::collections::BTreeMap;
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
 use forgeguard_core::Need;
 use forgeguard_shell::{
-    Decision, Judgement, Launch, Mount, Process, Report, Scratch, Shell, Streams, may_start_shell,
+    Decision, Judgement, Launch, Process, Report, Scratch, Shell, Streams, may_start_shell,
 };
 use serde::Deserialize;
 
 use super::{lock, milliseconds};
 use crate::bindings::process::{self, Command};
+use crate::confinement::Confinement;
 use crate::protection::{CommandTimes, Protection};
 use crate::state::State;
 
@@ -140,44 +140,31 @@ impl State {
         self.permit(script, folder.as_deref(), reason).await?;
 
         let cannot_start = |error| format!("The command cannot start: {error}.");
-        let (mut scratch, mut protection) = (None, Protection::default());
         let plugin_state = self.plugin_state()?;
-        let times = lock(&plugin_state.processes).times.clone();
-        if shell.is_confined() {
-            scratch = Some(lock(&plugin_state.processes).scratch().map_err(cannot_start)?);
-            let (authority, times) = (Arc::clone(&self.access.authority), times.clone());
-            let surveyed =
-                tokio::task::spawn_blocking(move || Protection::of(&authority.grants, &times));
-            let surveyed = self.off_the_clock(surveyed).await?;
-            protection =
-                surveyed.unwrap_or_else(|error| Err(error.into())).map_err(cannot_start)?;
-        }
-        let grants = &self.access.authority.grants;
-        let mounts = grants.folders.iter().map(|folder| Mount {
-            path: &folder.path,
-            handle: folder.dir.as_fd(),
-            is_writable: folder.is_writable,
-        });
+        let scratch = shell.is_confined().then(|| lock(&plugin_state.processes).scratch());
+        let scratch = scratch.transpose().map_err(cannot_start)?;
+        let (grants, times) =
+            (self.access.authority.grants.clone(), lock(&plugin_state.processes).times.clone());
+        let confinement = self
+            .off_the_clock(Confinement::survey(shell, grants, times))
+            .await?
+            .map_err(cannot_start)?;
         let streams = match (is_batch, terminal) {
             (true, _) => Streams::Batch,
             (false, true) => Streams::Terminal,
             (false, false) => Streams::Pipes,
         };
-        let running = times.start();
-        let process = shell.spawn(&Launch {
+        let launch = Launch {
             script,
             folder: folder.as_deref(),
             login,
             streams,
             keeps_whole_output: whole,
-            mounts: &mounts.chain(protection.mounts()).collect::<Vec<_>>(),
-            hidden: &protection.hidden(),
             scratch: scratch.as_deref(),
-            network: grants.runs_online,
-        });
-        let (process, protection) = (process.map_err(cannot_start)?, Arc::new(protection));
-        process.keep_until_end((Arc::clone(&protection), running));
-        Ok((process, Arc::downgrade(&protection)))
+            ..Launch::default()
+        };
+        let protection = confinement.protection();
+        Ok((confinement.spawn(&launch, "--allow-net").map_err(cannot_start)?, protection))
     }
 
     fn started(&self, id: u32) -> Result<Arc<Started>, String> {
