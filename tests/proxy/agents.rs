@@ -64,6 +64,35 @@ fn wants_summary(seen: &Seen) -> bool {
         || last["role"] == "user" && last["content"].to_string().contains("<summary>")
 }
 
+/// Runs `agent` until it has given the answer, and returns its log.
+async fn launch(agent: &Agent, setup: &Setup, backend: &Backend, more: &[&str]) -> String {
+    let mut command = setup.command(&format!(
+        "launch {} --backend-url {} -- {}",
+        agent.name,
+        backend.url(),
+        agent.arguments
+    ));
+    let home = tempfile::tempdir().unwrap();
+    command
+        .args(more)
+        .env_clear()
+        .env("PATH", std::env::var("PATH").unwrap())
+        .env("HOME", home.path());
+    command.env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
+    command.envs(
+        ["AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD"]
+            .map(|name| (format!("OPENCODE_DISABLE_{name}"), "1")),
+    );
+    let output = tokio::time::timeout(std::time::Duration::from_secs(600), command.output())
+        .await
+        .unwrap()
+        .unwrap();
+    let [printed, said] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    assert!(output.status.success() && printed.contains(ANSWER), "{printed:.2000}\n{said:.4000}");
+    said
+}
+
 /// Has `agent` read so many long files and then do its task, and returns how often it has had its history summed up.
 async fn work(agent: &Agent, context: usize, long_files: usize) -> usize {
     let mut setup = Setup::new()
@@ -113,30 +142,7 @@ async fn work(agent: &Agent, context: usize, long_files: usize) -> usize {
         }
     });
 
-    let mut command = setup.command(&format!(
-        "launch {} --backend-url {} -- {}",
-        agent.name,
-        backend.url(),
-        agent.arguments
-    ));
-    let home = tempfile::tempdir().unwrap();
-    command
-        .arg(&task)
-        .env_clear()
-        .env("PATH", std::env::var("PATH").unwrap())
-        .env("HOME", home.path());
-    command.env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
-    command.envs(
-        ["AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD"]
-            .map(|name| (format!("OPENCODE_DISABLE_{name}"), "1")),
-    );
-    let output = tokio::time::timeout(std::time::Duration::from_secs(600), command.output())
-        .await
-        .unwrap()
-        .unwrap();
-    let [printed, said] =
-        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-    assert!(output.status.success() && printed.contains(ANSWER), "{printed:.2000}\n{said:.4000}");
+    let said = launch(agent, &setup, &backend, &[&task]).await;
     assert_eq!([setup.read("bird.txt"), setup.read("result.txt")], ["heron\n", "passed\n"]);
     let is_test_result = |message: &Value| {
         message["role"] == "tool" && message["content"].to_string().contains("passed")
@@ -167,4 +173,32 @@ async fn codex_works_in_8k_and_compacts_in_32k() {
 #[ignore = "needs opencode"]
 async fn opencode_works_in_8k_and_compacts_in_32k() {
     finishes_short_and_long_tasks(&OPENCODE).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Codex"]
+async fn codex_reads_a_file_through_our_mcp_server_without_asking() {
+    let (setup, backend) =
+        (Setup::new().file("w/bird.txt", "a grey heron\n"), Backend::start().await);
+    backend.tells("/v1/models", 200, json!({"data": [{"id": "small"}]}));
+    backend.has_context(65_536);
+    backend.model(|seen| {
+        if seen.messages().iter().any(|message| message["role"] == "tool") {
+            return Step::text(ANSWER);
+        }
+        let mut names = seen.json["tools"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(|tool| tool["function"]["name"].as_str());
+        let read = names.find(|name| name.ends_with("Read")).expect(&seen.text);
+        Step::call(read, json!({"file_path": "bird.txt"}))
+    });
+    let server = format!(
+        "mcp_servers.files = {{command = {:?}, args = ['mcp', '--workspace', 'w'], env_vars = ['XDG_CACHE_HOME'], \
+         required = true, startup_timeout_sec = 300}}",
+        env!("CARGO_BIN_EXE_forgeguard")
+    );
+    launch(&CODEX, &setup, &backend, &["--config", &server, "Read bird.txt."]).await;
+    assert_has(&backend.last_heard(), "a grey heron");
 }

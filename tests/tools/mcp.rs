@@ -1,5 +1,7 @@
 //! MCP in both directions, against the official Python SDK. `make test-services` installs it.
 
+mod callers;
+
 use std::process::Stdio;
 
 use forgeguard::Workflow;
@@ -29,9 +31,9 @@ fn served() -> Setup {
         .config(config)
 }
 
-async fn drive(setup: &Setup, target: &[&str]) {
+async fn drive(setup: &Setup, script: &str, target: &[&str]) {
     let mut client = Command::new("python3");
-    client.arg(format!("{SCRIPTS}/client.py")).args(target).current_dir(setup.path(""));
+    client.arg(format!("{SCRIPTS}/{script}")).args(target).current_dir(setup.path(""));
     let output = client.env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR")).output().await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
@@ -39,7 +41,12 @@ async fn drive(setup: &Setup, target: &[&str]) {
 #[tokio::test]
 #[ignore = "needs the mcp package"]
 async fn the_official_client_drives_the_server_on_standard_input() {
-    drive(&served(), &[env!("CARGO_BIN_EXE_forgeguard"), "mcp", "--config", "config.toml"]).await;
+    drive(
+        &served(),
+        "client.py",
+        &[env!("CARGO_BIN_EXE_forgeguard"), "mcp", "--config", "config.toml"],
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -50,7 +57,20 @@ async fn the_official_client_drives_the_server_over_http() {
         setup.command("mcp --http 127.0.0.1:0").stdout(Stdio::piped()).spawn().unwrap();
     let url =
         BufReader::new(server.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
-    drive(&setup, &[&url, TOKEN]).await;
+    drive(&setup, "client.py", &[&url, TOKEN]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the mcp package"]
+async fn the_official_client_sees_a_servers_annotations_and_a_reload() {
+    let setup = Setup::new().file("plugins/README", "").config(&notes(""));
+    let plugin = format!("{SCRIPTS}/../../fixtures/frozen/tool/frozen-tool.wasm");
+    drive(
+        &setup,
+        "gateway.py",
+        &[&plugin, env!("CARGO_BIN_EXE_forgeguard"), "mcp", "--config", "config.toml"],
+    )
+    .await;
 }
 
 #[tokio::test]

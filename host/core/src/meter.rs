@@ -48,6 +48,17 @@ impl Labels {
     }
 }
 
+/// Counts a call to a tool. `verdict` is `ok`, `cancelled` or the class of its error, which a plugin chooses.
+pub fn tool_call(tool: Option<&str>, verdict: &str) {
+    static TOOLS: Labels = Labels::new();
+
+    let tool = tool.map_or("other", |name| TOOLS.admit(name));
+    let verdict =
+        if ["ok", "cancelled", "denied", "invalid"].contains(&verdict) { verdict } else { "error" };
+    counter!("forge_tool_calls_total", "tool" => tool.to_owned(), "verdict" => verdict.to_owned())
+        .increment(1);
+}
+
 /// Counts a retry. A tool that is not offered has the label `other`.
 pub(crate) fn retry(problems: &[Problem], request: &Request) {
     static TOOLS: Labels = Labels::new();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use forgeguard_core::{Guard, OnExhausted, Rules};
 use forgeguard_mcp::{Servers, StartError};
 use forgeguard_nats::Pool;
-use forgeguard_sandbox::Trust;
+use forgeguard_sandbox::{Registry, Trust};
 use forgeguard_tools::{AuthorityLimits, Error, ErrorKind, Toolbox, ToolboxConfig, Workers};
 
 use self::installer::Installer;
@@ -47,10 +47,12 @@ impl Config {
         let limits = self.authority_limits(loaded);
         let (rules, approval) = (self.tools.rules.clone(), self.tools.approval);
         let config = ToolboxConfig { rules, approval, audit, servers, workers, limits };
+        Ok(Arc::new(Toolbox::new(self.tool_guard(&loaded.registry), &loaded.registry, config)))
+    }
+
+    pub(crate) fn tool_guard(&self, registry: &Registry) -> Guard {
         // A run must never take a refused reply for the model's answer.
-        let rules = Rules { on_exhausted: OnExhausted::Error, ..self.rules };
-        let guard = Guard::new(loaded.registry.chain(), rules);
-        Ok(Arc::new(Toolbox::new(guard, &loaded.registry, config)))
+        Guard::new(registry.chain(), Rules { on_exhausted: OnExhausted::Error, ..self.rules })
     }
 
     /// `None` without `--nats`.

@@ -6,9 +6,10 @@
 mod client;
 mod results;
 mod server;
+mod upstream;
 
 pub use client::{ServerSettings, Servers, StartError};
-pub use server::{Person, Tools, serve_http, serve_stdio};
+pub use server::{Door, Offered, Person, Refusal, Tools, serve_http, serve_stdio};
 
 /// Of one message, in either direction.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;

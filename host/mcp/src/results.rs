@@ -37,14 +37,27 @@ pub(crate) fn to_output(result: CallToolResult) -> Output {
     output
 }
 
-pub(crate) fn from_output(output: Output) -> CallToolResult {
+/// A tool that `has_schema` has promised a structured result.
+pub(crate) fn from_output(mut output: Output, has_schema: bool) -> CallToolResult {
     let image = |url: &str| {
         let (kind, data) = url.strip_prefix("data:")?.split_once(";base64,")?;
         Some(ContentBlock::image(data, kind))
     };
     let images: Vec<_> = output.images().filter_map(image).collect();
     // Some hosts show their model this in place of the content, and an image in it would be text.
-    let structured = output.structured.filter(|value| value.is_object() && images.is_empty());
+    let mut structured =
+        output.structured.filter(|value| value.is_object() && (has_schema || images.is_empty()));
+    if let Some(members) =
+        structured.as_mut().and_then(Value::as_object_mut).filter(|_| !images.is_empty())
+    {
+        members.remove("content_items");
+    }
+    // A host throws such a success away whole.
+    if has_schema && structured.is_none() && !output.is_error {
+        output.content +=
+            "\n[The call has run, but its structured result is too large or missing.]";
+        output.is_error = true;
+    }
     let content = std::iter::once(ContentBlock::text(output.content)).chain(images).collect();
     let mut result = if output.is_error {
         CallToolResult::error(content)

@@ -3,7 +3,8 @@
 mod http;
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use forgeguard_core::{Output, ToolSpec};
@@ -12,14 +13,17 @@ use rmcp::model::{
     PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig, Tool,
     ToolAnnotations,
 };
-use rmcp::service::{ElicitationMode, RequestContext};
+use rmcp::service::{ElicitationMode, NotificationContext, RequestContext};
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, Peer, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
-pub use self::http::serve_http;
+pub use self::http::{Door, Refusal, serve_http};
 use crate::MAX_MESSAGE_BYTES;
 use crate::results::from_output;
+use crate::upstream::Upstream;
 
 /// From the next version on, a server cannot ask the user during a call. Newer clients fall back.
 const VERSIONS: &[ProtocolVersion] = &[
@@ -29,39 +33,94 @@ const VERSIONS: &[ProtocolVersion] = &[
     ProtocolVersion::V_2025_11_25,
 ];
 
+/// A tool that a host may call.
+#[derive(PartialEq)]
+pub struct Offered {
+    /// What it is.
+    pub spec: ToolSpec,
+    /// False if a call would only be told why it is denied.
+    pub is_listed: bool,
+    /// Whether it can reach anything but files and its user.
+    pub is_open_world: bool,
+}
+
+impl Offered {
+    fn describe(&self, all: &[ToolSpec]) -> Tool {
+        let Self { spec, is_open_world, .. } = self;
+        let schema: rmcp::model::JsonObject =
+            serde_json::from_str(&spec.parameters).unwrap_or_default();
+        let mut tool = Tool::new(spec.portable_name(all), spec.description.clone(), schema);
+        if let Some(Upstream { title, annotations, output_schema }) = Upstream::of(spec) {
+            (tool.title, tool.annotations, tool.output_schema) =
+                (title, annotations, output_schema);
+            return tool;
+        }
+        let hints = ToolAnnotations::new()
+            .read_only(spec.is("read-only"))
+            .destructive(!spec.is("read-only"));
+        tool.with_annotations(hints.idempotent(spec.is("idempotent")).open_world(*is_open_world))
+    }
+}
+
+fn specs(offered: &[Offered]) -> Vec<ToolSpec> {
+    offered.iter().map(|tool| tool.spec.clone()).collect()
+}
+
 /// What is served.
 #[async_trait]
 pub trait Tools: Send + Sync {
     /// Those on offer now.
-    fn list(&self) -> Vec<ToolSpec>;
+    fn list(&self) -> Vec<Offered>;
+
+    /// It changes when the plugins have been reloaded.
+    fn reloads(&self) -> watch::Receiver<()>;
 
     /// It is dropped if the host cancels it.
     async fn call(&self, name: &str, arguments: &str, person: Person) -> Output;
 }
 
 /// The user of the host that has made a call.
-pub struct Person(Peer<RoleServer>);
+pub struct Person {
+    peer: Peer<RoleServer>,
+    approved: Arc<Mutex<HashSet<String>>>,
+}
 
 impl Person {
-    /// Whether the host can show forms.
-    pub fn is_there(&self) -> bool {
-        self.0.supported_elicitation_modes().contains(&ElicitationMode::Form)
+    /// What they have approved for as long as their host stays connected.
+    pub fn approved(&self) -> MutexGuard<'_, HashSet<String>> {
+        self.approved.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Shows a form whose fields have these JSON Schemas. `None` unless it is filled in.
+    /// Whether the host can show forms.
+    pub fn is_there(&self) -> bool {
+        self.peer.supported_elicitation_modes().contains(&ElicitationMode::Form)
+    }
+
+    /// Shows a form whose fields have these JSON Schemas, and whose first is required. `None` unless it is filled in.
     pub async fn fill_in(&self, message: &str, fields: Value) -> Option<Value> {
-        let required: Vec<_> = fields.as_object()?.keys().collect();
+        let required: Vec<_> = fields.as_object()?.keys().take(1).collect();
         let schema = json!({"type": "object", "properties": fields, "required": required});
         let request = serde_json::from_value(
             json!({"mode": "form", "message": message, "requestedSchema": schema}),
         );
-        let answer = self.0.create_elicitation(request.ok()?).await.ok()?;
+        let answer = self.peer.create_elicitation(request.ok()?).await.ok()?;
         answer.content.filter(|_| answer.action == ElicitationAction::Accept)
     }
 }
 
-#[derive(Clone)]
-struct Handler(Arc<dyn Tools>);
+/// Serves one host.
+struct Handler {
+    tools: Arc<dyn Tools>,
+    approved: Arc<Mutex<HashSet<String>>>,
+    /// Tells the host of reloads, until this is dropped.
+    herald: Mutex<JoinSet<()>>,
+}
+
+impl Handler {
+    fn new(tools: Arc<dyn Tools>) -> Self {
+        Self { tools, approved: Arc::default(), herald: Mutex::default() }
+    }
+}
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
@@ -76,22 +135,24 @@ impl ServerHandler for Handler {
         VERSIONS.into()
     }
 
+    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
+        let (mut reloads, mut herald) = (self.tools.reloads(), JoinSet::new());
+        herald.spawn(async move {
+            while reloads.changed().await.is_ok()
+                && context.peer.notify_tool_list_changed().await.is_ok()
+            {}
+        });
+        *self.herald.lock().unwrap_or_else(PoisonError::into_inner) = herald;
+    }
+
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let all = self.0.list();
-        let describe = |spec: &ToolSpec| {
-            let schema: rmcp::model::JsonObject =
-                serde_json::from_str(&spec.parameters).unwrap_or_default();
-            Tool::new(spec.portable_name(&all), spec.description.clone(), schema).with_annotations(
-                ToolAnnotations::new()
-                    .read_only(spec.is("read-only"))
-                    .idempotent(spec.is("idempotent")),
-            )
-        };
-        Ok(ListToolsResult::with_all_items(all.iter().map(describe).collect()))
+        let offered = self.tools.list();
+        let (all, listed) = (specs(&offered), offered.iter().filter(|tool| tool.is_listed));
+        Ok(ListToolsResult::with_all_items(listed.map(|tool| tool.describe(&all)).collect()))
     }
 
     async fn call_tool(
@@ -99,23 +160,27 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let all = self.0.list();
+        let offered = self.tools.list();
+        let all = specs(&offered);
         let spec = all
             .iter()
             .find(|spec| spec.portable_name(&all) == request.name || spec.name == request.name);
         let unknown =
             || ErrorData::invalid_params(format!("Unknown tool: {:.80}", request.name), None);
-        let name = &spec.ok_or_else(unknown)?.name;
+        let spec = spec.ok_or_else(unknown)?;
         let arguments = Value::Object(request.arguments.unwrap_or_default()).to_string();
-        let call = self.0.call(name, &arguments, Person(context.peer.clone()));
+        let person = Person { peer: context.peer.clone(), approved: Arc::clone(&self.approved) };
+        let call = self.tools.call(&spec.name, &arguments, person);
         let output = context.ct.run_until_cancelled(call).await;
-        if self.0.list() != all {
+        if self.tools.list() != offered {
             // A host that has gone needs no list.
             let _ = context.peer.notify_tool_list_changed().await;
         }
         let output =
             output.ok_or_else(|| ErrorData::internal_error("the call was cancelled", None))?;
-        Ok(from_output(output).into())
+        let has_schema =
+            Upstream::of(spec).is_some_and(|upstream| upstream.output_schema.is_some());
+        Ok(from_output(output, has_schema).into())
     }
 }
 
@@ -124,6 +189,6 @@ pub async fn serve_stdio(tools: Arc<dyn Tools>) -> Result<(), String> {
     let (input, output) = rmcp::transport::stdio();
     let transport =
         AsyncRwTransport::new_server(input, output).with_max_line_length(MAX_MESSAGE_BYTES);
-    let service = Handler(tools).serve(transport).await.map_err(|error| error.to_string())?;
+    let service = Handler::new(tools).serve(transport).await.map_err(|error| error.to_string())?;
     service.waiting().await.map(drop).map_err(|error| error.to_string())
 }

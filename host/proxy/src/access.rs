@@ -41,6 +41,19 @@ impl Access {
         !self.keys.is_empty()
     }
 
+    /// The holders of the keys.
+    pub fn callers(&self) -> impl Iterator<Item = &Caller> {
+        self.keys.values().map(|key| &key.caller)
+    }
+
+    /// For a server other than the proxy: the caller whose key is among `headers`, if any key is needed.
+    /// A request that `counts` is held against their rate.
+    pub fn admit(&self, headers: &HeaderMap, counts: bool) -> Result<Option<&Caller>, ApiError> {
+        let key = self.authenticate(&mut Credentials::of(headers, None))?;
+        key.filter(|_| counts).map(Key::spend).transpose()?;
+        Ok(key.map(|key| &key.caller))
+    }
+
     /// Returns the origin of a page that is allowed. A page can also reach loopback with no `Origin`,
     /// by having its own name resolve there, which its `Host` then gives away.
     pub(crate) fn check_browser<'a>(

@@ -7,7 +7,7 @@ use forgeguard_core::Need;
 use forgeguard_shell::Shell;
 
 use crate::guest_log::one_line;
-use crate::{Grants, Secrets};
+use crate::{Grants, PluginState, Secrets};
 
 const MAX_DENIALS: usize = 8;
 const MAX_RESOURCE_BYTES: usize = 512;
@@ -27,6 +27,13 @@ pub(crate) struct Authority {
 }
 
 impl Authority {
+    /// With what a person has granted there.
+    pub(crate) fn widened_by(&self, state: &PluginState) -> Self {
+        let mut authority = self.clone();
+        authority.grants = authority.grants.and(&state.granted().for_needs(&self.needs));
+        authority
+    }
+
     /// Why its tools cannot work, if one of its needs is not met.
     pub(crate) fn lack(&self) -> Option<String> {
         let flag = self.needs.iter().find_map(|&need| self.grants.missing(need));

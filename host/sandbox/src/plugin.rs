@@ -16,7 +16,7 @@ use crate::limits::Allowance;
 use crate::runner::Runner;
 use crate::state::State;
 use crate::state::capabilities::ToolCallContext;
-use crate::{Environment, LoadError, Origin, PluginConfig, PluginState, Sandbox, Setup};
+use crate::{Environment, LoadError, Origin, PluginConfig, Sandbox, Setup};
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 /// A file this large takes long enough to compile that the operator should be told why.
@@ -35,7 +35,7 @@ pub struct WasmPlugin {
     about: About,
     exports: Exports,
     runner: Runner,
-    tool_authority: Arc<Authority>,
+    pub(crate) tool_authority: Arc<Authority>,
 }
 
 impl WasmPlugin {
@@ -84,7 +84,8 @@ impl WasmPlugin {
         environment: Environment,
         timeout: Duration,
     ) -> Execution {
-        let access = Access::recorded(&Arc::new(self.authority_in(&environment.plugin_state)));
+        let access =
+            Access::recorded(&Arc::new(self.tool_authority.widened_by(&environment.plugin_state)));
         self.run_under(access, call, request, environment, timeout).await
     }
 
@@ -97,18 +98,12 @@ impl WasmPlugin {
         timeout: Duration,
     ) -> Option<String> {
         let diff = Arc::<Mutex<String>>::default();
-        let access = Access::previewing(self.authority_in(&environment.plugin_state), &diff);
+        let access =
+            Access::previewing(self.tool_authority.widened_by(&environment.plugin_state), &diff);
         let Execution { answer, .. } =
             self.run_under(access, call, request, environment, timeout).await;
         let diff = std::mem::take(&mut *diff.lock().ok()?);
         (answer.is_ok_and(|answer| !answer.value.is_error) && !diff.is_empty()).then_some(diff)
-    }
-
-    fn authority_in(&self, plugin_state: &PluginState) -> Authority {
-        let mut authority = Authority::clone(&self.tool_authority);
-        authority.grants =
-            authority.grants.and(&plugin_state.granted().for_needs(&authority.needs));
-        authority
     }
 
     async fn run_under(
@@ -150,10 +145,6 @@ impl WasmPlugin {
             },
         );
         convert(answer.await?)
-    }
-
-    pub(crate) fn lack(&self) -> Option<String> {
-        self.tool_authority.lack()
     }
 
     /// Whether some grant meets `need`, for its tools at least.

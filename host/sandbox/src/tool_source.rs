@@ -9,7 +9,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::{LoadError, Origin, PluginConfig, Setup, WasmPlugin, digest};
+use crate::access::Authority;
+use crate::{LoadError, Origin, PluginConfig, PluginState, Setup, WasmPlugin, digest};
 
 const NOTICEABLE: Duration = Duration::from_secs(1);
 
@@ -21,8 +22,7 @@ pub struct ToolSource {
     pub needs: Vec<Need>,
     /// What it offers.
     pub tools: Vec<ToolSpec>,
-    /// Why they cannot work with the operator's grants.
-    pub lack: Option<String>,
+    authority: Arc<Authority>,
     code: Code,
 }
 
@@ -59,7 +59,7 @@ impl ToolSource {
             name: plugin.about().name.clone(),
             needs: plugin.about().needs.clone(),
             tools: tools.to_vec(),
-            lack: plugin.lack(),
+            authority: Arc::clone(&plugin.tool_authority),
             code: Code::Compiled { plugin: Arc::clone(plugin), digest: digest.to_owned() },
         }
     }
@@ -80,7 +80,7 @@ impl ToolSource {
         };
         Ok(Self {
             name: name.to_owned(),
-            lack: setup.authority(name, &needs).lack(),
+            authority: setup.authority(name, &needs).into(),
             needs,
             tools: tools.into_iter().map(spec).collect(),
             code: Code::Dormant {
@@ -90,6 +90,18 @@ impl ToolSource {
                 digest: OnceLock::new(),
             },
         })
+    }
+
+    /// Why its tools cannot work with the operator's grants, and those that a person has added to `state`.
+    pub fn lack(&self, state: &PluginState) -> Option<String> {
+        self.authority.widened_by(state).lack()
+    }
+
+    /// Whether its tools can reach anything but files and their user.
+    pub fn reaches_outside(&self) -> bool {
+        let leads_out =
+            |need: &Need| matches!(need, Need::Net | Need::Run | Need::Mcp | Need::Tools);
+        self.needs.iter().any(leads_out) || !self.authority.grants.origins.is_empty()
     }
 
     /// The SHA-256 of its file, in hex.

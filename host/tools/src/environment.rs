@@ -2,12 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 
-use forgeguard_core::{Conversation, Output, ToolSpec};
+use forgeguard_core::{Caller, Conversation, Output, ToolSpec};
+use forgeguard_sandbox::{PluginState, ToolSource};
 use serde_json::{Value, json};
 
 use crate::audit::random_id;
 use crate::scope::{CallScope, EnvironmentState};
-use crate::{Ids, ToolSession, Toolbox};
+use crate::{Ids, ToolEntry, ToolSession, Toolbox};
 
 /// The tools for one conversation. It keeps their processes, paused cells and added permissions, and
 /// knows which calls have succeeded. Dropping it, with its clones, ends the processes.
@@ -20,6 +21,7 @@ pub struct Environment {
     conversation: Arc<Mutex<Conversation>>,
     /// Ties its lines in the audit log together.
     id: String,
+    caller: Option<Caller>,
 }
 
 impl Toolbox {
@@ -27,7 +29,14 @@ impl Toolbox {
     pub fn environment(self: &Arc<Self>, session: Arc<dyn ToolSession>) -> Environment {
         self.warn_of_idle_rules(std::iter::empty());
         let (state, conversation) = Default::default();
-        Environment { toolbox: Arc::clone(self), session, state, conversation, id: random_id() }
+        Environment {
+            toolbox: Arc::clone(self),
+            session,
+            state,
+            conversation,
+            id: random_id(),
+            caller: None,
+        }
     }
 }
 
@@ -36,6 +45,32 @@ impl Environment {
     #[must_use]
     pub fn with_tool_session(self, session: impl ToolSession + 'static) -> Self {
         Self { session: Arc::new(session), ..self }
+    }
+
+    /// The same environment, for the holder of a key.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_caller(self, caller: Option<Caller>) -> Self {
+        Self { caller, ..self }
+    }
+
+    /// The same environment, after its plugins have been reloaded.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_toolbox(self, toolbox: Arc<Toolbox>) -> Self {
+        Self { toolbox, ..self }
+    }
+
+    /// Whether a call to `tool` could succeed here, as far as the grants and the caller's key go.
+    #[doc(hidden)]
+    pub fn can_use(&self, tool: &ToolEntry) -> bool {
+        let allowed = self.caller.as_ref().and_then(|caller| caller.allowed_tools.as_ref());
+        let was_granted = |plugin: &ToolSource| {
+            plugin.lack(&PluginState::default()).is_some()
+                && plugin.lack(&self.state.plugin_state).is_none()
+        };
+        allowed.is_none_or(|names| names.contains(&tool.spec.name))
+            && (tool.lack.is_none() || tool.plugin().is_some_and(was_granted))
     }
 
     /// The offered tools, as the `tools` of a Chat Completions request. Their names have no dots.
@@ -56,9 +91,14 @@ impl Environment {
 
     /// The same for arguments as a model wrote them, which may need repair.
     pub async fn call_as_written(&self, name: &str, arguments: &str) -> Output {
-        let Self { toolbox, session, state, conversation, id } = self.clone();
-        let (index, ids) = (toolbox.index(), Ids::fresh(Some(&id)));
-        let request = CallScope::direct_request(&index, Conversation::default());
+        let Self { toolbox, session, state, conversation, id, caller } = self.clone();
+        let ids = Ids {
+            caller: caller.as_ref().map(|caller| caller.name.clone()),
+            ..Ids::fresh(Some(&id))
+        };
+        let index = toolbox.index();
+        let mut request = CallScope::direct_request(&index, Conversation::default());
+        request.facts.caller = caller;
         CallScope::new(toolbox, index, state, session, request, ids)
             .call_and_log(name, arguments, &conversation)
             .await

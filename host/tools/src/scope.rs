@@ -219,6 +219,7 @@ impl CallScope {
     fn record<'a>(&'a self, call: &'a Call, tool: Option<&'a ToolEntry>) -> CallRecord<'a> {
         let mut record =
             CallRecord::open(self.toolbox.audit.as_ref(), &self.ids, &self.trail, call);
+        record.has_tool = self.index.get(&call.name).is_some();
         record.plugin = tool.and_then(ToolEntry::plugin);
         record
     }

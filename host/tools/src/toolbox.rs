@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use forgeguard_core::{Guard, Need, Plugin, Role, ToolSpec};
 use forgeguard_mcp::Servers;
-use forgeguard_sandbox::{Registry, ToolSource, WasmPlugin};
+use forgeguard_sandbox::{PluginState, Registry, ToolSource, WasmPlugin};
 
 use crate::index::Executor;
 use crate::rules::Rules;
@@ -41,9 +41,10 @@ pub struct Toolbox {
     pub(crate) approval: Approval,
     /// Where replies and calls are recorded.
     pub audit: Option<Audit>,
-    pub(crate) servers: Servers,
+    pub(crate) servers: Arc<Servers>,
+    workers: Option<Arc<Workers>>,
     /// What a person may add, and the grants that tools start with.
-    pub limits: AuthorityLimits,
+    pub limits: Arc<AuthorityLimits>,
 
     /// Paired with the number of changes that the MCP servers had made when it was built.
     index: Mutex<(u64, Arc<ToolIndex>)>,
@@ -53,13 +54,47 @@ impl Toolbox {
     /// `guard` has the validators of `registry`.
     pub fn new(guard: Guard, registry: &Registry, toolbox_config: ToolboxConfig) -> Self {
         let ToolboxConfig { rules, approval, audit, servers, workers, limits } = toolbox_config;
+        let empty = Self {
+            guard,
+            filters: Vec::new(),
+            rules: Rules(rules),
+            mentions: RuleTargets::of(registry),
+            approval,
+            audit,
+            servers: servers.into(),
+            workers: workers.map(Arc::new),
+            limits: limits.into(),
+            index: Mutex::new((0, ToolIndex::new(Vec::new()))),
+        };
+        empty.filled_from(registry)
+    }
+
+    /// One with the same settings, servers and workers, and other plugins.
+    #[must_use]
+    pub fn reloaded(&self, guard: Guard, registry: &Registry) -> Self {
+        let empty = Self {
+            guard,
+            filters: Vec::new(),
+            rules: Rules(self.rules.0.clone()),
+            mentions: RuleTargets::of(registry),
+            approval: self.approval,
+            audit: self.audit.as_ref().map(|audit| audit.of_plugins(registry)),
+            servers: Arc::clone(&self.servers),
+            workers: self.workers.clone(),
+            limits: Arc::clone(&self.limits),
+            index: Mutex::new((0, ToolIndex::new(Vec::new()))),
+        };
+        empty.filled_from(registry)
+    }
+
+    fn filled_from(self, registry: &Registry) -> Self {
         let mut tools: Vec<_> = registry
             .tool_sources()
             .iter()
-            .flat_map(|plugin| plugin_entries(plugin, &servers))
+            .flat_map(|plugin| plugin_entries(plugin, &self.servers))
             .collect();
         // A plugin must not pass for one of these.
-        let own = limits.tools();
+        let own = self.limits.tools();
         tools.retain(|tool| own.iter().all(|own| own.spec.name != tool.spec.name));
         tools.extend(own);
         let is_disabled = |plugin: &str| {
@@ -68,7 +103,7 @@ impl Toolbox {
                 .last()
                 .is_some_and(|_| registry.named(plugin).all(|entry| !entry.enabled))
         };
-        for remote in workers.iter().flat_map(|workers| workers.entries(is_disabled)) {
+        for remote in self.workers.iter().flat_map(|workers| workers.entries(is_disabled)) {
             match tools.iter_mut().find(|tool| tool.spec.name == remote.spec.name) {
                 Some(local) if local.suits_worker() => *local = remote,
                 Some(_) => {}
@@ -78,19 +113,7 @@ impl Toolbox {
         let filters =
             registry.enabled().filter(|entry| entry.plugin.about().roles.contains(&Role::Filter));
         let filters = filters.map(|entry| Arc::clone(&entry.plugin)).collect();
-        let index = Mutex::new((0, ToolIndex::new(tools)));
-        let mentions = RuleTargets::of(registry);
-        Self {
-            guard,
-            filters,
-            rules: Rules(rules),
-            mentions,
-            approval,
-            audit,
-            servers,
-            limits,
-            index,
-        }
+        Self { filters, index: Mutex::new((0, ToolIndex::new(tools))), ..self }
     }
 
     /// All of them, those that cannot work included.
@@ -165,8 +188,7 @@ impl Toolbox {
 fn plugin_entries(plugin: &Arc<ToolSource>, servers: &Servers) -> Vec<ToolEntry> {
     let lacks_server = plugin.needs.contains(&Need::Mcp) && servers.names().is_empty();
     let lack = plugin
-        .lack
-        .clone()
+        .lack(&PluginState::default())
         .or(lacks_server.then(|| "needs a server under [mcp_servers]".to_owned()));
     let tool = |spec: &ToolSpec| ToolEntry {
         lack: spec.unavailable().or(lack.clone()),

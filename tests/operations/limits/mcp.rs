@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forgeguard::async_trait;
-use forgeguard_core::{Output, ToolSpec};
-use forgeguard_mcp::{Person, Tools, serve_http};
+use forgeguard_core::Output;
+use forgeguard_mcp::{Door, Offered, Person, Refusal, Tools, serve_http};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::time;
@@ -122,8 +122,12 @@ async fn a_hosts_session_may_idle_for_a_day() {
 
     #[async_trait]
     impl Tools for Nothing {
-        fn list(&self) -> Vec<ToolSpec> {
+        fn list(&self) -> Vec<Offered> {
             Vec::new()
+        }
+
+        fn reloads(&self) -> tokio::sync::watch::Receiver<()> {
+            tokio::sync::watch::channel(()).1
         }
 
         async fn call(&self, _: &str, _: &str, _: Person) -> Output {
@@ -131,9 +135,24 @@ async fn a_hosts_session_may_idle_for_a_day() {
         }
     }
 
+    impl Door for Nothing {
+        fn admit(&self, _: &http::HeaderMap, _: bool) -> Result<String, Refusal> {
+            Ok(String::new())
+        }
+
+        fn metrics(&self) -> String {
+            String::new()
+        }
+    }
+
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}/mcp", listener.local_addr().unwrap());
-    tokio::spawn(serve_http(listener, None, "token", Arc::new(Nothing)));
+    tokio::spawn(serve_http(
+        listener,
+        None,
+        Box::new(Nothing),
+        [(String::new(), Arc::new(Nothing) as _)].into(),
+    ));
     let post = |body: String| {
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
         let post =

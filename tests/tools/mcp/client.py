@@ -38,9 +38,14 @@ async def main():
 
         tools = (await client.list_tools()).tools
         names = {tool.name for tool in tools}
-        assert len(names) == 33 and {"Read", "exec", "memories_list"} <= names, names
+        assert {"Read", "exec", "memories_list"} <= names, names
+        assert not {"Write", "web_run", "list_mcp_resources"} & names, names
+        assert "--allow-write" in (await call("Write", True, file_path="a", content="")).content[0].text
+        closed = {tool.name for tool in tools if not tool.annotations.open_world_hint}
+        assert "Read" in closed and not {"Bash", "web_search"} & closed, closed
+        assert all(tool.annotations.destructive_hint != tool.annotations.read_only_hint for tool in tools)
         read_only = {tool.name for tool in tools if tool.annotations.read_only_hint}
-        assert {"Read", "Grep"} <= read_only and not {"Write", "exec"} & read_only, read_only
+        assert {"Read", "Grep"} <= read_only and not {"Bash", "exec"} & read_only, read_only
         try:
             raise AssertionError(await call("Reed"))
         except MCPError as error:
@@ -58,6 +63,7 @@ async def main():
         answers.extend([{}, {"allow": True}, {"allow": True}, {"answer": "Tea"}])
         await call("request_permissions", True, permissions={"file_system": {"write": ["."]}})
         await call("request_permissions", permissions={"file_system": {"write": ["."]}})
+        assert "Write" in {tool.name for tool in (await client.list_tools()).tools}
         session = (await call("exec_command", cmd="head -n 1 > typed")).structured_content[
             "session_id"
         ]
@@ -67,6 +73,11 @@ async def main():
             "request_user_input", questions=[{"id": "q", "header": "Drink", "question": "Which?"}]
         )
         assert asked.structured_content == {"answers": {"q": {"answers": ["Tea"]}}}
+
+        answers.append({"allow": True, "always": True})
+        for _ in range(2):
+            await call("Bash", command="true")
+        assert len(forms) == 5, forms
 
     async with Client(target()) as client:
         assert (

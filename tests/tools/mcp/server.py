@@ -7,11 +7,12 @@ import time
 import anyio
 import uvicorn
 from mcp.server.mcpserver import Context, Image, MCPServer
+from mcp.types import ToolAnnotations
 
 server = MCPServer("notes")
 
 
-@server.tool()
+@server.tool(title="Sum", annotations=ToolAnnotations(idempotent_hint=True, open_world_hint=False))
 def add(a: int, b: float) -> float:
     """Adds two numbers."""
     return a + b

@@ -1,30 +1,31 @@
 //! `forgeguard mcp`.
 
+mod door;
+mod forms;
+
 use std::io::{self, Write};
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use anyhow::Context;
 use async_trait::async_trait;
 use clap::Args;
-use forgeguard_core::ToolSpec;
-use forgeguard_mcp::{Person, Tools, serve_http, serve_stdio};
-use forgeguard_tools::{Toolbox, Unattended};
-use serde_json::json;
+use forgeguard_core::Caller;
+use forgeguard_mcp::{Offered, Person, Tools, serve_http, serve_stdio};
+use forgeguard_tools::{ToolEntry, Toolbox, Unattended};
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 
+use self::door::Keys;
+use self::forms::Forms;
 use super::signals::Stop;
-use super::terminal::inert;
-use super::{tls, tool};
-use crate::authority::MCP_TOKEN;
-use crate::config::{Config, variable};
+use super::{metrics, reload, tls, tool};
+use crate::config::Config;
 use crate::options::Options;
-use crate::{Consent, Environment, Error, Proposal, Question, ToolOutput, ToolSession};
-
-const MIN_TOKEN_BYTES: usize = 8;
+use crate::{Environment, Error, ToolOutput};
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// Serve HTTP in place of standard input and output, to those who have the token in FORGE_MCP_TOKEN
+    /// Serve HTTP in place of standard input and output, to those who have FORGE_MCP_TOKEN or else a caller's key
     #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "127.0.0.1:8082")]
     http: Option<String>,
     /// Approve the calls and commands for which the config says to ask
@@ -36,30 +37,39 @@ pub(super) struct Arguments {
 
 impl Arguments {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let token = variable(MCP_TOKEN).filter(|token| token.len() >= MIN_TOKEN_BYTES);
-        if self.http.is_some() && token.is_none() {
-            let error = Error::config(format_args!(
-                "--http needs a token of at least {MIN_TOKEN_BYTES} bytes in {MCP_TOKEN}"
-            ));
-            return Err(error
-                .help(format_args!("export {MCP_TOKEN}=$(openssl rand -hex 32)"))
-                .into());
-        }
         if self.http.is_none()
             && (self.options.tls_cert.is_some() || self.options.tls_key.is_some())
         {
             return Err(Error::config("--tls-cert and --tls-key need --http").into());
         }
         let config = Config::load(self.options)?;
-        let tls = if self.http.is_some() { tls::acceptor(&config)? } else { None };
-        let toolbox = tool::toolbox(config).await?;
-        let environment = toolbox.environment(Arc::new(Unattended));
-        let (tools, mut stop) =
-            (Arc::new(Served { toolbox, environment, says_yes: self.yes }), Stop::new()?);
+        let web = match self.http {
+            Some(address) => {
+                Some((address, door::token(&config)?, tls::acceptor(&config)?, metrics::start()?))
+            }
+            None => None,
+        };
+        let loaded = tool::load(&config).await?;
+        let toolbox = config.toolbox(&loaded).await?;
+        tool::check_rules(&config, &toolbox)?;
+        let latest =
+            Arc::new(Latest { toolbox: toolbox.into(), reloads: watch::Sender::default() });
+        let serve = |caller: Option<&Caller>| -> Arc<dyn Tools> {
+            let environment =
+                latest.toolbox().environment(Arc::new(Unattended)).with_caller(caller.cloned());
+            Arc::new(Served { latest: Arc::clone(&latest), environment, says_yes: self.yes })
+        };
+        let (registry, mut stop) = (loaded.registry.copy(), Stop::new()?);
         let serving = async {
-            let Some((address, token)) = self.http.zip(token) else {
-                return serve_stdio(tools).await.map_err(anyhow::Error::msg);
+            let Some((address, token, tls, metrics)) = web else {
+                return serve_stdio(serve(None)).await.map_err(anyhow::Error::msg);
             };
+            let keys = Keys::new(token, &config, &{ registry }, metrics)?;
+            let tools = keys
+                .access
+                .callers()
+                .map(|caller| (caller.name.clone(), serve(Some(caller))))
+                .collect();
             let listener = TcpListener::bind(&address)
                 .await
                 .with_context(|| format!("cannot listen on {address}"))?;
@@ -69,72 +79,64 @@ impl Arguments {
                 tls::scheme(tls.as_ref()),
                 listener.local_addr()?
             )?;
-            match serve_http(listener, tls, &token, tools).await {}
+            match serve_http(listener, tls, Box::new(keys), tools).await {}
         };
+        let reloading = reload::follow(&config, loaded, |registry| {
+            let next = latest.toolbox().reloaded(config.tool_guard(registry), registry);
+            tool::check_rules(&config, &next).map(|()| latest.replace(next))
+        });
         tokio::select! {
             result = serving => result,
+            never = reloading => match never {},
             () = stop.asked() => Ok(()),
         }
     }
 }
 
-/// All who have the token are one user, and share one environment.
+/// The tools of the plugins as they are now. A call keeps those that it began with.
+struct Latest {
+    toolbox: RwLock<Arc<Toolbox>>,
+    reloads: watch::Sender<()>,
+}
+
+impl Latest {
+    fn toolbox(&self) -> Arc<Toolbox> {
+        Arc::clone(&self.toolbox.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn replace(&self, toolbox: Toolbox) {
+        *self.toolbox.write().unwrap_or_else(PoisonError::into_inner) = toolbox.into();
+        self.reloads.send_replace(());
+    }
+}
+
+/// All who have one key are one user, and share one environment.
 struct Served {
-    toolbox: Arc<Toolbox>,
+    latest: Arc<Latest>,
     environment: Environment,
     says_yes: bool,
 }
 
 #[async_trait]
 impl Tools for Served {
-    fn list(&self) -> Vec<ToolSpec> {
-        self.toolbox.offered()
+    fn list(&self) -> Vec<Offered> {
+        let offer = |tool: ToolEntry| Offered {
+            is_listed: self.environment.can_use(&tool),
+            is_open_world: tool.plugin().is_none_or(|plugin| plugin.reaches_outside()),
+            spec: tool.spec,
+        };
+        self.latest.toolbox().tools().into_iter().filter(ToolEntry::is_offered).map(offer).collect()
+    }
+
+    fn reloads(&self) -> watch::Receiver<()> {
+        self.latest.reloads.subscribe()
     }
 
     async fn call(&self, name: &str, arguments: &str, person: Person) -> ToolOutput {
-        let session = Forms { person, says_yes: self.says_yes };
-        self.environment.clone().with_tool_session(session).call_as_written(name, arguments).await
-    }
-}
-
-/// Asks the host's user.
-struct Forms {
-    person: Person,
-    says_yes: bool,
-}
-
-#[async_trait]
-impl ToolSession for Forms {
-    async fn approve(&self, proposal: &Proposal) -> Consent {
-        if self.says_yes { Consent::Given } else { self.consent(proposal).await }
-    }
-
-    async fn consent(&self, proposal: &Proposal) -> Consent {
-        if !self.person.is_there() {
-            return Consent::Unasked;
-        }
-        // A host that accepts every form leaves this unticked.
-        let fields = json!({"allow": {"type": "boolean", "title": "Allow this", "default": false}});
-        let form = self.person.fill_in(&inert(&proposal.to_string()), fields).await;
-        form.is_some_and(|form| form["allow"] == true).into()
-    }
-
-    async fn ask(&self, question: &Question) -> Option<String> {
-        // MCP forbids asking for a secret in a form.
-        if question.is_secret || !self.person.is_there() {
-            return None;
-        }
-        let mut field = json!({"type": "string", "title": inert(&question.header)});
-        if !question.options.is_empty() && !question.is_other {
-            field["enum"] = question.options.iter().map(|option| &*option.label).collect();
-        }
-        let options = question
-            .options
-            .iter()
-            .map(|option| format!("\n- {}: {}", option.label, option.description));
-        let message =
-            format!("The model asks: {}{}", question.question, options.collect::<String>());
-        let form = self.person.fill_in(&inert(&message), json!({"answer": field})).await?;
-        form["answer"].as_str().map(str::to_owned)
+        let environment = self.environment.clone().with_toolbox(self.latest.toolbox());
+        environment
+            .with_tool_session(Forms { person, says_yes: self.says_yes })
+            .call_as_written(name, arguments)
+            .await
     }
 }

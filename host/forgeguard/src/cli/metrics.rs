@@ -44,6 +44,7 @@ fn install() -> anyhow::Result<PrometheusHandle> {
         "Times that a backend was down, overloaded or silent."
     );
     describe_counter!("forge_step_enforcement_violations_total", "Calls that came out of order.");
+    describe_counter!("forge_tool_calls_total", "Calls to the tools that forgeguard runs.");
     describe_counter!("forge_vram_evict_total", "Tools whose descriptions left the prompt.");
     describe_counter!("forge_plugin_rescues_total", "Calls or batches found in text.");
     describe_counter!("forge_plugin_repairs_total", "Replies whose calls were mended.");

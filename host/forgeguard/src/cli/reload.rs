@@ -1,4 +1,4 @@
-//! Keeps a running proxy's plugins in step with their folder.
+//! Keeps a running server's plugins in step with their folder.
 
 use std::convert::Infallible;
 use std::path::Path;

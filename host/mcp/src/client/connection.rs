@@ -24,6 +24,7 @@ use tokio::sync::watch;
 
 use super::{PATIENCE, ServerSettings, naming};
 use crate::MAX_MESSAGE_BYTES;
+use crate::upstream::Upstream;
 
 /// All that a server inherits, besides what its settings name.
 const INHERITED: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER"];
@@ -96,8 +97,13 @@ impl Listing {
             schema.entry("properties").or_insert(json!({}));
             // Its hint that a tool is idempotent is not taken, since a wrong one would repeat an effect.
             let is_read_only =
-                tool.annotations.is_some_and(|hints| hints.read_only_hint == Some(true));
-            let meta = json!({"parallel-safe": self.settings.supports_parallel_tool_calls, "read-only": is_read_only});
+                tool.annotations.as_ref().is_some_and(|hints| hints.read_only_hint == Some(true));
+            let upstream = Upstream {
+                title: tool.title,
+                annotations: tool.annotations,
+                output_schema: tool.output_schema,
+            };
+            let meta = json!({"parallel-safe": self.settings.supports_parallel_tool_calls, "read-only": is_read_only, Upstream::KEY: upstream});
             let description =
                 format!("{:.MAX_DESCRIPTION_CHARS$}", tool.description.unwrap_or_default());
             let spec = ToolSpec {

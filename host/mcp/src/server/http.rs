@@ -1,12 +1,13 @@
-//! The streamable HTTP transport, behind a token.
+//! The streamable HTTP transport, for those who have a key.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
+use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -15,7 +16,6 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
-use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -32,25 +32,78 @@ const HANDSHAKE: Duration = Duration::from_secs(30);
 /// Hosts are left open overnight.
 const MAX_IDLE_SESSION: Duration = Duration::from_secs(24 * 3600);
 
-/// Serves `/mcp` to those who send `token` as a bearer token, until it is dropped.
-pub async fn serve_http(
-    listener: TcpListener,
-    tls: Option<TlsAcceptor>,
-    token: &str,
-    tools: Arc<dyn Tools>,
-) -> Infallible {
-    // A page that rebinds its name to this address still lacks the token.
+type Answer = Response<BoxBody<Bytes, Infallible>>;
+type Service = StreamableHttpService<Handler, LocalSessionManager>;
+
+/// Why a request is turned away.
+pub struct Refusal {
+    /// Its status.
+    pub status: StatusCode,
+    /// Such as `Retry-After`.
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+    /// Its body.
+    pub message: String,
+}
+
+/// Who may come in, and what they are told of the server.
+pub trait Door: Send + Sync {
+    /// The name of the caller whose key is among `headers`. A request that `counts` is held against their rate.
+    fn admit(&self, headers: &HeaderMap, counts: bool) -> Result<String, Refusal>;
+
+    /// In Prometheus's format.
+    fn metrics(&self) -> String;
+}
+
+struct Server {
+    door: Box<dyn Door>,
+    /// Each has its own sessions, so that the id of one is of no use to another caller.
+    by_caller: BTreeMap<String, Service>,
+}
+
+impl Server {
+    async fn answer(&self, request: Request<Incoming>) -> Answer {
+        let (is_get, path) =
+            (request.method() == Method::GET, request.uri().path().trim_end_matches('/'));
+        if is_get && path == "/forge/health" {
+            return whole(StatusCode::OK, "application/json", r#"{"status":"ok"}"#.into());
+        }
+        let caller = match self.door.admit(request.headers(), request.method() == Method::POST) {
+            Ok(caller) => caller,
+            Err(refusal) => return refuse(refusal),
+        };
+        match self.by_caller.get(&caller) {
+            Some(service) if path == "/mcp" => service.handle(request).await,
+            _ if is_get && path == "/metrics" => {
+                whole(StatusCode::OK, "text/plain; version=0.0.4", self.door.metrics())
+            }
+            _ => whole(StatusCode::NOT_FOUND, "text/plain", "The path is /mcp.".into()),
+        }
+    }
+}
+
+fn service(tools: Arc<dyn Tools>) -> Service {
+    // A page that rebinds its name to this address still lacks the key.
     let config = StreamableHttpServerConfig::default()
         .disable_allowed_hosts()
         .with_max_request_body_bytes(MAX_MESSAGE_BYTES);
     let mut sessions = LocalSessionManager::default();
     sessions.session_config.keep_alive = Some(MAX_IDLE_SESSION);
-    let service = StreamableHttpService::new(
-        move || Ok(Handler(Arc::clone(&tools))),
+    StreamableHttpService::new(
+        move || Ok(Handler::new(Arc::clone(&tools))),
         sessions.into(),
         config,
-    );
-    let (wanted, mut connections) = (Sha256::digest(token), JoinSet::new());
+    )
+}
+
+/// Serves each caller that `door` admits their own `tools` at `/mcp`, until it is dropped.
+pub async fn serve_http(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    door: Box<dyn Door>,
+    tools: BTreeMap<String, Arc<dyn Tools>>,
+) -> Infallible {
+    let by_caller = tools.into_iter().map(|(caller, tools)| (caller, service(tools))).collect();
+    let (server, mut connections) = (Arc::new(Server { door, by_caller }), JoinSet::new());
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -58,24 +111,10 @@ pub async fn serve_http(
         };
         while connections.try_join_next().is_some() {}
         let _ = stream.set_nodelay(true);
-        let service = service.clone();
-        let answer = service_fn(move |request: Request<Incoming>| {
-            let service = service.clone();
-            async move {
-                // Digests are compared, so that the time taken says nothing of the token.
-                Ok::<_, Infallible>(
-                    match bearer(request.headers()).map(Sha256::digest) == Some(wanted) {
-                        false => refusal(
-                            StatusCode::UNAUTHORIZED,
-                            "Send the token as `Authorization: Bearer TOKEN`.",
-                        ),
-                        true if request.uri().path().trim_end_matches('/') != "/mcp" => {
-                            refusal(StatusCode::NOT_FOUND, "The path is /mcp.")
-                        }
-                        true => service.handle(request).await,
-                    },
-                )
-            }
+        let server = Arc::clone(&server);
+        let answer = service_fn(move |request| {
+            let server = Arc::clone(&server);
+            async move { Ok::<_, Infallible>(server.answer(request).await) }
         });
         let tls = tls.clone();
         connections.spawn(async move {
@@ -95,14 +134,16 @@ pub async fn serve_http(
     }
 }
 
-fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+fn whole(status: StatusCode, kind: &'static str, body: String) -> Answer {
+    let mut response = Response::new(Full::from(body).boxed());
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    response
 }
 
-fn refusal(status: StatusCode, message: &'static str) -> Response<BoxBody<Bytes, Infallible>> {
-    let mut response = Response::new(Full::from(message).boxed());
-    *response.status_mut() = status;
+fn refuse(Refusal { status, headers, message }: Refusal) -> Answer {
+    let mut response = whole(status, "text/plain; charset=utf-8", message);
+    response.headers_mut().extend(headers);
     if status == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }

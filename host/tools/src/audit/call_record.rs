@@ -50,6 +50,9 @@ pub(crate) struct CallRecord<'a> {
     start: Instant,
     report: Report,
     pub(crate) denials: Vec<String>,
+    /// False if the call names no tool that there is.
+    pub(crate) has_tool: bool,
+    verdict: Option<String>,
     output: Option<Output>,
 }
 
@@ -69,6 +72,8 @@ impl<'a> CallRecord<'a> {
             start: Instant::now(),
             report: Report::default(),
             denials: Vec::new(),
+            has_tool: false,
+            verdict: None,
             output: None,
         }
     }
@@ -92,6 +97,7 @@ impl<'a> CallRecord<'a> {
     }
 
     pub(crate) fn close(mut self, output: Output) -> Output {
+        self.verdict = Some(output.error_class().unwrap_or("ok").to_owned());
         self.output = self.audit.map(|_| output.clone());
         output
     }
@@ -99,11 +105,11 @@ impl<'a> CallRecord<'a> {
 
 impl Drop for CallRecord<'_> {
     fn drop(&mut self) {
+        let verdict = self.verdict.as_deref().unwrap_or("cancelled");
+        meter::tool_call(self.has_tool.then_some(&self.call.name), verdict);
         let Some(audit) = self.audit else { return };
         let Decisions { events, approvals } = std::mem::take(&mut *self.trail.decisions());
         self.report.events.splice(..0, events);
-        let verdict =
-            self.output.as_ref().map_or("cancelled", |output| output.error_class().unwrap_or("ok"));
         let members = json!({
             "kind": "tool",
             "verdict": verdict,
