@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 use crate::proxy::managed::free_port;
-use crate::support::{Bench, Person, Setup, Step, assert_has, until};
+use crate::support::{Backend, Bench, Person, Setup, Step, assert_has, until};
 use crate::tools::shell::{is_running, long_time};
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/tools/mcp");
@@ -223,6 +223,19 @@ async fn a_server_that_does_not_start_is_ended_and_left_out_unless_it_is_require
             "config.toml:1: MCP server `mute` was not ready in 2s; it printed: Stuck ***",
         ),
         ("tools.mcp__gti__log.approval = 'deny'".to_owned(), "no plugin offers a tool named"),
+        (
+            "mcp_servers.a = {command = 'a', allow_read = ['.']}".to_owned(),
+            "hold only with `sandbox = true`",
+        ),
+        (
+            "mcp_servers.a = {command = 'absent', sandbox = true, required = true}".to_owned(),
+            "absent: not found",
+        ),
+        (
+            "mcp_servers.a = {command = 'a', sandbox = true}\nshell.bubblewrap = '/bin/false'"
+                .to_owned(),
+            "needs a sandbox",
+        ),
         ("[mcp_servers.a]\nargs = []".to_owned(), "needs either a `command` or a `url`"),
     ] {
         let (code, _, error) = Setup::new().config(&config).run("tool list").await;
@@ -241,4 +254,28 @@ async fn a_server_with_no_handshake_is_used_and_a_bare_structured_result_is_show
         Bench::with(Setup::new(), &config).await.call("mcp__new__count", json!({})).await.content,
         r#"{"count":3}"#
     );
+}
+
+#[tokio::test]
+#[ignore = "needs jq and curl"]
+async fn a_server_in_the_sandbox_has_its_own_grants_and_no_others() {
+    let (site, other) = (Backend::start().await, Backend::start().await);
+    site.script([Step::raw(200, "page")]);
+    let setup =
+        Setup::new().file("w/a", "general").file("own/b", "own").file("own/.env", "swordfish");
+    let scripts = std::fs::canonicalize(SCRIPTS).unwrap();
+    let config = format!(
+        "workspace = 'w'\ndeny = ['.env']\nshell.network = true\n[mcp_servers.box]\ncommand = {:?}\nrequired = true\n\
+         sandbox = true\ncwd = 'own'\nenv.DRINK = 'tea'\nallow_read = [{scripts:?}]\nallow_write = ['own']\nallow_net = ['{}']",
+        scripts.join("runner.sh"),
+        site.url()
+    );
+    let bench = Bench::with(setup, &config).await;
+    let script = format!(
+        "cat b .env ../w/a ../library.toml 2>&-; echo $DRINK > c; curl -fs -d a {} {}",
+        site.url(),
+        other.url()
+    );
+    assert_eq!(bench.call("mcp__box__run", json!({"script": script})).await.content, "ownpage");
+    assert_eq!((&*bench.setup.read("own/c"), other.seen().len()), ("tea\n", 0));
 }

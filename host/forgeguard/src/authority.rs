@@ -1,5 +1,6 @@
 //! Turns the operator's settings into grants and secrets.
 
+use std::collections::BTreeMap;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -7,7 +8,7 @@ use std::sync::Arc;
 
 use forgeguard_llm::is_placeholder_key;
 use forgeguard_mcp::ServerSettings;
-use forgeguard_sandbox::{Attachment, DenyList, Grants, Secrets, ShellSetup};
+use forgeguard_sandbox::{Attachment, DenyList, Enclosure, Grants, Secrets, ShellSetup};
 use forgeguard_shell::Shell;
 use forgeguard_tools::Error;
 use http::HeaderName;
@@ -73,6 +74,49 @@ impl Config {
         let mut grants = grants.map_err(|cause| self.error_at_plugin(name, cause))?;
         grants.may_run = table.allow_run;
         Ok(grants)
+    }
+
+    /// Of each MCP server that runs in the sandbox.
+    pub(crate) fn server_grants(&self) -> Result<BTreeMap<String, Grants>, Error> {
+        let confined = self
+            .tools
+            .mcp_servers
+            .iter()
+            .filter(|(_, server)| server.sandbox && server.is_enabled());
+        let own = |(name, server): (&String, &ServerSettings)| {
+            let origins = server
+                .allow_net
+                .iter()
+                .map(|text| text.parse().map_err(|cause| format!("{text:?}: {cause}")));
+            let own = origins
+                .collect::<Result<Vec<_>, _>>()
+                .and_then(|origins| grants(&server.allow_read, &server.allow_write, &origins));
+            Ok((
+                name.clone(),
+                own.map_err(|cause| self.source.error_at(&["mcp_servers", name], cause))?,
+            ))
+        };
+        confined.map(own).collect()
+    }
+
+    /// Their sandboxes, in which what the `general` grants deny or protect stays so.
+    pub(crate) async fn enclosures(
+        &self,
+        general: &Grants,
+    ) -> Result<BTreeMap<String, Enclosure>, Error> {
+        let grants = self.server_grants()?;
+        let Some(first) = grants.keys().next() else { return Ok(BTreeMap::new()) };
+        let shell =
+            Shell::new(self.tools.shell.bare(), true).await.map(Arc::new).map_err(|cause| {
+                self.source.error_at(
+                    &["mcp_servers", first, "sandbox"],
+                    format_args!("MCP server `{first}` needs a sandbox, but {cause}"),
+                )
+            })?;
+        Ok(grants
+            .into_iter()
+            .map(|(name, own)| (name, Enclosure::new(Arc::clone(&shell), general, &own)))
+            .collect())
     }
 
     /// The settings and the grants that a flag stands for, by plugin.

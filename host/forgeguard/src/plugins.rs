@@ -32,7 +32,7 @@ pub(crate) enum Tools<'a> {
 /// The sandbox, and the authority that plugins are loaded with.
 pub(crate) struct Loader {
     pub(crate) setup: Setup,
-    /// Of all plugins together.
+    /// Of all plugins and sandboxed servers together.
     pub(crate) grants: Grants,
 }
 
@@ -85,6 +85,7 @@ impl Loader {
         let (configs, mut tool_grants) = (configs(config)?, config.tool_grants()?);
         let grants =
             configs.values().fold(tool_grants.clone(), |all, plugin| all.and(&plugin.grants));
+        let grants = config.server_grants()?.values().fold(grants, Grants::and);
         tool_grants.denied = config.deny_list(&grants)?.into();
         // A file may be a link that leads out of the folder.
         let files = list_folder(config).unwrap_or_default();

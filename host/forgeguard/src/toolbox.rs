@@ -36,7 +36,8 @@ impl Config {
                 "commands run on the workers, where only the [shell] rules of their own config apply"
             );
         }
-        let servers = Servers::start(&self.tools.mcp_servers).await.map_err(
+        let enclosures = self.enclosures(&loaded.loader.setup.tool_grants).await?;
+        let servers = Servers::start(&self.tools.mcp_servers, enclosures).await.map_err(
             |StartError { server, cause }| {
                 self.source.error_at(
                     &["mcp_servers", &server],

@@ -2,6 +2,7 @@
 
 mod connection;
 mod naming;
+mod program;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use forgeguard_core::{Call, Output, ToolSpec};
+use forgeguard_sandbox::Enclosure;
 use futures_util::future::join_all;
 use rmcp::model::{
     CallToolRequest, CallToolRequestParams, CancelledNotificationParam, ClientRequest,
@@ -53,11 +55,20 @@ struct Server {
 
 impl Servers {
     /// Starts them all at once. One that fails is left out with a warning, unless it is `required`.
-    pub async fn start(all: &BTreeMap<String, ServerSettings>) -> Result<Self, StartError> {
+    /// `enclosures` has the sandbox of each that asks for one.
+    pub async fn start(
+        all: &BTreeMap<String, ServerSettings>,
+        mut enclosures: BTreeMap<String, Enclosure>,
+    ) -> Result<Self, StartError> {
         let (changes, mut listings) = (Arc::default(), Vec::new());
         for (name, settings) in all.iter().filter(|(_, settings)| settings.is_enabled()) {
             settings.check().map_err(|cause| StartError { server: name.clone(), cause })?;
-            listings.push(Arc::new(Listing::new(name, settings, &changes)));
+            listings.push(Arc::new(Listing::new(
+                name,
+                settings,
+                enclosures.remove(name),
+                &changes,
+            )));
         }
         let (connections, mut servers) =
             (join_all(listings.iter().map(Connection::open)).await, Vec::new());

@@ -1,10 +1,12 @@
 //! Starts a process that reaches what some grants allow, and no more.
 
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::sync::{Arc, Weak};
 
-use forgeguard_shell::{Launch, Mount, Process, Shell};
+use forgeguard_shell::{Launch, Mount, Process, Shell, Streams};
 
 use crate::Grants;
 use crate::egress::{self, Egress};
@@ -70,5 +72,33 @@ impl Confinement {
         let serving = process.listener.take().map(|listener| egress.serve(listener)).transpose()?;
         process.keep_until_end((protection, running, serving));
         Ok(process)
+    }
+}
+
+/// The sandbox of a program of the operator's, such as an MCP server.
+#[derive(Clone)]
+pub struct Enclosure {
+    shell: Arc<Shell>,
+    grants: Grants,
+}
+
+impl Enclosure {
+    /// It gets its `own` grants, less what the `general` ones deny or protect.
+    pub fn new(shell: Arc<Shell>, general: &Grants, own: &Grants) -> Self {
+        Self { shell, grants: general.for_needs(&[]).and(own) }
+    }
+
+    /// Starts `script`, to speak a protocol on its input and output. `setting` would grant it another origin.
+    pub async fn start(
+        &self,
+        script: &str,
+        folder: Option<&Path>,
+        variables: &[(OsString, OsString)],
+        setting: &str,
+    ) -> io::Result<Process> {
+        let Self { shell, grants } = self.clone();
+        let launch =
+            Launch { script, folder, variables, streams: Streams::Protocol, ..Launch::default() };
+        Confinement::survey(shell, grants, CommandTimes::default()).await?.spawn(&launch, setting)
     }
 }

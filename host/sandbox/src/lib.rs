@@ -36,6 +36,7 @@ mod tool_source;
 mod trust;
 
 pub use access::ShellSetup;
+pub use confinement::Enclosure;
 pub use deny_list::DenyList;
 pub use engine::{EngineError, Sandbox};
 pub use folder::{Listing, MAX_FILE_BYTES, digest, read};

@@ -29,7 +29,7 @@ pub use self::file_clock::file_time;
 use self::limits::Limits;
 pub use self::policy::{Decision, Judgement};
 use self::policy::{Policy, Rule};
-pub use self::process::{Process, Remarks, Report};
+pub use self::process::{Process, Reader, Remarks, Report, Writer};
 pub use self::scratch::Scratch;
 pub use self::script::{is_whole, may_start_shell};
 use self::spawn::Program;
@@ -64,6 +64,12 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// With only the sandbox's program and the limits, for a process that is no command of a model's.
+    #[must_use]
+    pub fn bare(&self) -> Self {
+        Self { network: false, env: Vec::new(), ..self.clone() }
+    }
+
     /// Whether it says which commands may run.
     pub fn has_rules(&self) -> bool {
         !self.rules.is_empty() || self.unmatched.is_some()
@@ -98,6 +104,8 @@ pub enum Streams {
     Pipes,
     /// The same as a terminal.
     Terminal,
+    /// An input and an output that [`Process::pipes`] hands over, and an output for errors.
+    Protocol,
 }
 
 /// A command that has been approved.

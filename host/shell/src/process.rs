@@ -30,8 +30,10 @@ const MAX_TERMINAL_LINE_BYTES: usize = 4095;
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
-type Reader = Box<dyn AsyncRead + Send + Unpin>;
-type Writer = Box<dyn AsyncWrite + Send + Unpin>;
+/// An output of a process.
+pub type Reader = Box<dyn AsyncRead + Send + Sync + Unpin>;
+/// Its input.
+pub type Writer = Box<dyn AsyncWrite + Send + Sync + Unpin>;
 
 /// What a process has done since it was last read.
 #[derive(Debug)]
@@ -48,6 +50,8 @@ pub struct Report {
 pub struct Process {
     /// For the connections to the port of its [`Launch`].
     pub listener: Option<std::net::TcpListener>,
+    /// Its output and its input, if it speaks a protocol.
+    pub pipes: Option<(Reader, Writer)>,
     shared: Arc<Mutex<Shared>>,
     input: tokio::sync::Mutex<Option<Writer>>,
     /// Our end of its terminal, if it has one.
@@ -107,7 +111,9 @@ impl Process {
         limits: Limits,
         &Launch { streams, keeps_whole_output, .. }: &Launch<'_>,
     ) -> io::Result<Self> {
-        let (theirs, Ends { input, outputs, terminal }) = connect(streams)?;
+        let (theirs, Ends { mut input, mut outputs, terminal }) = connect(streams)?;
+        let pipes =
+            input.take_if(|_| streams == Streams::Protocol).map(|input| (outputs.remove(0), input));
         let child =
             program.spawn(variables, theirs, streams == Streams::Terminal, limits.file_bytes)?;
         let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
@@ -120,7 +126,7 @@ impl Process {
         }));
         let (ended, exit_code) = watch::channel(None);
         tokio::spawn(supervise(child, outputs, limits, Arc::clone(&shared), ended));
-        Ok(Self { listener: None, shared, input: input.into(), terminal, exit_code })
+        Ok(Self { listener: None, pipes, shared, input: input.into(), terminal, exit_code })
     }
 
     /// Drops `value` when the process has ended and [`file_time`](crate::file_time) has passed its files, before the
@@ -205,6 +211,13 @@ fn connect(streams: Streams) -> io::Result<([Stdio; 3], Ends)> {
                 [their_input.into(), their_out.try_clone()?.into(), their_out.into()],
                 Ends { input: Some(input), outputs: vec![out], terminal: None },
             )
+        }
+        Streams::Protocol => {
+            let ([(out, their_out), (errors, their_errors)], (their_input, input)) =
+                ([output()?, output()?], io::pipe()?);
+            let input = Box::new(pipe::Sender::from_owned_fd(input.into())?);
+            let ends = Ends { input: Some(input), outputs: vec![out, errors], terminal: None };
+            ([their_input.into(), their_out.into(), their_errors.into()], ends)
         }
         Streams::Terminal => {
             let (ours, theirs) = pty_process::open().map_err(io::Error::other)?;

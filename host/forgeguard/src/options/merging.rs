@@ -36,6 +36,8 @@ impl Options {
                 .iter_mut()
                 .filter(|command| command.components().count() > 1)
                 .chain(&mut server.cwd)
+                .chain(&mut server.allow_read)
+                .chain(&mut server.allow_write)
         });
         single
             .into_iter()

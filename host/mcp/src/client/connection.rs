@@ -1,12 +1,11 @@
 //! One connection to a server, and the tools that it has listed.
 
 use std::error::Error;
-use std::path::Path;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use forgeguard_core::ToolSpec;
+use forgeguard_sandbox::Enclosure;
 use rmcp::model::{ClientCapabilities, ClientConfig, ProtocolVersion, Tool};
 use rmcp::service::{
     ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext,
@@ -16,18 +15,14 @@ use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::{ClientHandler, Peer, RoleClient, ServiceError};
-use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
-use tokio::io::AsyncReadExt;
-use tokio::process::{Child, ChildStderr, Command};
 use tokio::sync::watch;
 
-use super::{PATIENCE, ServerSettings, naming};
+use super::program::Program;
+use super::{ServerSettings, naming};
 use crate::MAX_MESSAGE_BYTES;
 use crate::upstream::Upstream;
 
-/// All that a server inherits, besides what its settings name.
-const INHERITED: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER"];
 const MAX_TOOLS: usize = 1000;
 const MAX_DESCRIPTION_CHARS: usize = 8000;
 
@@ -42,15 +37,22 @@ pub(super) struct Listed {
 pub(super) struct Listing {
     pub(super) name: String,
     pub(super) settings: ServerSettings,
+    pub(super) enclosure: Option<Enclosure>,
     tools: watch::Sender<Arc<[Listed]>>,
     changes: Arc<AtomicU64>,
 }
 
 impl Listing {
-    pub(super) fn new(name: &str, settings: &ServerSettings, changes: &Arc<AtomicU64>) -> Self {
+    pub(super) fn new(
+        name: &str,
+        settings: &ServerSettings,
+        enclosure: Option<Enclosure>,
+        changes: &Arc<AtomicU64>,
+    ) -> Self {
         Self {
             name: name.into(),
             settings: settings.clone(),
+            enclosure,
             tools: watch::Sender::default(),
             changes: Arc::clone(changes),
         }
@@ -175,17 +177,13 @@ impl Connection {
         was_refused: &mut bool,
     ) -> Result<Self, String> {
         let settings = &listing.settings;
-        let mut program = settings
-            .command
-            .as_deref()
-            .map(|command| Program::start(command, listing))
-            .transpose()?;
+        let (program, streams) = match &settings.command {
+            Some(command) => Some(Program::start(command, listing).await?),
+            None => None,
+        }
+        .unzip();
         let connecting = async {
             let handler = Handler(Arc::clone(listing));
-            let streams = program
-                .as_mut()
-                .and_then(|program| program.child.as_mut())
-                .and_then(|child| child.stdout.take().zip(child.stdin.take()));
             let service = match streams {
                 Some((output, input)) => {
                     handler
@@ -242,72 +240,4 @@ fn web_transport(
         client.build().map_err(|error| error.to_string())?,
         config,
     ))
-}
-
-/// Dropping it ends its process group.
-struct Program {
-    child: Option<Child>,
-    last_printed: watch::Receiver<String>,
-}
-
-impl Program {
-    fn start(path: &Path, listing: &Arc<Listing>) -> Result<Self, String> {
-        let settings = &listing.settings;
-        let names = INHERITED.into_iter().chain(settings.env_vars.iter().map(String::as_str));
-        let mut command = Command::new(path);
-        command.args(&settings.args).process_group(0).env_clear();
-        command
-            .envs(names.filter_map(|name| Some((name, std::env::var_os(name)?))))
-            .envs(&settings.env);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        if let Some(folder) = &settings.cwd {
-            command.current_dir(folder);
-        }
-        let mut child =
-            command.spawn().map_err(|error| format!("cannot run {}: {error}", path.display()))?;
-        let (printed, last_printed) = watch::channel(String::new());
-        child.stderr.take().map(|log| tokio::spawn(follow(Arc::clone(listing), log, printed)));
-        Ok(Self { child: Some(child), last_printed })
-    }
-
-    async fn last_words(self) -> String {
-        let mut printed = self.last_printed.clone();
-        drop(self);
-        let _ = tokio::time::timeout(PATIENCE, printed.wait_for(|_| false)).await;
-        let last = printed
-            .borrow()
-            .lines()
-            .rfind(|line| !line.trim().is_empty())
-            .map(|line| format!("; it printed: {line:.300}"));
-        last.unwrap_or_default()
-    }
-}
-
-async fn follow(listing: Arc<Listing>, mut log: ChildStderr, printed: watch::Sender<String>) {
-    let mut buffer = vec![0; 8 << 10];
-    while let Ok(count @ 1..) = log.read(&mut buffer).await {
-        let text = listing.settings.masked(&String::from_utf8_lossy(&buffer[..count]));
-        tracing::debug!("MCP server `{}` printed: {text:?}", listing.name);
-        printed.send_modify(|kept| {
-            kept.drain(..kept.floor_char_boundary(kept.len().saturating_sub(buffer.len())));
-            *kept += &text;
-        });
-    }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        let Some(child) = self.child.take() else { return };
-        let Some(group) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) else {
-            return;
-        };
-        let _ = kill_process_group(group, Signal::TERM);
-        let insist = async move {
-            tokio::time::sleep(PATIENCE).await;
-            // It has not been waited for, so the number is still its own.
-            let _ = kill_process_group(group, Signal::KILL);
-            drop(child);
-        };
-        let _ = tokio::runtime::Handle::try_current().map(|runtime| runtime.spawn(insist));
-    }
 }

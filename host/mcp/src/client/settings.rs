@@ -25,6 +25,14 @@ pub struct ServerSettings {
     pub(super) env_vars: Vec<String>,
     /// Where it starts.
     pub cwd: Option<PathBuf>,
+    /// Whether the program runs in the shell's sandbox, with only the three grants below.
+    pub sandbox: bool,
+    /// Folders.
+    pub allow_read: Vec<PathBuf>,
+    /// Folders.
+    pub allow_write: Vec<PathBuf>,
+    /// Origins.
+    pub allow_net: Vec<String>,
     pub(super) url: Option<String>,
     bearer_token_env_var: Option<String>,
     http_headers: BTreeMap<String, String>,
@@ -44,7 +52,8 @@ impl ServerSettings {
         self.bearer_token_env_var.iter().chain(self.env_http_headers.values())
     }
 
-    pub(super) fn is_enabled(&self) -> bool {
+    /// Whether it is to be started.
+    pub fn is_enabled(&self) -> bool {
         self.enabled != Some(false)
     }
 
@@ -52,15 +61,23 @@ impl ServerSettings {
         let has_program_keys = !self.args.is_empty()
             || !self.env.is_empty()
             || !self.env_vars.is_empty()
-            || self.cwd.is_some();
+            || self.cwd.is_some()
+            || self.sandbox;
         let has_web_keys =
             self.secret_variables().next().is_some() || !self.http_headers.is_empty();
+        let has_grants = !(self.allow_read.is_empty()
+            && self.allow_write.is_empty()
+            && self.allow_net.is_empty());
         match (&self.command, &self.url) {
+            _ if has_grants && !self.sandbox => {
+                Err("has grants, which hold only with `sandbox = true`".into())
+            }
             (Some(_), None) if has_web_keys => {
                 Err("has a `command`, so it takes no token or headers".into())
             }
             (None, Some(_)) if has_program_keys => {
-                Err("has a `url`, so it takes no `args`, `env`, `env_vars` or `cwd`".into())
+                Err("has a `url`, so it takes no `args`, `env`, `env_vars`, `cwd` or `sandbox`"
+                    .into())
             }
             (Some(_), None) | (None, Some(_)) => Ok(()),
             _ => Err("needs either a `command` or a `url`".into()),
