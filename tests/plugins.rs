@@ -8,5 +8,6 @@ mod faults;
 mod languages;
 mod loading;
 mod network;
+mod plain;
 mod preparers;
 mod reload;

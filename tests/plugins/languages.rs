@@ -228,3 +228,22 @@ async fn a_failed_build_shows_why_and_keeps_the_last_good_one() {
     assert_eq!(code, 0);
     assert_has(&log, "plugin.c has changed since");
 }
+
+#[tokio::test]
+#[ignore = "needs the toolchains"]
+async fn a_plain_component_built_with_componentize_py_runs_as_tools() {
+    let setup = copy_of("tests/guests/plain");
+    let mut build = tokio::process::Command::new("componentize-py");
+    build.args([
+        "--wit-path",
+        "shop.wit",
+        "--world",
+        "shop",
+        "componentize",
+        "app",
+        "-o",
+        "shop.wasm",
+    ]);
+    assert!(build.current_dir(setup.path("p")).status().await.unwrap().success());
+    super::plain::the_shop_works(std::fs::read(setup.path("p/shop.wasm")).unwrap()).await;
+}

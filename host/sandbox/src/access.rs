@@ -21,6 +21,8 @@ pub(crate) struct Authority {
     pub(crate) plugin: String,
     /// The kinds of general grant that would reach it.
     pub(crate) needs: Vec<Need>,
+    /// Whether they come from its imports, most of which a language's runtime has and never calls.
+    pub(crate) are_needs_guessed: bool,
     pub(crate) grants: Grants,
     pub(crate) secrets: Arc<Secrets>,
     pub(crate) shell: ShellSetup,
@@ -36,7 +38,11 @@ impl Authority {
 
     /// Why its tools cannot work, if one of its needs is not met.
     pub(crate) fn lack(&self) -> Option<String> {
-        let flag = self.needs.iter().find_map(|&need| self.grants.missing(need));
+        let flag = self
+            .needs
+            .iter()
+            .filter(|_| !self.are_needs_guessed)
+            .find_map(|&need| self.grants.missing(need));
         let broken = self
             .shell
             .as_ref()

@@ -22,6 +22,7 @@ pub(crate) fn check_header(bytes: &[u8]) -> Result<(), LoadError> {
     }
 }
 
+/// Empty for a plain component, which exports nothing of ours.
 pub(crate) fn roles(component: &Component) -> Result<Vec<Role>, LoadError> {
     let (engine, shape) = (component.engine(), component.component_type());
     let imports = shape.imports(engine).filter_map(|(name, _)| our_interface(name));
@@ -33,7 +34,7 @@ pub(crate) fn roles(component: &Component) -> Result<Vec<Role>, LoadError> {
     }
     let exported = |interface: &str| exports.iter().any(|(name, _)| *name == interface);
     let roles: Vec<_> = Role::ALL.into_iter().filter(|role| exported(role.name())).collect();
-    if !exported("about") || roles.is_empty() {
+    if !exports.is_empty() && (!exported("about") || roles.is_empty()) {
         return Err(LoadError::NotAPlugin);
     }
     Ok(roles)
@@ -55,8 +56,9 @@ fn our_interface(name: &str) -> Option<(&str, &str)> {
 }
 
 /// Where each role's functions are, looked up once.
+#[derive(Default)]
 pub(crate) struct Exports {
-    pub(crate) about: about::GuestIndices,
+    pub(crate) about: Option<about::GuestIndices>,
     pub(crate) parser: Option<parser::GuestIndices>,
     pub(crate) validator: Option<validator::GuestIndices>,
     pub(crate) nudge: Option<nudge::GuestIndices>,
@@ -69,7 +71,7 @@ impl Exports {
     pub(crate) fn find(pre: &InstancePre<State>, roles: &[Role]) -> wasmtime::Result<Self> {
         let has = |role| roles.contains(&role);
         Ok(Self {
-            about: about::GuestIndices::new(pre)?,
+            about: Some(about::GuestIndices::new(pre)?),
             parser: has(Role::Parser).then(|| parser::GuestIndices::new(pre)).transpose()?,
             validator: has(Role::Validator)
                 .then(|| validator::GuestIndices::new(pre))

@@ -18,7 +18,7 @@ pub enum LoadError {
     Invalid(String),
     #[error("was built for forge:plugin@{0}, and this forgeguard runs forge:plugin@0.1.0")]
     OtherVersion(String),
-    #[error("does not export forge:plugin/about and at least one role")]
+    #[error("exports neither forge:plugin/about and a role, nor any function that could be a tool")]
     NotAPlugin,
     #[error("does not fit the plugin interface: {0}")]
     Mismatch(String),

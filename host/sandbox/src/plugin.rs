@@ -13,6 +13,7 @@ use crate::bindings::convert_all;
 use crate::exports::{self, Exports};
 use crate::guest_log::one_line;
 use crate::limits::Allowance;
+use crate::plain::{self, Docs, PlainTools};
 use crate::runner::Runner;
 use crate::state::State;
 use crate::state::capabilities::ToolCallContext;
@@ -34,6 +35,8 @@ pub struct Execution {
 pub struct WasmPlugin {
     about: About,
     exports: Exports,
+    /// In place of `exports`.
+    plain: Option<PlainTools>,
     runner: Runner,
     pub(crate) tool_authority: Arc<Authority>,
 }
@@ -49,7 +52,7 @@ impl WasmPlugin {
         if bytes.len() > SLOW_FILE_BYTES && *origin != Origin::Bundled {
             tracing::info!("loading {origin}; a large plugin takes a while the first time");
         }
-        let compiler = sandbox.clone();
+        let (compiler, docs) = (sandbox.clone(), Docs::of(&bytes));
         let compiled = tokio::task::spawn_blocking(move || compiler.compile(&bytes));
         let component = compiled.await.map_err(|error| LoadError::Invalid(error.to_string()))?;
         let component = component.map_err(|error| LoadError::Invalid(brief(&error)))?;
@@ -59,16 +62,28 @@ impl WasmPlugin {
         let pre = pre.map_err(|error| {
             exports::unknown_import(&component).unwrap_or_else(|| mismatch(error))
         })?;
+        if roles.is_empty() {
+            let (plain, about) =
+                (PlainTools::of(&component, &docs)?, plain::about(&component, origin, &docs)?);
+            let runner = Runner::new(sandbox, pre);
+            return Ok(Self {
+                about,
+                exports: Exports::default(),
+                plain: Some(plain),
+                runner,
+                tool_authority: Arc::default(),
+            });
+        }
         let exports = Exports::find(&pre, &roles).map_err(mismatch)?;
         let runner = Runner::new(sandbox, pre);
         let about = describe(&runner, &exports, roles).await?;
-        Ok(Self { about, exports, runner, tool_authority: Arc::default() })
+        Ok(Self { about, exports, plain: None, runner, tool_authority: Arc::default() })
     }
 
     /// The tools that it offers, which are none unless it has that role.
     pub async fn tools(&self) -> Result<Vec<ToolSpec>, Fault> {
         let Some(role) = &self.exports.tool else {
-            return Ok(Vec::new());
+            return Ok(self.plain.iter().flat_map(PlainTools::specs).collect());
         };
         let answer = self.runner.run(0, None, async |store, instance| {
             role.load(&mut *store, &instance)?.call_specs(store).await
@@ -122,6 +137,9 @@ impl WasmPlugin {
             Allowance { timeout, ..self.runner.limits.for_input(0) },
             Some(request),
             async |store, instance| {
+                if let Some(plain) = &self.plain {
+                    return plain.run(call, store, instance).await.map(Into::into);
+                }
                 let tool = exported(&self.exports.tool)?.load(&mut *store, &instance)?;
                 tool.call_run(store, &call.into(), State::lend_turn()).await
             },
@@ -193,6 +211,11 @@ impl WasmPlugin {
         self.runner.limits = config.limits;
         self.runner.durations = metrics::histogram!("forge_plugin_duration_seconds", "plugin" => self.about.name.clone());
         if let Some(settings) = &config.settings {
+            if self.plain.is_some() {
+                return Err(LoadError::Declined(
+                    "it is a plain component, which cannot read settings".into(),
+                ));
+            }
             self.runner.settings = settings.as_str().into();
             let about = describe(&self.runner, &self.exports, self.about.roles.clone()).await?;
             if about.name != self.about.name {
@@ -204,7 +227,12 @@ impl WasmPlugin {
         let every_role = Vec::from_iter(
             self.about.needs.iter().copied().find(|need| *need == Need::Conversation),
         );
-        let authority = |needs: &[_]| Arc::new(setup.authority(&self.about.name, needs));
+        let authority = |needs: &[_]| {
+            Arc::new(Authority {
+                are_needs_guessed: self.plain.is_some(),
+                ..setup.authority(&self.about.name, needs)
+            })
+        };
         (self.runner.authority, self.tool_authority) =
             (authority(&every_role), authority(&self.about.needs));
         Ok(())
@@ -218,7 +246,7 @@ async fn describe(
 ) -> Result<About, LoadError> {
     let answer = runner.run(0, None, async |store, instance| {
         let about = exports.check_types(store, &instance);
-        match about.and_then(|()| exports.about.load(&mut *store, &instance)) {
+        match about.and_then(|()| exported(&exports.about)?.load(&mut *store, &instance)) {
             Ok(about) => about.call_describe(store).await.map(Ok),
             Err(error) => Ok(Err(LoadError::Mismatch(brief(&error)))),
         }

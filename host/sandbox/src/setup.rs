@@ -33,6 +33,7 @@ impl Setup {
         Authority {
             plugin: plugin.to_owned(),
             needs: needs.to_vec(),
+            are_needs_guessed: false,
             grants: self.configs.get(plugin).iter().fold(general, |all, own| all.and(&own.grants)),
             secrets: Arc::clone(&self.secrets),
             shell: self.shell.clone(),

@@ -63,6 +63,15 @@ pub(super) enum Command {
         #[command(flatten)]
         options: Box<Options>,
     },
+    /// Write the comments of a plain component's WIT into it, as the descriptions of its tools.
+    Document {
+        /// The component
+        file: PathBuf,
+        /// The WIT file or folder that it was built from
+        wit: PathBuf,
+        #[command(flatten)]
+        cache: Cache,
+    },
     /// Put a plugin in the plugin folder. This grants it nothing.
     Add(add::Add),
     /// Upload a plugin to an OCI registry.
@@ -92,6 +101,7 @@ impl Command {
             Self::Build { dir, cache } => build(&dir, cache).await,
             Self::Test { dir, options } => return test::run(&dir, *options).await,
             Self::Inspect { file, json, options } => inspect::run(&file, json, *options).await,
+            Self::Document { file, wit, cache } => document(&file, &wit, cache).await,
             Self::Add(add) => add.run().await,
             Self::Push { file, to, cache } => push(&file, &to, cache).await,
             Self::List(list) => list.run().await,
@@ -129,6 +139,15 @@ async fn build(folder: &Path, cache: Cache) -> anyhow::Result<()> {
         project.component().display(),
         size(bytes.len() as u64)
     )?)
+}
+
+async fn document(file: &Path, wit: &Path, cache: Cache) -> anyhow::Result<()> {
+    logging::start(Level::INFO);
+    let (_, bytes) = compile_file(file, cache).await?;
+    let documented = forgeguard_authoring::with_docs(&bytes, wit)
+        .with_context(|| format!("cannot read {}", wit.display()))?;
+    files::replace(file, &documented)?;
+    Ok(writeln!(io::stdout(), "Wrote the comments into {}.", file.display())?)
 }
 
 async fn push(file: &Path, to: &Location, cache: Cache) -> anyhow::Result<()> {
