@@ -11,3 +11,4 @@ mod network;
 mod plain;
 mod preparers;
 mod reload;
+mod signing;

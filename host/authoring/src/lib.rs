@@ -6,9 +6,11 @@ mod fixtures;
 mod kit;
 mod project;
 mod remote;
+mod signing;
 
 pub use docs::with_docs;
 pub use fixtures::{Captured, Case, Fixtures};
 pub use kit::{Kind, Language};
 pub use project::Project;
 pub use remote::{Location, push};
+pub use signing::SigningKey;

@@ -153,7 +153,7 @@ impl Harness<'_> {
         let load = async {
             let plugin =
                 WasmPlugin::load(&setup.sandbox, self.component.to_vec(), &Origin::Bundled).await?;
-            registry.add(plugin, digest(self.component), Origin::Bundled, &setup).await
+            registry.add(plugin, self.component, Origin::Bundled, &setup).await
         };
         load.await.map_err(|cause| {
             Error::config(format_args!("scenario {}: its plugin {cause}", case.name))

@@ -250,6 +250,7 @@ fn configs(config: &Config) -> Result<BTreeMap<String, PluginConfig>, Error> {
                 .as_ref()
                 .map(|settings| serde_json::json!(settings).to_string()),
             sha256: table.sha256.clone(),
+            trusted_keys: table.trusted_keys.clone(),
             grants: config.plugin_grants(name, table)?,
         };
         configs.insert(name.clone(), own);

@@ -18,7 +18,7 @@ pub enum LoadError {
     Invalid(String),
     #[error("was built for forge:plugin@{0}, and this forgeguard runs forge:plugin@0.1.0")]
     OtherVersion(String),
-    #[error("exports neither forge:plugin/about and a role, nor any function that could be a tool")]
+    #[error("does not export forge:plugin/about and a role, nor any function that could be a tool")]
     NotAPlugin,
     #[error("does not fit the plugin interface: {0}")]
     Mismatch(String),
@@ -40,6 +40,8 @@ pub enum LoadError {
     Renamed(String),
     #[error("has the SHA-256 {0}, and the config pins another")]
     OtherDigest(String),
+    #[error("is not signed by one of its `trusted_keys`, or has changed since")]
+    Unsigned,
     #[error(
         "{cause}; to load it, name its folder with --plugins, or pin it with `sha256 = \"{digest}\"` under its [plugins.NAME]"
     )]

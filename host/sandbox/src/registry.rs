@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use forgeguard_core::{Chain, Plugin, ToolSpec};
 
-use crate::folder::{self, Stamp, digest};
+use crate::folder::{self, Stamp};
+use crate::setup::Identity;
 use crate::{Listing, LoadError, Origin, Setup, ToolSource, WasmPlugin};
 
 /// A plugin that is embedded in the binary.
@@ -102,11 +103,11 @@ impl Registry {
             let origin = Origin::File(path.clone());
             let cause = match setup.compile(path).await {
                 Err(cause) => cause,
-                Ok((plugin, digest)) => {
+                Ok((plugin, identity)) => {
                     let name = plugin.about().name.clone();
                     let is_counted_on =
                         setup.configs.contains_key(&name) && registry.check_name(&name).is_ok();
-                    match registry.admit(plugin, digest, origin.clone(), stamp, setup).await {
+                    match registry.admit(plugin, identity, origin.clone(), stamp, setup).await {
                         Ok(()) => continue,
                         Err(cause) if is_counted_on => {
                             return Err(RegistryError { name, origin, cause });
@@ -125,11 +126,11 @@ impl Registry {
     pub async fn add(
         &mut self,
         plugin: WasmPlugin,
-        digest: String,
+        bytes: &[u8],
         origin: Origin,
         setup: &Setup,
     ) -> Result<(), LoadError> {
-        self.admit(plugin, digest, origin, Stamp::default(), setup).await
+        self.admit(plugin, setup.identify(bytes), origin, Stamp::default(), setup).await
     }
 
     /// The plugins that take part, in running order.
@@ -164,13 +165,13 @@ impl Registry {
             return Ok(());
         }
         let plugin = WasmPlugin::load(&setup.sandbox, bytes.to_vec(), &Origin::Bundled).await?;
-        self.add(plugin, digest(bytes), Origin::Bundled, setup).await
+        self.add(plugin, bytes, Origin::Bundled, setup).await
     }
 
     async fn admit(
         &mut self,
         mut plugin: WasmPlugin,
-        digest: String,
+        Identity { digest, signed_for }: Identity,
         origin: Origin,
         stamp: Stamp,
         setup: &Setup,
@@ -183,6 +184,9 @@ impl Registry {
         if enabled {
             if config.sha256.is_some() && !config.pins(&digest) {
                 return Err(LoadError::OtherDigest(digest));
+            }
+            if !config.trusted_keys.is_empty() && !signed_for.contains(name) {
+                return Err(LoadError::Unsigned);
             }
             plugin.configure(&config, setup).await?;
             tools = plugin.tools().await?;
@@ -237,17 +241,25 @@ impl Registry {
 }
 
 impl Setup {
-    async fn compile(&self, path: &Path) -> Result<(WasmPlugin, String), LoadError> {
-        let (file, trust) = (path.to_owned(), self.trust);
+    async fn compile(&self, path: &Path) -> Result<(WasmPlugin, Identity), LoadError> {
+        let (file, setup) = (path.to_owned(), self.clone());
         let read = tokio::task::spawn_blocking(move || {
-            folder::read(&file).map(|bytes| (digest(&bytes), bytes, trust.objection(&file)))
+            folder::read(&file)
+                .map(|bytes| (setup.identify(&bytes), bytes, setup.trust.objection(&file)))
         });
-        let (digest, bytes, objection) = read.await.map_err(std::io::Error::from)??;
-        if let Some(cause) = objection
-            && !self.configs.values().any(|config| config.pins(&digest))
-        {
-            return Err(LoadError::Unpinned { cause, digest });
-        }
-        Ok((WasmPlugin::load(&self.sandbox, bytes, &Origin::File(path.to_owned())).await?, digest))
+        let (identity, bytes, objection) = read.await.map_err(std::io::Error::from)??;
+        let objection = objection
+            .filter(|_| !self.configs.values().any(|config| config.pins(&identity.digest)));
+        let require = |is_signed: bool| match objection {
+            Some(cause) if !is_signed => {
+                Err(LoadError::Unpinned { cause, digest: identity.digest.clone() })
+            }
+            _ => Ok(()),
+        };
+        require(!identity.signed_for.is_empty())?;
+        let plugin = WasmPlugin::load(&self.sandbox, bytes, &Origin::File(path.to_owned())).await?;
+        // A key is trusted for one plugin, and not for all that its owner has ever signed.
+        require(identity.signed_for.contains(&plugin.about().name))?;
+        Ok((plugin, identity))
     }
 }

@@ -1,6 +1,6 @@
 //! What the operator has said about how plugins are loaded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 use forgeguard_core::Need;
 
 use crate::access::Authority;
-use crate::{Grants, Limits, Sandbox, Secrets, ShellSetup, Trust};
+use crate::{Grants, Limits, Sandbox, Secrets, ShellSetup, Trust, TrustedKey, digest};
 
 /// How plugins are loaded, and with which authority.
 #[derive(Clone)]
@@ -27,7 +27,25 @@ pub struct Setup {
     pub shell: ShellSetup,
 }
 
+/// What tells whether a file is the one that the operator means.
+pub(crate) struct Identity {
+    pub(crate) digest: String,
+    /// The plugins whose trusted keys include the one that signed it.
+    pub(crate) signed_for: BTreeSet<String>,
+}
+
 impl Setup {
+    pub(crate) fn identify(&self, bytes: &[u8]) -> Identity {
+        let trusting = self
+            .configs
+            .iter()
+            .filter(|(_, config)| config.trusted_keys.iter().any(|key| key.has_signed(bytes)));
+        Identity {
+            digest: digest(bytes),
+            signed_for: trusting.map(|(name, _)| name.clone()).collect(),
+        }
+    }
+
     pub(crate) fn authority(&self, plugin: &str, needs: &[Need]) -> Authority {
         let general = self.tool_grants.for_needs(needs);
         Authority {
@@ -54,6 +72,8 @@ pub struct PluginConfig {
     pub settings: Option<String>,
     /// The only file that may have this name, in hex.
     pub sha256: Option<String>,
+    /// If there are any, one of them must have signed it.
+    pub trusted_keys: Vec<TrustedKey>,
     /// For all of its calls.
     pub grants: Grants,
 }

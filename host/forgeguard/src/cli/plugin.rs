@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Args, Subcommand};
-use forgeguard_authoring::{Kind, Language, Location, Project};
+use forgeguard_authoring::{Kind, Language, Location, Project, SigningKey};
 use forgeguard_core::Plugin;
 use forgeguard_sandbox::{
     Entry, Listing, Origin, Refused, Sandbox, Setup, Trust, WasmPlugin, digest,
@@ -72,6 +72,19 @@ pub(super) enum Command {
         #[command(flatten)]
         cache: Cache,
     },
+    /// Put your signature into a .wasm.
+    Sign {
+        /// The plugin
+        file: PathBuf,
+        /// Your secret key, in minisign's format
+        #[arg(long, value_name = "PATH")]
+        key: PathBuf,
+        /// Create that key first
+        #[arg(long)]
+        new_key: bool,
+        #[command(flatten)]
+        cache: Cache,
+    },
     /// Put a plugin in the plugin folder. This grants it nothing.
     Add(add::Add),
     /// Upload a plugin to an OCI registry.
@@ -102,6 +115,7 @@ impl Command {
             Self::Test { dir, options } => return test::run(&dir, *options).await,
             Self::Inspect { file, json, options } => inspect::run(&file, json, *options).await,
             Self::Document { file, wit, cache } => document(&file, &wit, cache).await,
+            Self::Sign { file, key, new_key, cache } => sign(&file, &key, new_key, cache).await,
             Self::Add(add) => add.run().await,
             Self::Push { file, to, cache } => push(&file, &to, cache).await,
             Self::List(list) => list.run().await,
@@ -148,6 +162,26 @@ async fn document(file: &Path, wit: &Path, cache: Cache) -> anyhow::Result<()> {
         .with_context(|| format!("cannot read {}", wit.display()))?;
     files::replace(file, &documented)?;
     Ok(writeln!(io::stdout(), "Wrote the comments into {}.", file.display())?)
+}
+
+async fn sign(file: &Path, key_file: &Path, is_key_new: bool, cache: Cache) -> anyhow::Result<()> {
+    logging::start(Level::INFO);
+    let (plugin, bytes) = compile_file(file, cache).await?;
+    if !is_key_new && !key_file.exists() {
+        return Err(Error::config(format_args!("there is no key {}", key_file.display()))
+            .help("--new-key creates it")
+            .into());
+    }
+    let key = if is_key_new { SigningKey::create(key_file) } else { SigningKey::read(key_file) };
+    let key = key.with_context(|| format!("cannot use the key {}", key_file.display()))?;
+    files::replace(file, &key.sign(&bytes)?)?;
+    Ok(writeln!(
+        io::stdout(),
+        "Signed {}. Others trust each version that you sign with:\n\n[plugins.{}]\ntrusted_keys = [{:?}]",
+        file.display(),
+        plugin.about().name,
+        key.public()?
+    )?)
 }
 
 async fn push(file: &Path, to: &Location, cache: Cache) -> anyhow::Result<()> {

@@ -99,6 +99,7 @@ pub(crate) struct PluginTable {
     timeout_ms: Option<NonZeroU32>,
     memory_mib: Option<NonZeroU32>,
     pub(crate) sha256: Option<String>,
+    pub(crate) trusted_keys: Vec<forgeguard_sandbox::TrustedKey>,
     pub(crate) allow_read: Vec<PathBuf>,
     pub(crate) allow_write: Vec<PathBuf>,
     pub(crate) allow_net: Vec<Origin>,

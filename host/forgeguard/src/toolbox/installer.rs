@@ -39,7 +39,7 @@ impl Installer {
 
         let mut registry = self.registry.lock().await;
         let mut next = registry.copy();
-        next.add(plugin, pin, origin, &self.setup).await.map_err(refused)?;
+        next.add(plugin, &bytes, origin, &self.setup).await.map_err(refused)?;
         std::fs::create_dir_all(&self.folder)
             .with_context(|| format!("cannot create {}", self.folder.display()))?;
         crate::files::replace(&path, &bytes)?;

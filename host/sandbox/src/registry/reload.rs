@@ -57,7 +57,7 @@ impl Registry {
         setup: &Setup,
         files: &Listing,
     ) -> Result<Vec<Entry>, LoadError> {
-        let (plugin, digest) = setup.compile(path).await?;
+        let (plugin, identity) = setup.compile(path).await?;
         let origin = Origin::File(path.to_owned());
         let is_namesake = |entry: &Entry| entry.plugin.about().name == plugin.about().name;
         if let Some(old) =
@@ -69,7 +69,7 @@ impl Registry {
         trial.entries.retain(|entry| {
             entry.origin != origin && !(entry.is_gone(files) && is_namesake(entry))
         });
-        trial.admit(plugin, digest, origin, stamp, setup).await?;
+        trial.admit(plugin, identity, origin, stamp, setup).await?;
         Ok(trial.entries)
     }
 

@@ -81,7 +81,7 @@ impl Add {
 
         let Loaded { mut registry, loader, .. } =
             loader.load(config, Tools::All, files.without(&path)).await?;
-        registry.add(plugin, pin.clone(), shown, &loader.setup).await.map_err(refused)?;
+        registry.add(plugin, &bytes, shown, &loader.setup).await.map_err(refused)?;
         std::fs::create_dir_all(folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
         files::replace(&path, &bytes)?;
