@@ -12,3 +12,4 @@ mod plain;
 mod preparers;
 mod reload;
 mod signing;
+mod upkeep;

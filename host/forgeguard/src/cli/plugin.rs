@@ -2,8 +2,12 @@
 
 mod add;
 mod inspect;
+mod installed;
 mod list;
+mod remove;
+mod source;
 mod test;
+mod update;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -87,6 +91,10 @@ pub(super) enum Command {
     },
     /// Put a plugin in the plugin folder. This grants it nothing.
     Add(add::Add),
+    /// Fetch a plugin again from where it was added.
+    Update(update::Update),
+    /// Take a plugin out of the plugin folder.
+    Remove(remove::Remove),
     /// Upload a plugin to an OCI registry.
     Push {
         /// The plugin
@@ -117,6 +125,8 @@ impl Command {
             Self::Document { file, wit, cache } => document(&file, &wit, cache).await,
             Self::Sign { file, key, new_key, cache } => sign(&file, &key, new_key, cache).await,
             Self::Add(add) => add.run().await,
+            Self::Update(update) => update.run().await,
+            Self::Remove(remove) => remove.run().await,
             Self::Push { file, to, cache } => push(&file, &to, cache).await,
             Self::List(list) => list.run().await,
         }

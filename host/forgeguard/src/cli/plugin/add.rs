@@ -7,12 +7,12 @@ use anyhow::Context;
 use clap::Args;
 use forgeguard_authoring::Location;
 use forgeguard_core::{About, Need, Plugin, Role};
-use forgeguard_sandbox::{Entry, Listing, Origin, Registry, Trust, WasmPlugin, digest};
+use forgeguard_sandbox::{Entry, Listing, LoadError, Origin, Registry, Trust, WasmPlugin, digest};
 
 use super::inspect::grant_line;
-use crate::cli::logging;
+use super::installed::{Installed, Place};
+use super::source;
 use crate::config::Config;
-use crate::options::Options;
 use crate::plugins::{self, Loaded, Loader, Tools};
 use crate::{Error, files};
 
@@ -26,12 +26,8 @@ pub(in crate::cli) struct Add {
     /// Replace another version, whose grants then go to this one
     #[arg(long)]
     force: bool,
-    /// The folder of drop-in plugins [default: ./plugins]
-    #[arg(long, value_name = "DIR")]
-    plugins: Option<PathBuf>,
-    /// A TOML file of settings, which it must agree with
-    #[arg(long, value_name = "PATH")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    place: Place,
 }
 
 fn parse_pin(text: &str) -> Result<String, &'static str> {
@@ -43,53 +39,33 @@ fn parse_pin(text: &str) -> Result<String, &'static str> {
 
 impl Add {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        logging::start(tracing::Level::INFO);
-        let (config, plugins_dir) = (self.config.clone(), self.plugins.clone());
-        let config = Config::load(Options { config, plugins_dir, ..Options::default() })?;
-        let added = self.install(&config).await;
+        let config = self.place.config()?;
+        let added = self.add(&config).await;
         let (about, path, pin) = added.with_context(|| format!("cannot add {}", self.source))?;
         Ok(report(&about, &path, &pin, &config)?)
     }
 
-    /// Nothing is written unless the plugin would load beside the others.
-    async fn install(&self, config: &Config) -> anyhow::Result<(About, PathBuf, String)> {
-        let (mut loader, folder) = (Loader::new(config)?, plugins::folder(config));
+    async fn add(&self, config: &Config) -> anyhow::Result<(About, PathBuf, String)> {
+        let (loader, folder) = (Loader::new(config)?, plugins::folder(config));
         let bytes = self.source.fetch().await?;
         let pin = digest(&bytes);
         if let Some(wanted) = self.sha256.as_ref().filter(|wanted| **wanted != pin) {
             anyhow::bail!("it has the SHA-256 {pin}, not {wanted}");
         }
-        let refused = |cause| anyhow::anyhow!("it {cause}");
         let shown = Origin::File(self.source.to_string().into());
         let plugin = WasmPlugin::load(&loader.setup.sandbox, bytes.clone(), &shown)
             .await
             .map_err(refused)?;
         let about = plugin.about().clone();
-        let files =
-            if folder.exists() { plugins::list_folder(config)? } else { Listing::default() };
-
-        // The config may already pin the new version, and would then hide the old one.
-        let configs = std::mem::take(&mut loader.setup.configs);
-        loader.setup.trust = Trust::All;
-        let path = self.place(
-            &Registry::load(&loader.setup, &[], &files).await?,
-            folder,
-            &about.name,
-            &pin,
-        )?;
-        loader.setup.configs = configs;
-
-        let Loaded { mut registry, loader, .. } =
-            loader.load(config, Tools::All, files.without(&path)).await?;
-        registry.add(plugin, &bytes, shown, &loader.setup).await.map_err(refused)?;
-        std::fs::create_dir_all(folder)
-            .with_context(|| format!("cannot create {}", folder.display()))?;
-        files::replace(&path, &bytes)?;
+        let Installed { files, registry } = Installed::load(config, &loader.setup).await?;
+        let path = self.file(&registry, folder, &about.name, &pin)?;
+        install(config, loader, files, plugin, &bytes, &path).await?;
+        source::write(&path, &self.source)?;
         Ok((about, path, pin))
     }
 
     /// The file of the plugin with this name, or else a new one.
-    fn place(
+    fn file(
         &self,
         present: &Registry,
         folder: &Path,
@@ -113,6 +89,32 @@ impl Add {
         }
         Ok(path)
     }
+}
+
+fn refused(cause: LoadError) -> anyhow::Error {
+    anyhow::anyhow!("it {cause}")
+}
+
+/// Writes `bytes` to `path`, unless their `plugin` would not load beside the other `files`.
+pub(super) async fn install(
+    config: &Config,
+    mut loader: Loader,
+    files: Listing,
+    plugin: WasmPlugin,
+    bytes: &[u8],
+    path: &Path,
+) -> anyhow::Result<()> {
+    loader.setup.trust = Trust::All;
+    let Loaded { mut registry, loader, .. } =
+        loader.load(config, Tools::All, files.without(path)).await?;
+    registry
+        .add(plugin, bytes, Origin::File(path.to_owned()), &loader.setup)
+        .await
+        .map_err(refused)?;
+    let folder = plugins::folder(config);
+    std::fs::create_dir_all(folder)
+        .with_context(|| format!("cannot create {}", folder.display()))?;
+    files::replace(path, bytes)
 }
 
 fn report(about: &About, path: &Path, pin: &str, config: &Config) -> io::Result<()> {

@@ -1,18 +1,15 @@
 //! `forgeguard plugin list`.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use clap::Args;
 use forgeguard_core::Plugin;
-use forgeguard_sandbox::{Entry, Origin, digest};
+use forgeguard_sandbox::{Entry, Origin, Refused, digest};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::cli::logging;
+use super::installed::Place;
 use crate::cli::terminal::write_table;
-use crate::config::Config;
-use crate::options::Options;
 use crate::plugins::{self, Tools};
 
 /// What each bundled plugin says about itself, so that listing them compiles none. A test keeps it true.
@@ -31,12 +28,8 @@ struct Indexed {
 
 #[derive(Args)]
 pub(in crate::cli) struct List {
-    /// The folder of drop-in plugins [default: ./plugins]
-    #[arg(long, value_name = "DIR")]
-    plugins: Option<PathBuf>,
-    /// A TOML file of settings, which flags override
-    #[arg(long, value_name = "PATH")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    place: Place,
     /// Print a JSON array
     #[arg(long)]
     json: bool,
@@ -44,10 +37,7 @@ pub(in crate::cli) struct List {
 
 impl List {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        logging::start(tracing::Level::INFO);
-        let flags =
-            Options { config: self.config, plugins_dir: self.plugins, ..Options::default() };
-        let (config, index) = (Config::load(flags)?, serde_json::from_str::<Vec<Indexed>>(INDEX)?);
+        let (config, index) = (self.place.config()?, serde_json::from_str::<Vec<Indexed>>(INDEX)?);
         let mut registry = plugins::load_what_loads(&config, Tools::Listed(&[])).await?.registry;
         // A drop-in that takes a bundled plugin's name or tool is refused only if that plugin is loaded.
         let rivals = index
@@ -62,6 +52,7 @@ impl List {
             index.iter().filter(|bundled| !is_loaded(&bundled.name)).filter_map(Indexed::as_json);
         let mut rows: Vec<_> = unloaded.chain(registry.entries.iter().map(as_json)).collect();
         rows.sort_by_key(|row| (row["order"].as_i64(), row["name"].as_str().map(str::to_owned)));
+        rows.extend(registry.refused.iter().map(failed));
         if self.json {
             writeln!(io::stdout(), "{:#}", json!(rows))?;
         } else {
@@ -88,7 +79,7 @@ impl Indexed {
         let sha256 = digest(plugins::bundled().iter().find(|plugin| plugin.name == name)?.bytes);
         Some(json!({
                         "name": name, "version": version, "description": description, "roles": roles, "needs": needs,
-                        "order": order, "enabled": true, "file": null, "sha256": sha256,
+                        "order": order, "enabled": true, "cause": null, "file": null, "sha256": sha256,
         }))
     }
 }
@@ -111,14 +102,29 @@ pub(super) fn as_json(entry: &Entry) -> Value {
         "needs": about.needs,
         "order": about.order,
         "enabled": entry.enabled,
+        "cause": (!entry.enabled).then(|| format!("is disabled under [plugins.{}]", about.name)),
         "file": file,
         "sha256": entry.digest,
+    })
+}
+
+/// It goes by its file's name, and has no order.
+fn failed(Refused { origin, cause }: &Refused) -> Value {
+    let file = origin.to_string();
+    let name = std::path::Path::new(&file).file_stem().unwrap_or_default().to_string_lossy();
+    json!({
+        "name": name, "version": "", "description": "", "roles": [], "needs": [], "order": null,
+        "enabled": false, "cause": cause.to_string(), "file": file, "sha256": null,
     })
 }
 
 fn cells(row: &Value) -> [String; 7] {
     ["order", "name", "version", "roles", "needs", "file", "description"].map(|key| {
         match &row[key] {
+            Value::Null if key == "order" => "failed".to_owned(),
+            _ if key == "description" && row["enabled"] == false => {
+                format!("It {}", row["cause"].as_str().unwrap_or_default())
+            }
             _ if key == "order" && row["enabled"] == false => "off".to_owned(),
             Value::Null => "bundled".to_owned(),
             Value::Array(words) => {

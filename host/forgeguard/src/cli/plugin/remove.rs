@@ -1,0 +1,40 @@
+//! `forgeguard plugin remove`.
+
+use std::io::{self, Write};
+
+use anyhow::Context;
+use clap::Args;
+
+use super::installed::{Installed, Place};
+use super::source;
+use crate::plugins::Loader;
+
+#[derive(Args)]
+pub(in crate::cli) struct Remove {
+    /// The plugin
+    name: String,
+    #[command(flatten)]
+    place: Place,
+}
+
+impl Remove {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let (config, name) = (self.place.config()?, &self.name);
+        let (path, _) = Installed::load(&config, &Loader::new(&config)?.setup).await?.find(name)?;
+        for path in [source::path_of(&path), path.clone()]
+            .iter()
+            .filter(|path| path.symlink_metadata().is_ok())
+        {
+            std::fs::remove_file(path)
+                .with_context(|| format!("cannot remove {}", path.display()))?;
+        }
+        writeln!(io::stdout(), "Removed `{name}`, which was {}.", path.display())?;
+        if config.plugins.tables.contains_key(name) {
+            writeln!(
+                io::stdout(),
+                "Nothing starts with your config until you take [plugins.{name}] out of it."
+            )?;
+        }
+        Ok(())
+    }
+}
