@@ -2,6 +2,7 @@
 
 mod authoring;
 mod confinement;
+mod conformance;
 mod contract;
 mod conversation;
 mod faults;

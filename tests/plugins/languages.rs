@@ -72,30 +72,11 @@ async fn every_template_works(language: &str) {
     );
 }
 
-/// The guests use what the templates leave out, and must all answer alike.
 async fn the_sdk_carries_the_whole_contract(language: &str, traceback: &str) {
-    let fixtures = |name| std::fs::read(checkout("tests/guests").join(name)).unwrap();
-    let setup = copy_of(&format!("tests/guests/{language}"))
-        .file("p/fixtures.jsonl", fixtures("probe.jsonl"));
-    let setup = setup.file("p/tools.json", include_str!("../fixtures/tools.json"));
-    assert_eq!(setup.run("plugin build p").await.0, 0);
-    let config =
-        "workspace = 'p'\nallow_write = ['p']\nplugins.probe.settings.tone = 'dry'\n[secrets.KEY]";
-    let setup = setup.env("KEY", "hunter2hunter2").config(config);
-
-    let (code, printed, log) = setup.run("plugin test p").await;
-
-    assert_eq!(code, 1, "{printed}{log}");
-    let failed: Vec<_> = printed.lines().filter(|line| line.starts_with("FAIL")).collect();
-    assert_eq!(failed, ["FAIL  a crash"], "{printed}{log}");
-    assert_has(&log, traceback);
-    assert_eq!(setup.read("p/saved.txt"), "å \"⛵\"\n");
-
-    let probe = std::fs::read(setup.path("p/probe.wasm")).unwrap();
-    let proxy = Setup::new().file("plugins/probe.wasm", probe).start().await;
-    let answer = proxy.play(json!({}), &["Doubt me."; 2].map(Step::text)).await;
-    assert_eq!((&*answer.text, answer.header("x-forge-attempts")), ("Doubt me.", "2"));
-    assert_has(&proxy.backend.last_heard(), "0 user Go ahead with Oslo");
+    let setup = copy_of(&format!("tests/guests/{language}"));
+    let (code, _, log) = setup.run("plugin build p").await;
+    assert_eq!(code, 0, "{log}");
+    super::conformance::passes(setup, traceback, language != "c").await;
 }
 
 macro_rules! language {

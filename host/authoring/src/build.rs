@@ -13,7 +13,7 @@ use std::process::{Command, Output, Stdio};
 use anyhow::Context;
 
 use crate::project::word;
-use crate::{Language, Project, kit};
+use crate::{Kind, Language, Project, kit};
 
 /// The world that has just the project's roles, and the folder of its package.
 const WORLD: &str = "plugin";
@@ -46,9 +46,10 @@ impl Project {
         }
         let exports: String =
             self.role_names().iter().map(|role| format!("export {role}; ")).collect();
+        let more = if self.roles.contains(&Kind::Tool) { "include capabilities; " } else { "" };
         self.write(
             &format!("{WORLD_FOLDER}/world.wit"),
-            format!("world {WORLD} {{ include base; {exports}}}\n"),
+            format!("world {WORLD} {{ include base; {more}{exports}}}\n"),
         )
     }
 

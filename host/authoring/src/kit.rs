@@ -76,11 +76,12 @@ pub(crate) fn sdk(language: Language) -> &'static [File] {
             "src/host.rs", "src/lib.rs", "src/parser.rs", "src/preparer.rs", "src/roles.rs"),
         Language::Python => {
             folder!("plugins/kits/python/forgeguard_plugin" => "vendor/forgeguard_plugin":
-            "__init__.py", "_edits.py", "_exports.py", "_host.py", "_plugin.py", "_schema.py", "_values.py")
+            "__init__.py", "_edits.py", "_exports.py", "_host.py", "_plugin.py", "_schema.py", "_values.py",
+            "catalog.py", "files.py", "http.py", "mcp.py", "process.py", "session.py", "state.py", "tools.py")
         }
         Language::Js => {
             folder!("plugins/kits/js/vendor/forgeguard-plugin" => "vendor/forgeguard-plugin":
-            "bundle.config.js", "exports.js", "host.d.ts", "index.js")
+            "bundle.config.js", "capabilities.js", "exports.js", "host.d.ts", "index.js")
         }
         Language::C => folder!("plugins/kits/c/forgeguard-plugin" => "vendor/forgeguard-plugin":
             "exports.c", "forgeguard.h", "json.c"),

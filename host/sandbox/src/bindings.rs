@@ -23,6 +23,7 @@ mod generated {
         world: "forge:host/roles",
         imports: {
             "forge:plugin/files": async,
+            "forge:plugin/http": async,
             "forge:plugin/process": async,
             "forge:plugin/session": async,
             "forge:plugin/mcp": async,
@@ -36,7 +37,7 @@ pub(crate) use generated::exports::forge::plugin::{
     about, filter, nudge, parser, preparer, tool, validator,
 };
 pub(crate) use generated::forge::plugin::{
-    catalog, files, host, mcp, process, session, state, tools, types,
+    catalog, files, host, http, mcp, process, session, state, tools, types,
 };
 
 impl From<&core::Call> for types::Call {

@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use wasmtime::component::{Component, HasSelf, Linker};
 use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
 
-use crate::bindings::{catalog, files, host, mcp, process, session, state, tools};
+use crate::bindings::{catalog, files, host, http, mcp, process, session, state, tools};
 use crate::cache::CodeCache;
 use crate::limits::MAX_TABLE_ELEMENTS;
 use crate::state::State;
@@ -95,6 +95,7 @@ impl Sandbox {
         crate::protection::guard_wasi(&mut linker)?;
         host::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
         files::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+        http::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
         process::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
         session::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
         catalog::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;

@@ -12,11 +12,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError};
 
+use cap_std::fs::Dir;
 use forgeguard_core::Need;
 
 use self::locking::FileLock;
 pub(crate) use self::writing::unshare;
 use self::writing::{Change, Place};
+use crate::DenyList;
 use crate::access::Access;
 use crate::bindings::files;
 use crate::grants::Folder;
@@ -55,18 +57,19 @@ impl files::Host for State {
         folder: String,
         paths: Vec<String>,
     ) -> Result<Vec<Option<Vec<u8>>>, String> {
-        let (real, grant) = self.access.locate(&folder, false)?;
-        let (inside, grant) = (
-            Path::new(".").join(real.strip_prefix(&grant.path).unwrap_or(&real)),
-            grant.dir.clone(),
-        );
-        let denied = Arc::clone(&self.access.authority.grants.denied);
-        let read = tokio::task::spawn_blocking(move || {
-            grant.open_dir(inside).map(|folder| reading::all(&folder, &paths, &denied))
-        });
-        read.await
-            .unwrap_or_else(|error| Err(error.into()))
-            .map_err(|error| format!("Cannot use {folder}: {error}."))
+        self.access
+            .read(&folder, move |grant, inside, denied| {
+                Ok(reading::all(&grant.open_dir(inside)?, &paths, denied))
+            })
+            .await
+    }
+
+    async fn read_file(&mut self, path: String) -> Result<Vec<u8>, String> {
+        self.access.read(&path, reading::one).await
+    }
+
+    async fn list_folder(&mut self, path: String) -> Result<Vec<String>, String> {
+        self.access.read(&path, reading::names).await
     }
 
     async fn change_files(&mut self, changes: Vec<files::Change>) -> Result<(), String> {
@@ -100,6 +103,20 @@ fn cannot_lock(error: io::Error) -> String {
 }
 
 impl Access {
+    /// Does `work` off the async threads, with the grant around `path` and the path within it.
+    async fn read<T: Send + 'static>(
+        &self,
+        path: &str,
+        work: impl FnOnce(&Dir, &Path, &DenyList) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, String> {
+        let (real, grant) = self.locate(path, false)?;
+        let inside = Path::new(".").join(real.strip_prefix(&grant.path).unwrap_or(&real));
+        let (grant, denied) = (Arc::clone(&grant.dir), Arc::clone(&self.authority.grants.denied));
+        let read = tokio::task::spawn_blocking(move || work(&grant, &inside, &denied)).await;
+        read.unwrap_or_else(|error| Err(error.into()))
+            .map_err(|error| format!("Cannot use {path}: {error}."))
+    }
+
     fn as_written(&self, path: &str) -> Result<PathBuf, String> {
         let base = self.authority.grants.workspace.clone().map_or_else(std::env::current_dir, Ok);
         Ok(normalised(&base.map_err(|error| format!("Cannot use {path}: {error}."))?.join(path)))

@@ -1,5 +1,7 @@
 //! Sends a guest's `wasi:http` requests. It follows no redirect, so each hop is checked like the first.
 
+mod whole;
+
 use std::error::Error as _;
 use std::net::SocketAddr;
 

@@ -45,7 +45,7 @@ role!(filter, "sdk:role/f", "package sdk:role; world f { export forge:plugin/fil
 role!(preparer, "sdk:role/r", "package sdk:role; world r { export forge:plugin/preparer@0.1.0; }");
 
 pub use about::exports::forge::plugin::about::Guest as About;
-pub use about::forge::plugin::{files, host, types};
+pub use about::forge::plugin::{files, host, http, types};
 pub use filter::exports::forge::plugin::filter::Guest as Filter;
 pub use nudge::exports::forge::plugin::nudge::Guest as Nudge;
 pub(crate) use parser::exports::forge::plugin::parser as parsing;

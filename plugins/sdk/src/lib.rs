@@ -42,6 +42,7 @@ mod preparer;
 mod roles;
 
 pub use about::{About, Marker, Need, Phase, RunsOn, Trigger};
+pub use bindings::http;
 pub use call::{Call, Output, Problem, ToolSpec};
 pub use capabilities::{catalog, mcp, process, session, state, tools};
 #[doc(hidden)]

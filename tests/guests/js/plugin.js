@@ -1,15 +1,57 @@
-import { definePlugin, findSecrets, note, replaceFile, settings } from "./vendor/forgeguard-plugin/index.js";
+import { catalog, mcp, process, session, state, tools } from "./vendor/forgeguard-plugin/capabilities.js";
+import { ToolError, definePlugin, files, findSecrets, note, replaceFile, settings } from "./vendor/forgeguard-plugin/index.js";
+
+const shown = ({ exitCode, stdout }) => `${exitCode} ${stdout}`;
+
+const deeds = {
+  read: (path) => files.readText(path),
+  list: (path) => files.list(path).join(" "),
+  "read-many": (path) => files.readMany(path, ["a.txt", ".env"]).map((bytes) => bytes?.length ?? "none").join(" "),
+  move(path) {
+    files.lock([path, "data/moved.txt"]);
+    files.change([{ path: "data/moved.txt", content: files.read(path), modeOf: path }, { path }]);
+    return "Moved.";
+  },
+  async post(url) {
+    const response = await fetch(url, { method: "POST", headers: { "x-probe": "1" }, body: "å" }).catch((error) => {
+      throw new ToolError(error.message);
+    });
+    return `${response.status} ${await response.text()}`;
+  },
+  run: (script) => shown(process.run(script)),
+  converse(text) {
+    const started = process.start("head -n 1");
+    process.write(started, text);
+    return shown(process.read(started, 60_000));
+  },
+  keep(text) {
+    state.put("key", new TextEncoder().encode(text));
+    return `${new TextDecoder().decode(state.take("key"))} ${state.take("key") ?? "none"}`;
+  },
+  call: (path) => tools.call(tools.names().find((name) => name === "Read"), { file_path: path }),
+  plan(step) {
+    session.updatePlan([{ step, status: "pending" }]);
+    return session.tokensRemaining() ?? "none";
+  },
+  ask: (question) => session.ask([{ id: "q", header: "Drink", question }]),
+  catalog: () => catalog.installable()[0].id,
+  resource: (server) => mcp.readResource(server, "a:b"),
+};
 
 export default definePlugin({
   name: "probe",
-  needs: ["write", "conversation"],
-  markers: [{ anywhere: "@probe" }],
+  needs: ["write", "net", "run", "session", "catalog", "mcp", "tools", "conversation"],
+  markers: [{ anywhere: "@probe" }, { anywhere: "«" }],
+  shield: true,
   phase: "repair",
   runsOn: "replies",
 
-  *parse(text) {
-    const problem = { code: "probe", message: "Not like that." };
-    yield { start: text.indexOf("@probe"), end: text.length, problem };
+  parseStream({ text, start }) {
+    const [opener, closer, marker] = ["«", "»", "@probe"].map((sign) => text.indexOf(sign, start));
+    const spans = [];
+    if (opener >= 0 && closer > opener) spans.push({ start: opener, end: closer + 1, kind: "reasoning", body: [opener + 1, closer] });
+    if (marker >= 0) spans.push({ start: marker, end: text.length, problem: { code: "probe", message: "Not like that." } });
+    return { spans, holdFrom: start };
   },
 
   validate(text, [call], turn) {
@@ -34,6 +76,13 @@ export default definePlugin({
   },
 
   tools: {
+    reach: {
+      description: "",
+      parameters: { type: "object" },
+      readOnly: true,
+      meta: { "timeout-ms": 600_000 },
+      run: ({ deed, text }) => deeds[deed](text),
+    },
     probe: {
       description: "",
       parameters: { type: "object" },

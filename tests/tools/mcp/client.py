@@ -40,10 +40,15 @@ async def main():
         names = {tool.name for tool in tools}
         assert {"Read", "exec", "memories_list"} <= names, names
         assert not {"Write", "web_run", "list_mcp_resources"} & names, names
-        assert "--allow-write" in (await call("Write", True, file_path="a", content="")).content[0].text
+        assert (
+            "--allow-write"
+            in (await call("Write", True, file_path="a", content="")).content[0].text
+        )
         closed = {tool.name for tool in tools if not tool.annotations.open_world_hint}
         assert "Read" in closed and not {"Bash", "web_search"} & closed, closed
-        assert all(tool.annotations.destructive_hint != tool.annotations.read_only_hint for tool in tools)
+        assert all(
+            tool.annotations.destructive_hint != tool.annotations.read_only_hint for tool in tools
+        )
         read_only = {tool.name for tool in tools if tool.annotations.read_only_hint}
         assert {"Read", "Grep"} <= read_only and not {"Bash", "exec"} & read_only, read_only
         try:

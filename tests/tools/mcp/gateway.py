@@ -19,7 +19,9 @@ async def tools(client):
 
 
 async def main():
-    async with Client(started(sys.executable, str(Path(__file__).with_name("server.py")))) as direct:
+    async with Client(
+        started(sys.executable, str(Path(__file__).with_name("server.py")))
+    ) as direct:
         theirs = (await tools(direct))["add"]
     told, heard = anyio.create_memory_object_stream(10)
 

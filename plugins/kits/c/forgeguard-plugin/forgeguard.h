@@ -1,7 +1,8 @@
 // Write forgeguard plugins in C: define `fg_about`, and the functions of your roles.
 //
 // Every call runs in a fresh instance, so nothing needs to be freed. Strings are UTF-8, and a NUL
-// in one arrives as the character 0x1A. All of `plugin.wit` is in "bindings.h", under longer names.
+// in one arrives as the character 0x1A. All of `plugin.wit` is in "bindings.h", under longer names,
+// and for a tool so is `capabilities.wit`.
 
 #pragma once
 

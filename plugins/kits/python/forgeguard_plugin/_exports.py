@@ -12,9 +12,9 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from ._edits import Edit
-from ._host import Turn, bindings, lower_call
+from ._host import Turn, bindings, lift_output, lower_call
 from ._plugin import Plugin
-from ._values import Call, Output, Problem, Rewrite, Span, ToolError, require_text
+from ._values import Call, Input, Output, Parsed, Problem, Rewrite, Span, ToolError, require_text
 
 T = TypeVar("T")
 
@@ -36,6 +36,7 @@ for _name in (
     import_module(_name)
 bindings("imports.host")
 bindings("imports.files")
+bindings("imports.http")
 bindings("exports")
 
 # A traceback quotes the source, which is gone by then. An entry without a time is kept for good.
@@ -48,6 +49,9 @@ _listed = {name.lower() for name in vars(bindings("exports"))}
 _listed &= {"preparer", "parser", "validator", "nudge", "tool", "filter"}
 if _roles != _listed:
     raise ValueError(f"plugin.py has the roles {sorted(_roles)}, and plugin.toml {sorted(_listed)}")
+if "tool" in _roles:
+    for _name in ("catalog", "mcp", "process", "session", "state", "tools"):
+        bindings(f"imports.{_name}")
 
 
 def _export(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -121,7 +125,7 @@ class About:
             _plugin._functions.get("on_load", lambda: None)()
         except ValueError as error:
             raise _Err(str(error)) from None
-        return _json(_plugin._about)
+        return _json(_plugin._about | {"mentions": list((_plugin._mentions or tuple)())})
 
 
 class Preparer:
@@ -131,21 +135,38 @@ class Preparer:
         return _json([{edit.kind: edit.members} for edit in _expect_all("preparer", answer, Edit)])
 
 
+def _parse(given: Any, turn: Turn) -> tuple[int, str, Parsed]:
+    """The answer, with the text that its indices count in and the bytes before that."""
+    parse, whole = _plugin._functions["parser"], given.text.encode()
+    if _plugin._streams:
+        start = len(whole[: given.start].decode())
+        answer = parse(Input(given.text, start, given.channel, given.complete, given.state), turn)
+        return 0, given.text, _expect("parser", answer, Parsed)
+    text = whole[given.start :].decode()
+    return given.start, text, Parsed(parse(text, turn) if given.complete else [], 0)
+
+
+def _indices(span: Span) -> list[int]:
+    anchor = span.start if span.anchor is None else span.anchor
+    return [span.start, span.end, anchor, *(span.body or (span.start, span.end))]
+
+
 class Parser:
     @_export
     def parse(self, given: Any, turn: Any) -> Any:
         parser, spans = bindings("exports.parser"), []
-        text = given.text.encode()[given.start :].decode()
-        answer = _plugin._functions["parser"](text, Turn(turn)) if given.complete else None
-        found = _expect_all("parser", answer, Span)
-        offsets = _byte_offsets(text, {at for span in found for at in (span.start, span.end)})
+        before, text, parsed = _parse(given, Turn(turn))
+        found = _expect_all("parser", parsed.spans, Span)
+        wanted = {parsed.hold_from, *(at for span in found for at in _indices(span))}
+        offsets = _byte_offsets(text, wanted)
         for span in found:
-            start, end = given.start + offsets[span.start], given.start + offsets[span.end]
+            start, end, anchor, opened, closing = (before + offsets[at] for at in _indices(span))
             kind = span.kind or ("attempt" if span.problem else "call")
             calls = [lower_call(call) for call in span.calls]
             problem = span.problem and _lower_problem(span.problem)
-            spans.append(parser.Span(start, end, start, kind, calls, problem, ""))
-        return parser.Parsed(spans, given.start, "")
+            meta = _json({"opener": opened - start, "closer": end - closing}) if span.body else ""
+            spans.append(parser.Span(start, end, anchor, kind, calls, problem, meta))
+        return parser.Parsed(spans, before + offsets[parsed.hold_from], parsed.state)
 
 
 class Validator:
@@ -194,7 +215,5 @@ class Tool:
 class Filter:
     @_export
     def apply(self, call: Any, given: Any, turn: Any) -> Any:
-        structured, meta = json.loads(given.structured or "null"), json.loads(given.meta or "{}")
-        output = Output(given.content, given.is_error, structured, meta)
-        answer = _plugin._functions["filter"](_lift_call(call), output, Turn(turn))
+        answer = _plugin._functions["filter"](_lift_call(call), lift_output(given), Turn(turn))
         return _lower_output(_expect("filter", answer, Output))

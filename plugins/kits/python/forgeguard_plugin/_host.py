@@ -2,15 +2,27 @@
 
 import json
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
-from ._values import Call, Message, Problem, ToolError, require_text
+from ._values import Call, Message, Output, Problem, ToolError, require_text
 
 
 def bindings(module: str) -> Any:
     """Found on use, since they exist only in a component and unit tests run outside one."""
     return import_module(f"wit_world.{module}")
+
+
+def ask(interface: str, function: str, *arguments: object) -> Any:
+    """Calls the host, whose refusal becomes a `ToolError`."""
+    try:
+        return getattr(bindings(f"imports.{interface}"), function)(*arguments)
+    except import_module("componentize_py_types").Err as error:
+        raise ToolError(error.value) from None
+
+
+def lift_output(given: Any) -> Output:
+    structured, meta = json.loads(given.structured or "null"), json.loads(given.meta or "{}")
+    return Output(given.content, given.is_error, structured, meta)
 
 
 def lower_call(call: Call) -> Any:
@@ -28,12 +40,16 @@ class Turn:
         return list(self._handle.tool_names())
 
     def tool(self, name: str) -> dict[str, Any] | None:
-        """The offered tool's `name`, `description` and `parameters`."""
+        """The offered tool's `name`, `description`, `parameters` and `meta`."""
         spec = self._handle.tool(name)
         if spec is None:
             return None
-        parameters = json.loads(spec.parameters or "{}")
-        return {"name": spec.name, "description": spec.description, "parameters": parameters}
+        return {
+            "name": spec.name,
+            "description": spec.description,
+            "parameters": json.loads(spec.parameters or "{}"),
+            "meta": json.loads(spec.meta or "{}"),
+        }
 
     def check(self, call: Call) -> list[Problem]:
         problems = self._handle.check(lower_call(call))
@@ -55,6 +71,7 @@ class Turn:
                 each["call-id"],
                 each["is-error"],
                 each["attachments"],
+                each["role"],
             )
             for each in messages
         ]
@@ -84,20 +101,3 @@ def find_secrets(text: str) -> list[str]:
     """The parts of `text` that hold one of the operator's secrets."""
     encoded = text.encode()
     return [encoded[a:b].decode() for a, b in bindings("imports.host").find_secrets(text)]
-
-
-def locate(path: str, *, for_writing: bool = False) -> Path:
-    """The real path for one that may be relative to the workspace. Raises `ToolError`."""
-    return Path(_use_files("locate", path, for_writing))
-
-
-def replace_file(path: str, content: bytes) -> None:
-    """Makes `content` the whole file, all or nothing. Raises `ToolError`."""
-    _use_files("replace_file", path, content)
-
-
-def _use_files(function: str, *arguments: object) -> Any:
-    try:
-        return getattr(bindings("imports.files"), function)(*arguments)
-    except import_module("componentize_py_types").Err as error:
-        raise ToolError(error.value) from None

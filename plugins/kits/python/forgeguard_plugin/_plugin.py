@@ -2,30 +2,33 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from . import _schema
 from ._edits import Edit
 from ._host import Turn
-from ._values import Call, Output, Problem, Rewrite, Span
+from ._values import Call, Input, Output, Parsed, Problem, Rewrite, Span
 
 Prepare = TypeVar("Prepare", bound=Callable[[dict[str, Any], Turn], Iterable[Edit]])
-Parse = TypeVar("Parse", bound=Callable[[str, Turn], Iterable[Span]])
+Parse = TypeVar(
+    "Parse", bound=Callable[[str, Turn], Iterable[Span]] | Callable[[Input, Turn], Parsed]
+)
 Validate = TypeVar("Validate", bound=Callable[[str, list[Call], Turn], Iterable[Problem] | Rewrite])
 Render = TypeVar("Render", bound=Callable[[str, dict[str, Any], Turn], str | None])
 Apply = TypeVar("Apply", bound=Callable[[Call, Output, Turn], Output])
 Run = TypeVar("Run", bound=Callable[..., object])
 Load = TypeVar("Load", bound=Callable[[], object])
 Function = TypeVar("Function", bound=Callable[..., object])
+Need = Literal["read", "write", "net", "run", "session", "catalog", "mcp", "tools", "conversation"]
 
 
 @dataclass
 class Tool:
     function: Callable[..., object]
     schema: _schema.Schema
-    meta: dict[str, bool]
+    meta: dict[str, Any]
     turn_parameters: list[str]
 
 
@@ -52,7 +55,7 @@ class Plugin:
         version: str = "",
         description: str = "",
         order: int = 100,
-        needs: Iterable[Literal["read", "write", "net", "conversation"]] = (),
+        needs: Iterable[Need] = (),
     ) -> None:
         self._about: dict[str, Any] = {
             "name": name,
@@ -63,6 +66,8 @@ class Plugin:
         }
         self._functions: dict[str, Callable[..., Any]] = {}
         self._tools: dict[str, Tool] = {}
+        self._streams = False
+        self._mentions: Callable[[], Iterable[Mapping[str, Any]]] | None = None
 
     def on_load(self, function: Load) -> Load:
         """Checks the settings. A `ValueError` refuses the plugin, with its message."""
@@ -76,13 +81,20 @@ class Plugin:
         tool: str | list[str] | None = None,
         parameter: str | list[str] | None = None,
         text: str | list[str] | None = None,
+        triggers: Iterable[str | Mapping[str, Any]] = (),
+        refusals: Iterable[str] = (),
     ) -> Callable[[Prepare], Prepare]:
-        """Changes a request that meets one of these triggers, before the backend gets it."""
+        """Changes a request that meets one of these triggers, before the backend gets it.
+
+        `triggers` takes any others, as `plugin.wit` writes them.
+        """
         words = [word for word, is_set in {"always": always, "tools": tools}.items() if is_set]
         self._about["triggers"] = [
             *words,
             *_tagged({"tool": tool, "parameter": parameter, "text": text}),
+            *triggers,
         ]
+        self._about["refusals"] = list(refusals)
         return lambda function: self._register("preparer", function)
 
     def parser(
@@ -93,15 +105,26 @@ class Plugin:
         reply_start: str | list[str] | None = None,
         after_tool_name: str | list[str] | None = None,
         shield: bool = False,
+        reads_prompted: bool = False,
+        last_resort: bool = False,
+        streaming: bool = False,
     ) -> Callable[[Parse], Parse]:
-        """Finds calls in a finished reply that holds one of these markers."""
+        """Finds calls in a finished reply that holds one of these markers.
+
+        With `streaming`, the function takes an `Input` as the reply arrives, and returns `Parsed`.
+        """
         places = {
             "anywhere": anywhere,
             "line-start": line_start,
             "reply-start": reply_start,
             "after-tool-name": after_tool_name,
         }
-        self._about["shield"] = shield
+        self._streams = streaming
+        self._about |= {
+            "shield": shield,
+            "reads-prompted": reads_prompted,
+            "last-resort": last_resort,
+        }
         self._about["markers"] = _tagged(places)
         return lambda function: self._register("parser", function)
 
@@ -110,11 +133,17 @@ class Plugin:
         *,
         phase: Literal["repair", "check"] = "check",
         runs_on: Literal[
-            "invalid-calls", "calls", "replies", "held-replies", "partial-replies"
+            "internal-calls", "invalid-calls", "calls", "replies", "held-replies", "partial-replies"
         ] = "calls",
+        json_replies: bool = False,
+        mentions: Callable[[], Iterable[Mapping[str, Any]]] | None = None,
     ) -> Callable[[Validate], Validate]:
-        """Judges a reply, and accepts it by finding no problem."""
-        self._about |= {"phase": phase, "runs-on": runs_on}
+        """Judges a reply, and accepts it by finding no problem.
+
+        `mentions` is a function, since the rules that it lists are in the settings.
+        """
+        self._about |= {"phase": phase, "runs-on": runs_on, "json-replies": json_replies}
+        self._mentions = mentions
         return lambda function: self._register("validator", function)
 
     def nudge(self) -> Callable[[Render], Render]:
@@ -126,12 +155,19 @@ class Plugin:
         return lambda function: self._register("filter", function)
 
     def tool(
-        self, *, name: str | None = None, idempotent: bool = False, parallel_safe: bool = False
+        self,
+        *,
+        name: str | None = None,
+        idempotent: bool = False,
+        parallel_safe: bool = False,
+        read_only: bool = False,
+        meta: Mapping[str, Any] | None = None,
     ) -> Callable[[Run], Run]:
         """Offers a function as a tool, described by its docstring and its type hints.
 
         `Annotated` adds a description or schema keywords, and a `Turn` parameter gets the turn.
-        It returns text, an `Output`, or a value that the model reads as JSON.
+        It returns text, an `Output`, or a value that the model reads as JSON. `meta` takes the
+        other keys of a `tool-spec` in `plugin.wit`, such as `timeout-ms`.
         """
 
         def offer(function: Run) -> Run:
@@ -140,8 +176,14 @@ class Plugin:
             turns = [
                 key for key in inspect.signature(function).parameters if hints.get(key) is Turn
             ]
-            meta = {"idempotent": idempotent, "parallel-safe": parallel_safe}
-            tool = Tool(function, _schema.of_function(function, turns), meta, turns)
+            flags = {
+                "idempotent": idempotent,
+                "parallel-safe": parallel_safe,
+                "read-only": read_only,
+            }
+            tool = Tool(
+                function, _schema.of_function(function, turns), {**flags, **(meta or {})}, turns
+            )
             if self._tools.setdefault(name or function.__name__, tool) is not tool:
                 raise ValueError(f"two tools are named `{name or function.__name__}`")
             return function

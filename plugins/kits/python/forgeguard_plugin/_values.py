@@ -48,6 +48,7 @@ class Message:
     call_id: str | None
     is_error: bool
     attachments: int
+    role: str
 
 
 @dataclass
@@ -79,6 +80,8 @@ class Span:
     """`text[start:end]`, and what it stands for: `calls`, or an attempt with a `problem`.
 
     Give `kind` for text that is neither. `"quoted"` and `"reasoning"` need `shield=True`.
+    `anchor` is where the marker stands, if not at the start, and `body` is the part of reasoning
+    that is no markup.
     """
 
     start: int
@@ -86,6 +89,28 @@ class Span:
     calls: Sequence[Call] = ()
     problem: Problem | None = None
     kind: Literal["drop", "quoted", "reasoning"] | None = None
+    anchor: int | None = None
+    body: tuple[int, int] | None = None
+
+
+@dataclass
+class Input:
+    """What a streaming parser reads. The text before `start` is only context."""
+
+    text: str
+    start: int
+    channel: Literal["content", "reasoning"]
+    complete: bool
+    state: str
+
+
+@dataclass
+class Parsed:
+    """Its answer. While the reply streams, the client does not see the text from `hold_from` on."""
+
+    spans: Sequence[Span]
+    hold_from: int
+    state: str = ""
 
 
 @dataclass

@@ -59,7 +59,7 @@ fn denied(Entry { plugin, .. }: &Entry) -> Vec<String> {
     for (need, what, packages) in [
         (Need::Read, "reading files", &files[..]),
         (Need::Write, "writing files", &files),
-        (Need::Net, "HTTP", &["wasi:http/"]),
+        (Need::Net, "HTTP", &["wasi:http/", "forge:plugin/http"]),
         (Need::Run, "commands", &["forge:plugin/process"]),
     ] {
         match (plugin.is_granted(need), need.is_among(&about.needs)) {
