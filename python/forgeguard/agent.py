@@ -57,6 +57,7 @@ class Agent:
         required_steps: Tools that must succeed before a terminal one.
         terminal_tool: The tool or tools whose success ends a run. With none, an answer ends it.
         prerequisites: For each tool that has to wait, what it waits for.
+        verify: A shell command that must pass before a run may finish. It needs `allow_run=True`.
         max_iterations: How often a run may ask the model, retries included.
         max_tool_errors: How many steps in a row may have a failed call.
         sampling: Members to add to each request, such as `temperature`.
@@ -79,6 +80,7 @@ class Agent:
         required_steps: Iterable[str] = (),
         terminal_tool: str | Iterable[str] = (),
         prerequisites: Mapping[str, Sequence[Prerequisite]] | None = None,
+        verify: str | None = None,
         max_iterations: int = 30,
         max_tool_errors: int | None = None,
         sampling: Mapping[str, Any] | None = None,
@@ -107,6 +109,7 @@ class Agent:
             "required_steps": as_list("required_steps", required_steps, str),
             "terminal_tool": as_names("terminal_tool", terminal_tool),
             "prerequisites": {name: own for name, own in needs.items() if own},
+            "verify": verify,
             "max_iterations": check_count("max_iterations", max_iterations, least=1),
             "max_tool_errors": max_tool_errors,
             "sampling": sampling,

@@ -261,3 +261,10 @@ def test_run_sync_does_not_wait_for_a_function_past_its_timeout(model):
     model.says(call("stuck"), "It is down.")
     assert Agent("", [stuck], backend_url=model.url).run_sync("Be stuck.").text == "It is down."
     released.set()
+
+
+def test_a_run_finishes_only_when_its_verify_command_passes(model):
+    model.says("Done.", call("Write", file_path="made", content="Done"), "Done now.")
+    grants = {"workspace": "work", "allow_write": ["work"], "allow_run": True}
+    agent = Agent("", ["Write"], backend_url=model.url, verify="test -e made", **grants)
+    assert agent.run_sync("Write Done to the file made.").text == "Done now."

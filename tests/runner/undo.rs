@@ -9,7 +9,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use crate::support::{Backend, Setup, Step, assert_has, until};
+use crate::support::{Backend, Setup, Step, Terminal, assert_has, until};
 use crate::tools::shell::{is_running, long_time};
 
 const CONFIG: &str = "workspace = 'w'\nallow_write = ['w']\nallow_run = true\nshell.unmatched = 'allow'\n\
@@ -223,13 +223,19 @@ async fn what_the_user_has_changed_since_is_never_overwritten() {
     ] {
         assert_has(&refusal, line);
     }
-    assert_has(&project.session("undo job --partial").await, "left     \"notes\"");
+    let report = project.session("undo job --partial").await;
+    assert_has(&report, "left     \"notes\"");
+    assert_has(&report, "left     \"new\": it holds files that are yours");
     let read = |path| project.setup.read(&format!("w/{path}"));
     assert_eq!(
         ["notes", "run.log", "new/mine", "docs/old.md", "lib/main.rs"].map(read),
         ["mine", "mine", "mine", "old\n", "fn main() { }\n"]
     );
     assert!(!project.setup.path("w/new/deep").exists());
+    assert_eq!(
+        project.setup.read("data/forgeguard/sessions.db.changes/job.undone/1/new/deep/file"),
+        "made\n"
+    );
     assert_has(&project.session("diff job").await, "-one\n");
 }
 
@@ -238,13 +244,13 @@ async fn what_the_user_changes_while_the_model_thinks_is_not_the_runs() {
     let project = Project::new().await;
     let folder = project.setup.path("w");
     let mut steps =
-        [bash("echo 1 >> notes; echo 1 > a"), bash("echo 2 >> notes"), Step::text("Over.")]
+        [bash("echo 1 | tee -a notes a b"), bash("echo 2 >> notes; mv b c"), Step::text("Over.")]
             .into_iter()
             .enumerate();
     project.backend.model(move |_| {
         let (number, step) = steps.next().unwrap();
         if number == 1 {
-            ["notes", "draft"]
+            ["notes", "draft", "b"]
                 .iter()
                 .for_each(|path| fs::write(folder.join(path), "mine\n").unwrap());
         }
@@ -253,11 +259,11 @@ async fn what_the_user_changes_while_the_model_thinks_is_not_the_runs() {
     assert_eq!(project.setup.run(&project.command("Go")).await.0, 0);
 
     assert!(!project.session("diff job").await.contains("draft"));
-    assert_has(&project.refusal().await, "\"notes\": it may hold changes that are not the task's");
+    assert_has(&project.refusal().await, "\"notes\": it may hold work that is not the task's");
     project.session("undo job --partial").await;
     assert_eq!(
-        ["w/notes", "w/draft"].map(|path| project.setup.read(path)),
-        ["mine\n2\n", "mine\n"]
+        ["w/notes", "w/draft", "w/c"].map(|path| project.setup.read(path)),
+        ["mine\n2\n", "mine\n", "mine\n"]
     );
     assert!(!project.setup.path("w/a").exists());
 }
@@ -347,4 +353,76 @@ async fn changes_of_the_first_version_are_shown_and_undone() {
     assert_has(&setup.run("session undo old --partial").await.1, "\"large\": it was too large");
     assert_eq!(setup.read("w/notes"), "old\n");
     assert!(setup.path("w/folder").is_dir());
+}
+
+#[tokio::test]
+async fn a_file_that_was_moved_in_from_where_no_copy_is_kept_is_not_removed() {
+    let mut project = Project::new().await;
+    project.setup = project.setup.file("w/node_modules/patched", "mine");
+    fs::File::create(project.setup.path("w/large")).unwrap().set_len(17 << 20).unwrap();
+    project
+        .run("Go", [bash("mv node_modules/patched vendored; mv large notes; mv draft renamed")])
+        .await;
+    let refusal = project.refusal().await;
+    assert!(!refusal.contains("renamed"), "{refusal}");
+    project.session("undo job --partial").await;
+    assert_eq!(project.setup.path("w/notes").metadata().unwrap().len(), 17 << 20);
+    let tells_birthdays = project.setup.path("w").metadata().unwrap().created().is_ok();
+    assert_eq!(project.setup.path("w/vendored").exists(), tells_birthdays);
+}
+
+#[tokio::test]
+async fn what_the_user_changes_before_they_approve_is_not_the_runs() {
+    let project = Project::new().await;
+    project.backend.script([write("made", "x"), Step::text("Over.")]);
+    let mut terminal =
+        Terminal::start(project.setup.command(&project.command("Go --approval ask")));
+    terminal.shows("Allow this?").await;
+    let store = rusqlite::Connection::open(
+        project.setup.path("data/forgeguard/sessions.db.changes/job.db"),
+    )
+    .unwrap();
+    until(|| {
+        store.query_row("SELECT acting_since_ms IS NULL FROM tasks", [], |row| row.get(0))
+            == Ok(true)
+    })
+    .await;
+    project.edit("notes", "mine");
+    terminal.enter("y").await;
+    terminal.shows("Over.").await;
+    terminal.ends().await;
+    assert_eq!(project.session("undo job").await, "removed  \"made\"\n");
+}
+
+#[tokio::test]
+async fn a_read_only_folder_is_undone_and_stays_read_only() {
+    let project = Project::new().await;
+    let close = |mode| {
+        fs::set_permissions(project.setup.path("w/docs"), fs::Permissions::from_mode(mode)).unwrap()
+    };
+    close(0o555);
+    let before = project.state();
+    project
+        .run("Go", [bash("echo more >> docs/old.md; mkdir cache; touch cache/a; chmod 555 cache")])
+        .await;
+    project.session("undo job").await;
+    assert_eq!(project.state(), before);
+    close(0o755);
+}
+
+#[tokio::test]
+async fn grants_past_the_limits_are_named_before_the_run_and_undo_says_what_it_lacks() {
+    let project = Project::new().await;
+    let create = |name: String| fs::File::create(project.setup.path("w").join(name)).unwrap();
+    (0..32).for_each(|number| create(format!("large-{number}")).set_len(16 << 20).unwrap());
+    assert_has(&project.run("Look", []).await, "1 of the files, such as");
+
+    (0..200_000).for_each(|number| drop(create(format!("{number}"))));
+    let log = project.run("Go", [write("made", "x")]).await;
+    assert_has(log.split("request 1").next().unwrap(), "more than 200000 files");
+    assert_has(
+        &project.setup.run("session undo job").await.2,
+        "not all of the last task's were kept",
+    );
+    assert_eq!(project.setup.read("w/made"), "x");
 }

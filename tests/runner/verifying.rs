@@ -93,3 +93,22 @@ async fn the_flag_needs_the_grant_and_obeys_the_rules() {
     }
     assert_eq!(backend.seen().len(), 2);
 }
+
+#[tokio::test]
+async fn a_session_neither_drops_its_command_nor_passes_one_unrun() {
+    let bench = Bench::with(project(), GRANTS).await;
+    let plain = Workflow::new("").max_iterations(1);
+    let checked = plain.clone().verify(CHECK);
+    bench.backend.model(|_| Step::text("Done."));
+    bench.run(&plain, "Go.").session("finished").await.unwrap();
+    assert_eq!(
+        bench.runtime.resume(&checked, "finished").await.unwrap_err().kind(),
+        ErrorKind::MaxIterations
+    );
+
+    bench.run(&checked, "Go.").session("open").await.unwrap_err();
+    assert_has(
+        &bench.runtime.resume(&plain, "open").await.unwrap_err().to_string(),
+        "resume it with --verify",
+    );
+}

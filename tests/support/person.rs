@@ -57,7 +57,7 @@ impl ToolSession for Person {
 pub(crate) struct Terminal {
     pty: pty_process::Pty,
     screen: String,
-    _child: Child,
+    child: Child,
 }
 
 impl Terminal {
@@ -65,7 +65,7 @@ impl Terminal {
         let (pty, theirs) = pty_process::open().unwrap();
         let end = || std::os::fd::AsFd::as_fd(&theirs).try_clone_to_owned().unwrap();
         let child = command.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
-        Self { pty, screen: String::new(), _child: child }
+        Self { pty, screen: String::new(), child }
     }
 
     /// Returns what was shown up to there.
@@ -80,6 +80,10 @@ impl Terminal {
             self.screen += &String::from_utf8_lossy(&buffer[..count]);
         }
         self.screen.drain(..self.screen.find(text).unwrap() + text.len()).collect()
+    }
+
+    pub(crate) async fn ends(mut self) {
+        assert!(self.child.wait().await.unwrap().success());
     }
 
     pub(crate) async fn enter(&mut self, line: &str) {

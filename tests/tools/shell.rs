@@ -398,10 +398,7 @@ async fn a_command_that_passes_a_limit_is_stopped_and_told_which() {
             "for _ in $(seq 25); do setsid sleep 600 & done; sleep 600".into(),
             "more than 20 processes",
         ),
-        (
-            "ulimit -f unlimited; head -c 2M /dev/zero > out/large".into(),
-            "File size limit exceeded",
-        ),
+        ("ulimit -f unlimited; head -c 2M /dev/zero > out/large".into(), "raise `max_file_mib`"),
     ] {
         let output = bench.call("Bash", bash(&script)).await;
         assert_eq!(output.error_class(), Some("exit"), "{output:?}");

@@ -171,7 +171,7 @@ pub(crate) struct Options {
     /// Lets tools read and write this folder
     #[arg(long, value_name = "DIR", help_heading = "Tools")]
     pub(crate) allow_write: Vec<PathBuf>,
-    /// Takes the paths that match out of every grant, such as .env or '*.pem'
+    /// Takes the paths that match out of every grant, such as .env or '*.key'
     #[arg(long, value_name = "GLOB", help_heading = "Tools")]
     pub(crate) deny: Vec<String>,
     /// Lets tools reach this origin, such as https://example.com

@@ -3,7 +3,9 @@
 //! A command can change any file, so a [`Tracker`] compares the grants before and after each call, and keeps
 //! the differences in the session's [`Store`]. [`Changes`] shows or undoes those of one task.
 
+mod attribution;
 mod diff;
+mod site;
 mod store;
 mod tracker;
 mod tree;

@@ -16,6 +16,9 @@ pub(crate) enum Record {
         /// Where its relative paths start, if it has any granted folder.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         folder: Option<String>,
+        /// The command that must pass before it may finish.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        verify: Option<String>,
     },
     /// Calls that have passed the validators.
     Step {
@@ -108,6 +111,7 @@ pub(crate) struct State {
     /// Counts from 1.
     pub(crate) task_number: u32,
     pub(crate) folder: Option<String>,
+    pub(crate) verify: Option<String>,
     pub(crate) conversation: Conversation,
 
     /// Whether the user has spoken since the last step.
@@ -137,7 +141,8 @@ impl State {
 
     pub(crate) fn apply(&mut self, record: Record) {
         match record {
-            Record::Task { text, folder } => {
+            Record::Task { text, folder, verify } => {
+                self.verify = verify;
                 (self.folder, self.task_number) = (folder, self.task_number + 1);
                 self.conversation.push(Message::new(Source::User, &text));
                 (self.task, self.after_user, self.stage) = (text, true, Stage::Asking);
@@ -150,7 +155,10 @@ impl State {
             Record::Started { call } => self.advance(call, Progress::Started),
             Record::Result { call, output } => self.advance(call, Progress::Done(output)),
             Record::Said { text } => self.conversation.push(Message::new(Source::Model, text)),
-            Record::Notice { text } => self.conversation.push(Message::new(Source::Guard, text)),
+            Record::Notice { text } => {
+                self.conversation.push(Message::new(Source::Guard, text));
+                self.stage = Stage::Asking;
+            }
             Record::RolledBack { text } => {
                 self.conversation.drop_last_failures();
                 self.conversation.push(Message::new(Source::Guard, text));

@@ -237,6 +237,7 @@ impl Sessions {
 }
 
 /// One session, which no other run can open meanwhile.
+#[derive(Clone)]
 pub(crate) struct Session(Arc<OpenSession>);
 
 struct OpenSession {

@@ -86,7 +86,8 @@ impl Workflow {
     /// One with the keys of a workflow file.
     #[doc(hidden)]
     pub fn from_table(table: toml::Table) -> Result<Self, Error> {
-        let workflow = Self::of(from_table(table)?, SourceFile::default());
+        let mut workflow = Self::of(from_table(table)?, SourceFile::default());
+        workflow.verify.iter_mut().for_each(|verify| verify.is_approved = true);
         workflow.check_settings().map(|()| workflow)
     }
 

@@ -145,6 +145,16 @@ fn over_real_paths(written: &str) -> Result<String, &'static str> {
             Err("has `..`; write the absolute path")
         }
         Some(first) if first.as_os_str() == "~" => Err("starts with `~`; write the absolute path"),
+        Some(_) if written.split('{').next().is_some_and(|outside| outside.contains(',')) => {
+            Err("has a comma; give each pattern by itself")
+        }
+        Some(_) if written.contains("/,") || written.contains("/}") => {
+            Err("has a final `/` within braces; leave it out")
+        }
+        // In a .gitignore, that would be the top of the project.
+        Some(Component::RootDir) if !PathBuf::from_iter(parts.iter().take(2)).exists() => Err(
+            "is taken from the root of this machine, where it names nothing; leave the first `/` out",
+        ),
         Some(Component::RootDir) => {
             let is_literal = |part: &&Component<'_>| {
                 !part.as_os_str().to_string_lossy().contains(['*', '?', '[', '{', '\\'])
@@ -208,7 +218,7 @@ mod tests {
             (&["keys", "keys/", "./keys", "keys/**", " KEYS\r"][..], "/w/a/keys/b", "/w/keys2"),
             (&["*.pem", "**/*.pem", "*.{key,pem}"], "/w/a/.b.pem", "/w/a.pem.txt"),
             (&["a/*.env", "w/a/*.env"], "/w/a/b.env", "/w/a/b/c.env"),
-            (&["/none/a", "/none//a/", "/none/*"], "/none/a/b", "/w/none/a"),
+            (&["/usr/none/a", "/usr/none//a/", "/usr/none/*"], "/usr/none/a/b", "/w/usr/none/a"),
         ] {
             for pattern in patterns {
                 let covers = |path| list(pattern).unwrap().covers(Path::new(path));
@@ -219,9 +229,16 @@ mod tests {
 
     #[test]
     fn a_pattern_that_could_not_hold_is_refused() {
-        for (pattern, cause) in
-            [("", "empty"), (".", "empty"), ("../a", "`..`"), ("~/.ssh", "`~`"), ("[a", "no glob")]
-        {
+        for (pattern, cause) in [
+            ("", "empty"),
+            (".", "empty"),
+            ("../a", "`..`"),
+            ("~/.ssh", "`~`"),
+            ("[a", "no glob"),
+            ("/.env", "root of this machine"),
+            (".env,keys", "comma"),
+            ("{.env,keys/}", "braces"),
+        ] {
             assert!(list(pattern).unwrap_err().contains(cause), "{pattern}");
         }
     }

@@ -44,6 +44,8 @@ pub fn unified(path: &Path, old: Side<'_>, new: Side<'_>) -> String {
     };
     let diff =
         TextDiff::configure().timeout(PATIENCE).newline_terminated(true).diff_slices(&old, &new);
+    // Otherwise `patch` ends a name at its first space.
+    let [a, b] = [a, b].map(|name| if name.contains(' ') { name + "\t" } else { name });
     diff.unified_diff().header(&a, &b).to_string()
 }
 

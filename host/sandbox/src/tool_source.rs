@@ -97,6 +97,14 @@ impl ToolSource {
         self.authority.widened_by(state).lack()
     }
 
+    /// Whether its tools could change a file, themselves or through others.
+    pub fn may_write(&self) -> bool {
+        let grants = &self.authority.grants;
+        Need::Write.is_among(&self.needs)
+            || self.needs.contains(&Need::Tools)
+            || !grants.paths(true).is_empty()
+    }
+
     /// Whether its tools can reach anything but files and their user.
     pub fn reaches_outside(&self) -> bool {
         let leads_out =

@@ -264,5 +264,11 @@ async fn supervise(
     lock(&shared).kept = None;
     let code =
         status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
+    if code == Some(128 + Signal::XFSZ.as_raw()) {
+        lock(&shared).remark(&format!(
+            "A file may have at most {} MiB. The user can raise `max_file_mib` under [shell].",
+            limits.file_bytes >> 20
+        ));
+    }
     ended.send_replace(Some(code.unwrap_or(-1)));
 }

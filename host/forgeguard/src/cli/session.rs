@@ -108,7 +108,8 @@ fn diff(changes: &Changes) -> anyhow::Result<()> {
 }
 
 fn undo(changes: Changes, may_be_partial: bool) -> anyhow::Result<()> {
-    let Undone { restored, removed, obstacles } = changes.undo(may_be_partial)?;
+    let Undone { restored, removed, obstacles, shared_folders, copies } =
+        changes.undo(may_be_partial)?;
     let explain = |Obstacle { path, cause }: &Obstacle| format!("{path:?}: {cause}");
     if !obstacles.is_empty() && !may_be_partial {
         let list: Vec<_> = obstacles.iter().map(explain).collect();
@@ -120,7 +121,11 @@ fn undo(changes: Changes, may_be_partial: bool) -> anyhow::Result<()> {
     let mut output = io::stdout();
     restored.iter().try_for_each(|path| writeln!(output, "restored {path:?}"))?;
     removed.iter().try_for_each(|path| writeln!(output, "removed  {path:?}"))?;
-    Ok(obstacles
-        .iter()
-        .try_for_each(|obstacle| writeln!(output, "left     {}", explain(obstacle)))?)
+    obstacles.iter().try_for_each(|obstacle| writeln!(output, "left     {}", explain(obstacle)))?;
+    for path in shared_folders {
+        writeln!(output, "left     {path:?}: it holds files that are yours, or are not covered")?;
+    }
+    Ok(copies.map_or(Ok(()), |folder| {
+        writeln!(io::stderr(), "The files as they were before this undo are in {folder:?}.")
+    })?)
 }

@@ -36,11 +36,14 @@ impl Changes {
     ) -> Result<String, Cause> {
         let [a, b] = ["a/", "b/"].map(|side| quoted(side, path));
         let mut patch = format!("diff --git {a} {b}\n");
-        match (old.map(mode), new.map(mode)) {
+        match (old, new) {
             (None, None) => return Ok(String::new()),
-            (None, Some(new)) => writeln!(patch, "new file mode {new:o}")?,
-            (Some(old), None) => writeln!(patch, "deleted file mode {old:o}")?,
-            (Some(old), Some(new)) if old != new => {
+            (None, Some(new)) => writeln!(patch, "new file mode {:o}", git_mode(new))?,
+            (Some(old), None) => writeln!(patch, "deleted file mode {:o}", git_mode(old))?,
+            (Some(old), Some(new)) if old.mode != new.mode => {
+                let is_too_fine = git_mode(old) == git_mode(new);
+                let [old, new] = [old, new]
+                    .map(|version| if is_too_fine { version.mode } else { git_mode(version) });
                 writeln!(patch, "old mode {old:o}\nnew mode {new:o}")?
             }
             _ => {}
@@ -64,6 +67,11 @@ fn side<'a>(version: Option<&Version>, bytes: Option<&'a [u8]>) -> Side<'a> {
     version.map_or(Side::Absent, |_| bytes.map_or(Side::Unknown, Side::Content))
 }
 
-fn mode(version: &Version) -> u32 {
-    if version.is_link() { 0o120_000 } else { version.mode }
+/// Git knows only links, programs and other files.
+fn git_mode(version: &Version) -> u32 {
+    match version.mode & 0o100 {
+        _ if version.is_link() => 0o120_000,
+        0 => 0o100_644,
+        _ => 0o100_755,
+    }
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rusqlite::{Connection, OptionalExtension, Row, Transaction};
 use serde_json::json;
@@ -17,7 +18,7 @@ const SCHEMA: Schema =
 /// Paths are bytes, since a name need not be UTF-8. `roots` and `tree` are empty between runs.
 const TABLES: &str = "
     CREATE TABLE contents (digest TEXT PRIMARY KEY, bytes BLOB NOT NULL) STRICT;
-    CREATE TABLE tasks (number INTEGER PRIMARY KEY, base BLOB NOT NULL, is_acting INTEGER NOT NULL, gap TEXT) STRICT;
+    CREATE TABLE tasks (number INTEGER PRIMARY KEY, base BLOB NOT NULL, acting_since_ms INTEGER, gap TEXT) STRICT;
     CREATE TABLE changes (
         task INTEGER NOT NULL,
         root BLOB NOT NULL,
@@ -36,6 +37,14 @@ pub(super) struct Task {
     pub(super) base: PathBuf,
     /// Why some of its changes are missing, if they are.
     pub(super) gap: Option<String>,
+}
+
+/// While a task acts, what changes is its work.
+#[derive(Clone, Copy)]
+pub(super) struct Acting {
+    pub(super) task: u32,
+    /// When the stored tree was seen.
+    pub(super) since: SystemTime,
 }
 
 pub(crate) struct Store {
@@ -68,6 +77,9 @@ impl Store {
     }
 
     pub(crate) fn delete(path: &Path) -> io::Result<()> {
+        if Self::attic_path(path).exists() {
+            std::fs::remove_dir_all(Self::attic_path(path))?;
+        }
         for path in [path.with_extension("db-journal"), Self::witness_path(path), path.to_owned()] {
             match std::fs::remove_file(path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
@@ -75,6 +87,11 @@ impl Store {
             }
         }
         Ok(())
+    }
+
+    /// The folder for what an undo has removed or replaced.
+    pub(super) fn attic_path(path: &Path) -> PathBuf {
+        path.with_extension("undone")
     }
 
     pub(super) fn witness_path(path: &Path) -> PathBuf {
@@ -99,24 +116,43 @@ impl Store {
 
     pub(super) fn add_task(&self, number: u32, base: &Path) -> rusqlite::Result<()> {
         self.connection
-            .execute("INSERT OR IGNORE INTO tasks VALUES (?, ?, 0, NULL)", (number, bytes(base)))
+            .execute("INSERT OR IGNORE INTO tasks VALUES (?, ?, NULL, NULL)", (number, bytes(base)))
             .map(drop)
     }
 
-    /// While a task acts, what changes is its work.
-    pub(super) fn set_acting(&self, task: Option<u32>) -> rusqlite::Result<()> {
-        self.connection.execute("UPDATE tasks SET is_acting = number IS ?", [task]).map(drop)
+    pub(super) fn set_acting(&self, acting: Option<Acting>) -> rusqlite::Result<()> {
+        let milliseconds = |time: SystemTime| {
+            time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+        };
+        let (task, since) =
+            acting.map(|Acting { task, since }| (task, milliseconds(since))).unzip();
+        self.connection
+            .execute("UPDATE tasks SET acting_since_ms = iif(number IS ?, ?, NULL)", (task, since))
+            .map(drop)
     }
 
-    pub(super) fn acting_task(&self) -> rusqlite::Result<Option<u32>> {
+    pub(super) fn acting(&self) -> rusqlite::Result<Option<Acting>> {
+        let acting = |row: &Row<'_>| {
+            Ok(Acting {
+                task: row.get(0)?,
+                since: UNIX_EPOCH + Duration::from_millis(row.get::<_, i64>(1)?.unsigned_abs()),
+            })
+        };
         self.connection
-            .query_row("SELECT number FROM tasks WHERE is_acting", [], |row| row.get(0))
+            .query_row(
+                "SELECT number, acting_since_ms FROM tasks WHERE acting_since_ms NOT NULL",
+                [],
+                acting,
+            )
             .optional()
     }
 
     pub(super) fn set_gap(&self, task: u32, gap: &str) -> rusqlite::Result<()> {
         self.connection
-            .execute("UPDATE tasks SET gap = ?, is_acting = 0 WHERE number = ?", (gap, task))
+            .execute(
+                "UPDATE tasks SET gap = ?, acting_since_ms = NULL WHERE number = ?",
+                (gap, task),
+            )
             .map(drop)
     }
 

@@ -1,25 +1,21 @@
 //! Finds what a run changes, by comparing the write grants before and after its calls.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use forgeguard_sandbox::{DenyList, Grants};
 use forgeguard_tools::Error;
 
-use super::tree::{Entry, Listing, Tree};
+use super::attribution::{End, record};
+use super::store::Acting;
+use super::tree::{Listing, Tree};
 use super::witness::Witness;
-use super::{Change, Store, failed};
+use super::{Store, failed};
 use crate::database::Cause;
 
-/// Until when changes are a task's work.
-#[derive(Clone, Copy)]
-enum End {
-    Now,
-    Died(SystemTime),
-    Unknown,
-}
+/// A file's times may lag the clock by this much.
+const CLOCK_LAG: Duration = Duration::from_millis(20);
 
 /// Follows one run. Dropping it records the last changes.
 pub(crate) struct Tracker {
@@ -116,7 +112,7 @@ pub(super) fn open_settled(path: &Path) -> Result<Store, Cause> {
 }
 
 fn settle(store: &Store, denied: &DenyList, end: impl FnOnce() -> End) -> Result<(), Cause> {
-    if let Some(task) = store.acting_task()? {
+    if let Some(Acting { task, .. }) = store.acting()? {
         let tree = store.tree()?;
         if let Err(cause) = compare(store, &tree, tree.roots.clone(), denied, end(), None) {
             store.set_gap(task, &cause.to_string())?;
@@ -134,51 +130,14 @@ fn compare(
     end: End,
     next_actor: Option<u32>,
 ) -> Result<Tree, Cause> {
-    let transaction = store.transaction()?;
+    let (transaction, since) = (store.transaction()?, SystemTime::now() - CLOCK_LAG);
     let new =
         Listing::of(roots, old, denied)?.read(old, |digest, bytes| store.save(digest, bytes))?;
-    if let Some(task) = store.acting_task()? {
-        for change in differences(old, &new, end) {
-            record(store, task, change)?;
-        }
+    if let Some(acting) = store.acting()? {
+        record(store, old, &new, acting, end)?;
     }
     store.replace_tree(old, &new)?;
-    store.set_acting(next_actor)?;
+    store.set_acting(next_actor.map(|task| Acting { task, since }))?;
     transaction.commit()?;
     Ok(new)
-}
-
-fn differences<'a>(old: &'a Tree, new: &'a Tree, end: End) -> impl Iterator<Item = Change> + 'a {
-    let paths: BTreeSet<_> = old.entries.keys().chain(new.entries.keys()).collect();
-    paths.into_iter().filter_map(move |path| {
-        let entries = [old, new].map(|tree| tree.entries.get(path));
-        let [before, after] = entries.map(|entry| entry.and_then(Entry::version));
-        let is_later = matches!((end, entries[1]), (End::Died(death), Some(Entry::Tracked { changed, .. })) if *changed > death);
-        if before == after || is_later {
-            return None;
-        }
-        // What a new grant holds is not new.
-        let root = old.roots.iter().find(|root| path.starts_with(root) && path != *root)?;
-        Some(Change {
-            root: root.clone(),
-            path: path.clone(),
-            before: before.cloned(),
-            after: after.cloned(),
-            is_mixed: matches!(end, End::Unknown),
-        })
-    })
-}
-
-/// Joins `change` to the task's earlier change of that path.
-fn record(store: &Store, task: u32, mut change: Change) -> Result<(), Cause> {
-    if let Some(earlier) =
-        store.change(task, &change.path)?.filter(|earlier| earlier.before != change.before)
-    {
-        change.is_mixed |= earlier.is_mixed || earlier.after != change.before;
-        change.before = earlier.before;
-    }
-    match change.before == change.after {
-        true => Ok(store.remove_change(task, &change.path)?),
-        false => Ok(store.put_change(task, &change)?),
-    }
 }

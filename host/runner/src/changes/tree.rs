@@ -30,6 +30,9 @@ pub(super) enum Entry {
     Skipped,
     Tracked {
         version: Version,
+        inode: u64,
+        /// Not every file system tells.
+        born: Option<SystemTime>,
         /// When its inode last changed. While that stays, the file need not be read again.
         changed: SystemTime,
         /// False if it was read too soon after that.
@@ -38,6 +41,17 @@ pub(super) enum Entry {
 }
 
 impl Entry {
+    fn tracked(file: &Metadata, content: Content, is_settled: bool) -> Self {
+        let born = file.created().ok().map(|time| time.into_std());
+        Self::Tracked {
+            version: Version::new(file, content),
+            inode: file.ino(),
+            born,
+            changed: change_time(file),
+            is_settled,
+        }
+    }
+
     pub(super) fn version(&self) -> Option<&Version> {
         if let Self::Tracked { version, .. } = self { Some(version) } else { None }
     }
@@ -106,11 +120,7 @@ impl Listing {
                         continue;
                     }
                 }
-                let version = Version::new(&file, Content::Folder);
-                entries.insert(
-                    path,
-                    Entry::Tracked { version, changed: change_time(&file), is_settled: true },
-                );
+                entries.insert(path, Entry::tracked(&file, Content::Folder, true));
             }
         }
         files.sort_by_key(|(_, _, file)| file.len());
@@ -146,7 +156,9 @@ impl Listing {
                 Entry::Tracked { version, .. } if version.content == Content::unsaved(&file) => {
                     Some(version)
                 }
-                Entry::Tracked { version, changed: then, is_settled: true } if *then == changed => {
+                Entry::Tracked { version, changed: then, is_settled: true, .. }
+                    if *then == changed =>
+                {
                     Some(version)
                 }
                 _ => None,
@@ -162,9 +174,7 @@ impl Listing {
                     _ => Content::unsaved(&file),
                 },
             };
-            let version = Version::new(&file, content);
-            tree.entries
-                .insert(path, Entry::Tracked { version, changed, is_settled: changed < settled });
+            tree.entries.insert(path, Entry::tracked(&file, content, changed < settled));
         }
         Ok(tree)
     }

@@ -6,12 +6,13 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use cap_std::fs::{Dir, Metadata, Permissions, PermissionsExt};
+use cap_std::fs::{Dir, Permissions, PermissionsExt};
 use cap_tempfile::TempFile;
 use forgeguard_tools::Error;
 
+use super::site::Site;
 use super::version::{Content, Version};
-use super::{Change, Changes, failed};
+use super::{Change, Changes, Store, failed};
 use crate::database::Cause;
 
 /// A path that cannot be put back.
@@ -32,14 +33,10 @@ pub struct Undone {
     pub removed: Vec<PathBuf>,
     /// Those that stay as they are.
     pub obstacles: Vec<Obstacle>,
-}
-
-/// A change, and what is at its path now.
-struct Site<'a> {
-    change: &'a Change,
-    root: &'a Dir,
-    inside: &'a Path,
-    now: Option<Metadata>,
+    /// The folders that the task has made, and that stay since they hold other files too.
+    pub shared_folders: Vec<PathBuf>,
+    /// The folder with a copy of each file that was removed or replaced.
+    pub copies: Option<PathBuf>,
 }
 
 impl Changes {
@@ -76,19 +73,23 @@ impl Changes {
             return Ok(undone);
         }
         sites.retain(|site| !obstacles.contains_key(&*site.change.path));
+        undone.copies = self.keep_copies(&sites)?;
+        let opened: Vec<_> = sites.iter().filter_map(Site::open_folder).collect();
         for site in sites.iter().rev() {
-            if site.clear().map_err(|cause| at(&site.change.path, cause.into()))?
-                && site.change.before.is_none()
-            {
-                undone.removed.insert(0, self.shown(site.change).to_owned());
+            let is_gone = site.clear().map_err(|cause| at(&site.change.path, cause.into()))?;
+            if site.change.before.is_none() {
+                let list = if is_gone { &mut undone.removed } else { &mut undone.shared_folders };
+                list.push(self.shown(site.change).to_owned());
             }
         }
+        undone.removed.reverse();
         for (site, before) in
             sites.iter().filter_map(|site| Some((site, site.change.before.as_ref()?)))
         {
             self.restore(site, before).map_err(|cause| at(&site.change.path, cause))?;
             undone.restored.push(self.shown(site.change).to_owned());
         }
+        drop(opened);
         // A read-only folder could not have been filled.
         for site in sites.iter().rev() {
             if let Some(folder) = site.change.before.as_ref().filter(|before| before.is_folder()) {
@@ -96,12 +97,28 @@ impl Changes {
             }
         }
         let transaction = self.store.transaction()?;
-        for change in self.changes.iter().filter(|change| !obstacles.contains_key(&*change.path)) {
+        let can_be_retried =
+            |change: &Change| obstacles.contains_key(&*change.path) && !is_lost(change);
+        for change in self.changes.iter().filter(|change| !can_be_retried(change)) {
             self.store.remove_change(self.task, &change.path)?;
         }
         transaction.commit()?;
         self.store.shrink()?;
         Ok(undone)
+    }
+
+    /// What the user has changed during a call cannot be told from the task's work, and must not be lost.
+    fn keep_copies(&self, sites: &[Site<'_>]) -> Result<Option<PathBuf>, Cause> {
+        let mut folders =
+            (1..).map(|number| Store::attic_path(&self.store.path).join(format!("{number}")));
+        let (folder, mut has_any) =
+            (folders.find(|folder| !folder.exists()).unwrap_or_default(), false);
+        for site in sites {
+            let shown = self.shown(site.change);
+            let copy = folder.join(shown.strip_prefix("/").unwrap_or(shown));
+            has_any |= site.copy_to(&copy).map_err(|cause| at(&site.change.path, cause.into()))?;
+        }
+        Ok(has_any.then_some(folder))
     }
 
     fn restore(&self, Site { root, inside, .. }: &Site<'_>, before: &Version) -> Result<(), Cause> {
@@ -132,24 +149,24 @@ fn at(path: &Path, cause: Cause) -> Cause {
     format!("{path:?}: {cause}").into()
 }
 
+fn is_lost(change: &Change) -> bool {
+    change.before.as_ref().is_some_and(Version::is_unsaved)
+}
+
 /// `sites` are those that are not as they were.
 fn obstacles<'a>(sites: &[Site<'a>]) -> io::Result<BTreeMap<&'a Path, &'static str>> {
-    let is_lost = |site: &Site<'_>| site.change.before.as_ref().is_some_and(Version::is_unsaved);
-    let may_have_moved = sites.iter().any(|site| is_lost(site) && site.change.after.is_none());
     let (mut obstacles, mut undoable) = (BTreeMap::new(), BTreeSet::new());
     // Whether a folder can go depends on what it holds.
     for site in sites.iter().rev() {
         let Change { path, before, after, is_mixed, .. } = site.change;
         let must_be_empty =
             site.is_folder() && before.as_ref().is_some_and(|before| !before.is_folder());
-        let cause = if is_lost(site) {
+        let cause = if is_lost(site.change) {
             "it was too large, or could not be read, so no copy was kept"
         } else if *is_mixed {
-            "it may hold changes that are not the task's"
+            "it may hold work that is not the task's"
         } else if site.now.is_some() && !site.is(after.as_ref()) {
             "it has changed since"
-        } else if may_have_moved && site.now.is_some() && !site.is_folder() && before.is_none() {
-            "it may be a file with no copy, under a new name"
         } else if must_be_empty && !site.holds_only(&undoable)? {
             "it has become a folder, which holds other files too"
         } else {
@@ -169,58 +186,4 @@ fn obstacles<'a>(sites: &[Site<'a>]) -> io::Result<BTreeMap<&'a Path, &'static s
         }
     }
     Ok(obstacles)
-}
-
-impl<'a> Site<'a> {
-    fn find(change: &'a Change, root: &'a Dir) -> Result<Self, Cause> {
-        let mut site =
-            Self { change, root, inside: change.path.strip_prefix(&change.root)?, now: None };
-        if site.has_folder() {
-            site.now = match root.symlink_metadata(site.inside) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-                now => Some(now?),
-            };
-        }
-        Ok(site)
-    }
-
-    /// A link in a folder's place would lead to other files.
-    fn has_folder(&self) -> bool {
-        let mut folders = self.inside.ancestors().skip(1).filter(|folder| *folder != Path::new(""));
-        folders.all(|folder| self.root.symlink_metadata(folder).is_ok_and(|folder| folder.is_dir()))
-    }
-
-    fn is(&self, version: Option<&Version>) -> bool {
-        match (version, &self.now) {
-            (Some(version), Some(now)) => version.describes(self.root, self.inside, now),
-            (version, now) => version.is_none() && now.is_none(),
-        }
-    }
-
-    fn is_folder(&self) -> bool {
-        self.now.as_ref().is_some_and(Metadata::is_dir)
-    }
-
-    fn holds_only(&self, paths: &BTreeSet<&Path>) -> io::Result<bool> {
-        let held = self.root.read_dir(self.inside)?.collect::<io::Result<Vec<_>>>()?;
-        Ok(held.iter().all(|entry| paths.contains(&*self.change.path.join(entry.file_name()))))
-    }
-
-    /// Removes what is there, unless it can be replaced in one step. Returns whether it has.
-    fn clear(&self) -> io::Result<bool> {
-        let Some(now) = &self.now else { return Ok(false) };
-        let removed = match &self.change.before {
-            Some(before) if before.is_folder() && now.is_dir() => return Ok(false),
-            Some(before) if !before.is_folder() && !before.is_link() && !now.is_dir() => {
-                return Ok(false);
-            }
-            _ if now.is_dir() => self.root.remove_dir(self.inside),
-            _ => self.root.remove_file(self.inside),
-        };
-        match removed {
-            // It holds the user's files, or a cache.
-            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(false),
-            removed => removed.map(|()| true),
-        }
-    }
 }

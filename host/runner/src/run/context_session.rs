@@ -6,21 +6,33 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use forgeguard_tools::{Consent, Plan, Proposal, Question, ToolSession};
 
+use super::tracking::Tracking;
+
 pub(super) struct ContextSession {
     pub(super) user: Arc<dyn ToolSession>,
     pub(super) approves: bool,
+    pub(super) tracking: Option<Arc<Tracking>>,
     pub(super) tokens_remaining: Option<u64>,
     pub(super) wants_new_context: Arc<AtomicBool>,
+}
+
+impl ContextSession {
+    async fn decided(&self, decision: impl Future<Output = Consent>) -> Consent {
+        match &self.tracking {
+            Some(tracking) => tracking.paused_for(decision).await,
+            None => decision.await,
+        }
+    }
 }
 
 #[async_trait]
 impl ToolSession for ContextSession {
     async fn approve(&self, proposal: &Proposal) -> Consent {
-        if self.approves { Consent::Given } else { self.user.approve(proposal).await }
+        if self.approves { Consent::Given } else { self.decided(self.user.approve(proposal)).await }
     }
 
     async fn consent(&self, proposal: &Proposal) -> Consent {
-        self.user.consent(proposal).await
+        self.decided(self.user.consent(proposal)).await
     }
 
     async fn ask(&self, question: &Question) -> Option<String> {

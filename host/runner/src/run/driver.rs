@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::Setup;
 use super::context_session::ContextSession;
 use super::gauge::Gauge;
+use super::tracking::{Tracking, may_change_files};
 use crate::changes::Tracker;
 use crate::event::Observer;
 use crate::inference::InferenceContext;
@@ -44,7 +45,9 @@ pub(super) struct Driver<'a> {
     pub(super) environment: Arc<EnvironmentState>,
     pub(super) wants_new_context: Arc<AtomicBool>,
     /// After `environment`, so that commands are ended before its last look at the files.
-    pub(super) session: Option<Session>,
+    session: Option<Session>,
+    /// If it has a session, and may change files.
+    tracking: Option<Arc<Tracking>>,
     tool_session: Arc<dyn ToolSession>,
     ticket: Option<Ticket<'a>>,
     failing_steps: u32,
@@ -104,6 +107,7 @@ impl<'a> Driver<'a> {
             environment,
             wants_new_context: Arc::default(),
             session,
+            tracking: None,
             tool_session,
             ticket,
             failing_steps: 0,
@@ -129,14 +133,18 @@ impl<'a> Driver<'a> {
         task: Option<String>,
         history: Option<Conversation>,
     ) -> Result<Output, Error> {
-        self.check_undo_limits().await?;
         let is_unfinished = !matches!(self.state.stage, Stage::Idle | Stage::Finished(_));
         let folder =
             self.runner.toolbox.limits.grants.base().map(|base| base.display().to_string());
         match task.filter(|task| !is_unfinished || *task != self.state.task) {
             Some(text) => {
                 self.abandon_calls().await?;
-                self.record(Record::Task { text, folder }).await?;
+                self.record(Record::Task {
+                    text,
+                    folder,
+                    verify: self.workflow.verify.as_ref().map(|verify| verify.command.clone()),
+                })
+                .await?;
                 if let Some(history) = history {
                     self.state.conversation = Conversation::with_call_log(CallLog::default());
                     self.state.conversation.set_messages(history);
@@ -155,8 +163,34 @@ impl<'a> Driver<'a> {
                         "resume it with `--workspace {then}`, or give a new task"
                     )));
                 }
+                if let Some(command) = self
+                    .state
+                    .verify
+                    .as_ref()
+                    .filter(|_| is_unfinished && self.workflow.verify.is_none())
+                {
+                    return Err(Error::config(format_args!(
+                        "this task may finish only when {command:?} passes"
+                    ))
+                    .help("resume it with --verify, or give a new task"));
+                }
                 self.review_calls().await?;
             }
+        }
+        let may_change =
+            self.workflow.verify.is_some() || self.plan.index.tools.iter().any(may_change_files);
+        if let Some(session) = self.session.clone().filter(|_| may_change) {
+            let tracking = Tracking::start(
+                session,
+                self.state.task_number,
+                &self.runner.toolbox,
+                &self.environment.plugin_state,
+            );
+            self.tracking = Some(tracking.await?.into());
+        }
+        // The result may be from before the command was set, or the files have changed since.
+        if let (Stage::Finished(result), Some(_)) = (&self.state.stage, &self.workflow.verify) {
+            self.finish(result.clone()).await?;
         }
         loop {
             let advanced = match &mut self.state.stage {
@@ -227,6 +261,18 @@ impl<'a> Driver<'a> {
         self.record(Record::RolledBack { text }).await
     }
 
+    /// Does `work`, which is so many `calls` that may change files.
+    pub(super) async fn tracked<T>(
+        &self,
+        calls: usize,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Error> {
+        match self.tracking.as_ref().filter(|_| calls > 0) {
+            Some(tracking) => tracking.during(calls, work).await,
+            None => Ok(work.await),
+        }
+    }
+
     pub(super) async fn record(&mut self, record: Record) -> Result<(), Error> {
         self.store(&record).await?;
         self.state.apply(record);
@@ -279,6 +325,7 @@ impl<'a> Driver<'a> {
     pub(super) fn scope_that(&self, approves: bool) -> CallScope {
         let session = ContextSession {
             approves,
+            tracking: self.tracking.clone(),
             user: Arc::clone(&self.tool_session),
             tokens_remaining: self.gauge.spare_tokens(&self.state.conversation),
             wants_new_context: Arc::clone(&self.wants_new_context),

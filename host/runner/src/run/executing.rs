@@ -91,11 +91,8 @@ impl Driver<'_> {
         for group in groups {
             let running: Vec<_> = group.iter().map(|due| self.execute(due, &scope)).collect();
             let mut tools = group.iter().filter_map(|due| self.plan.index.get(&due.call.name));
-            let results = match tools.any(|tool| may_change_files(&tool.spec)) {
-                true => self.tracked(join_all(running)).await?,
-                false => join_all(running).await,
-            };
-            for result in results {
+            let changing = if tools.any(may_change_files) { group.len() } else { 0 };
+            for result in self.tracked(changing, join_all(running)).await? {
                 self.state.apply(result?);
             }
         }

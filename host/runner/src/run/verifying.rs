@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::driver::Driver;
 use crate::Event;
-use crate::journal::{Record, Stage};
+use crate::journal::Record;
 use crate::workflow::{VERIFYING_TOOL, Verify};
 
 /// The most that a command may take.
@@ -25,7 +25,7 @@ impl Driver<'_> {
         // A command that has run was approved then.
         let scope = self.scope_that(*is_approved || self.has_failed_verify);
         let arguments = json!({"command": command, "timeout_ms": TIMEOUT_MS}).to_string();
-        let output = self.tracked(scope.call_for_operator(VERIFYING_TOOL, &arguments)).await?;
+        let output = self.tracked(1, scope.call_for_operator(VERIFYING_TOOL, &arguments)).await?;
         (self.observer)(&Event::Verified { output: output.clone() });
         match output.error_class() {
             None => self.record(Record::Finished { output: result }).await,
@@ -33,9 +33,7 @@ impl Driver<'_> {
                 self.has_failed_verify = true;
                 let facts = json!({"code": "verify-failed", "command": command, "output": ends(&output.content)});
                 let text = self.notice(facts).await;
-                self.record(Record::Notice { text }).await?;
-                self.state.stage = Stage::Asking;
-                Ok(())
+                self.record(Record::Notice { text }).await
             }
             Some(_) => Err(Error::new(
                 ErrorKind::ToolFailed,

@@ -12,6 +12,7 @@ use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fsetxattr};
 
 use crate::Grants;
 use crate::grants::Folder;
+use crate::paths::path_of;
 use crate::protection::Survey;
 
 /// Of the old files, which are held until the last change has succeeded.
@@ -111,7 +112,9 @@ impl Change {
                 .place
                 .replace(content, model.as_ref())
                 .inspect_err(|_| undo.remove_folders())?,
-            None => grant.remove_file(path)?,
+            None => open_parent(grant, path)
+                .and_then(|(folder, name)| folder.remove_file(name))
+                .inspect_err(|_| undo.remove_folders())?,
         }
         done.push(undo);
         Ok(())
@@ -180,7 +183,12 @@ fn open_parent<'a>(grant: &Dir, path: &'a Path) -> io::Result<(Dir, &'a Path)> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
     let parent = Path::new(".").join(parent);
     grant.create_dir_all(&parent)?;
-    Ok((grant.open_dir(parent)?, Path::new(name)))
+    let folder = grant.open_dir(&parent)?;
+    // A running command could otherwise lead the change to a denied or protected path.
+    if cfg!(target_os = "linux") && path_of(&folder)? != path_of(grant)?.join(parent) {
+        return Err(io::Error::other("its folder has been replaced by a link"));
+    }
+    Ok((folder, Path::new(name)))
 }
 
 /// An empty file to take the place of `name`, with its extended attributes and with the owner and the
@@ -215,4 +223,17 @@ fn overwrite(file: &std::fs::File, content: &[u8]) -> io::Result<()> {
     file.write_all_at(growth, old_length).inspect_err(|_| drop(file.set_len(old_length)))?;
     file.write_all_at(head, 0)?;
     file.set_len(content.len() as u64).and_then(|()| file.sync_all())
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_that_has_become_a_link_is_not_entered() {
+        let grant = cap_tempfile::tempdir(cap_std::ambient_authority()).unwrap();
+        assert!(open_parent(&grant, Path::new("real/a")).is_ok());
+        grant.symlink("real", "swapped").unwrap();
+        assert!(open_parent(&grant, Path::new("swapped/a")).is_err());
+    }
 }

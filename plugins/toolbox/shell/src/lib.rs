@@ -166,7 +166,8 @@ fn run(arguments: Arguments, turn: &Turn) -> Result<Output, Output> {
     };
     if code != 0 && process::is_confined() && REFUSALS.iter().any(|error| content.contains(error)) {
         content += "[Only the write grants can be changed. Within them, Git's config and hooks, \
-                    forgeguard's own settings and files with hard links elsewhere cannot.]\n";
+                    forgeguard's own settings, denied paths and files with hard links \
+                    elsewhere cannot.]\n";
     }
     let sandbox = if process::is_confined() { "bubblewrap" } else { "none" };
     Ok(ended_with(exit_code, Output::text(format!("{content}exit={code} [sandbox: {sandbox}]"))))

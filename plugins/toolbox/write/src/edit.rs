@@ -34,7 +34,13 @@ pub(crate) fn apply(
             return Err("It is not UTF-8, so only ASCII can match. Leave other characters out of `old_string`.".into());
         }
         None => {
-            let (range, new) = loose::find(&text.view, &old, &new)?;
+            let (range, new) =
+                loose::find(&text.view, &old, &new).map_err(|cause| match replace_all {
+                    true => format!(
+                        "`replace_all` takes only exact matches, and there is none. {cause}"
+                    ),
+                    false => cause,
+                })?;
             (range, new, "ok: matched with different whitespace, and indented to fit".to_owned())
         }
     };
