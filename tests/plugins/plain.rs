@@ -93,6 +93,11 @@ async fn one_built_with_wit_bindgen_runs_as_tools_under_the_grants() {
 async fn one_that_is_dropped_in_needs_no_docs_and_takes_no_settings() {
     let setup = Setup::new().guest("shop");
     assert_eq!(setup.call("orders_status", json!({})).await, ("open".into(), false));
+    let setup = setup.file("other.wit", "package a:b;\n/// Other.\nworld other {}");
+    assert_has(
+        &setup.run("plugin document plugins/shop.wasm other.wit").await.2,
+        "has no comment on any tool",
+    );
     let (code, _, error) = setup.config("plugins.shop.settings.a = 1").run("tool list").await;
     assert_eq!(code, 2);
     assert_has(&error, "cannot read settings");

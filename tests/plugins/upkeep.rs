@@ -32,15 +32,28 @@ async fn an_update_comes_from_the_same_source_and_must_satisfy_the_config() {
     }
     let setup = setup.file("published/rival.wasm", &signed).file("config.toml", trust);
     assert_has(&setup.run("plugin update rival").await.1, &sha256(&signed));
+    let setup = setup.file("published/rival.wasm", rival("Quito")).file("config.toml", "");
+    assert_has(&setup.run("plugin update rival").await.2, "was pinned or signed");
     assert_eq!(installed(&setup), signed);
+
+    let setup = setup.file("config.toml", pin);
+    let (code, printed, _) = setup.run("plugin list").await;
+    assert_eq!(code, 2);
+    assert_has(printed.lines().last().unwrap(), "It has the SHA-256");
 }
 
 #[tokio::test]
 async fn an_update_that_gains_a_power_needs_force() {
-    let setup = Setup::new()
-        .file("plugins/rival.wasm", "broken")
-        .file("published/rival.wasm", rival("Paris"));
+    let setup = Setup::new().file("plugins/rival.wasm", rival("Paris"));
     assert_has(&setup.run("plugin update rival").await.2, "it is not known where");
+
+    let bare = wat::parse_str(
+        r#"(component (core module $m (func (export "f"))) (core instance $i (instantiate $m))
+            (func (export "ping") (canon lift (core func $i "f"))))"#,
+    );
+    let setup = setup
+        .file("plugins/rival.wasm", bare.unwrap())
+        .file("published/rival.wasm", rival("Paris"));
     let setup = setup
         .file("plugins/rival.source.toml", include_str!("../fixtures/stored/plugin-source-1.toml"));
     assert_has(&setup.run("plugin update rival").await.2, "the new version adds the role `parser`");

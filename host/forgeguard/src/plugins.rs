@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use forgeguard_core::{Need, Plugin};
 use forgeguard_sandbox::{
-    Bundled, Entry, Grants, Listing, Origin, PluginConfig, Registry, Sandbox, Setup, Trust,
+    Bundled, Entry, Grants, Listing, Origin, PluginConfig, Refused, Registry, Sandbox, Setup, Trust,
 };
 use forgeguard_tools::{Audit, Error, ErrorKind, suggest};
 
@@ -49,6 +49,7 @@ pub(crate) fn bundled() -> Vec<Bundled> {
 /// Every drop-in must load, since any of them may be a guard that the operator counts on.
 pub(crate) async fn load(config: &Config, tools: Tools<'_>) -> Result<Loaded, Error> {
     let loaded = load_what_loads(config, tools).await?;
+    check_names(config, &loaded.registry)?;
     let refused: Vec<_> = loaded.registry.refused.iter().map(ToString::to_string).collect();
     if refused.is_empty() {
         return Ok(loaded);
@@ -58,11 +59,9 @@ pub(crate) async fn load(config: &Config, tools: Tools<'_>) -> Result<Loaded, Er
         .help("if the folder is not yours, pass --no-plugins"))
 }
 
-/// The files that do not load are only listed, unless the config names their plugins.
+/// The files that do not load are only listed.
 pub(crate) async fn load_what_loads(config: &Config, tools: Tools<'_>) -> Result<Loaded, Error> {
-    let loaded = Loader::new(config)?.load(config, tools, list_folder(config)?).await?;
-    check_names(config, &loaded.registry)?;
-    Ok(loaded)
+    Loader::new(config)?.load(config, tools, list_folder(config)?).await
 }
 
 pub(crate) fn folder(config: &Config) -> &Path {
@@ -274,7 +273,20 @@ fn configs(config: &Config) -> Result<BTreeMap<String, PluginConfig>, Error> {
     Ok(configs)
 }
 
-fn check_names(config: &Config, registry: &Registry) -> Result<(), Error> {
+/// Going on without a plugin that the config names would leave the operator with less than they asked for.
+pub(crate) fn check_counted_on(config: &Config, registry: &Registry) -> Result<(), Error> {
+    for Refused { origin, cause, counted_on } in &registry.refused {
+        if let Some(name) = counted_on {
+            return Err(
+                config.error_at_plugin(name, format_args!("plugin `{name}` ({origin}) {cause}"))
+            );
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn check_names(config: &Config, registry: &Registry) -> Result<(), Error> {
+    check_counted_on(config, registry)?;
     let unknown = |name: &str, keys: &[&str]| {
         let error =
             config.source.error_at(keys, format_args!("no plugin named {name:?} is loaded"));

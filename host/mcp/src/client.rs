@@ -7,7 +7,6 @@ mod settings;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use forgeguard_core::{Call, Output, ToolSpec};
@@ -20,7 +19,7 @@ use rmcp::model::{
 use rmcp::service::PeerRequestOptions;
 use rmcp::{Peer, RoleClient, ServiceError};
 use serde::Serialize;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 use self::connection::{Connection, Listing};
 pub use self::settings::ServerSettings;
@@ -43,7 +42,7 @@ pub struct StartError {
 pub struct Servers {
     servers: Vec<Server>,
     absent: Vec<String>,
-    changes: Arc<AtomicU64>,
+    changes: watch::Sender<u64>,
 }
 
 struct Server {
@@ -60,7 +59,7 @@ impl Servers {
         all: &BTreeMap<String, ServerSettings>,
         mut enclosures: BTreeMap<String, Enclosure>,
     ) -> Result<Self, StartError> {
-        let (changes, mut listings) = (Arc::default(), Vec::new());
+        let (changes, mut listings) = (watch::Sender::default(), Vec::new());
         for (name, settings) in all.iter().filter(|(_, settings)| settings.is_enabled()) {
             settings.check().map_err(|cause| StartError { server: name.clone(), cause })?;
             listings.push(Arc::new(Listing::new(
@@ -104,8 +103,8 @@ impl Servers {
     }
 
     /// Grows whenever a server's tools change.
-    pub fn changes(&self) -> u64 {
-        self.changes.load(Ordering::Acquire)
+    pub fn changes(&self) -> watch::Receiver<u64> {
+        self.changes.subscribe()
     }
 
     /// Their tools, named `mcp__SERVER__TOOL`, each with its server's name.

@@ -42,11 +42,13 @@ pub struct Offered {
     pub is_listed: bool,
     /// Whether it can reach anything but files and its user.
     pub is_open_world: bool,
+    /// Whether it could change or remove something that exists.
+    pub is_destructive: bool,
 }
 
 impl Offered {
     fn describe(&self, all: &[ToolSpec]) -> Tool {
-        let Self { spec, is_open_world, .. } = self;
+        let Self { spec, is_open_world, is_destructive, .. } = self;
         let schema: rmcp::model::JsonObject =
             serde_json::from_str(&spec.parameters).unwrap_or_default();
         let mut tool = Tool::new(spec.portable_name(all), spec.description.clone(), schema);
@@ -55,9 +57,8 @@ impl Offered {
                 (title, annotations, output_schema);
             return tool;
         }
-        let hints = ToolAnnotations::new()
-            .read_only(spec.is("read-only"))
-            .destructive(!spec.is("read-only"));
+        let hints =
+            ToolAnnotations::new().read_only(spec.is("read-only")).destructive(*is_destructive);
         tool.with_annotations(hints.idempotent(spec.is("idempotent")).open_world(*is_open_world))
     }
 }
@@ -72,7 +73,7 @@ pub trait Tools: Send + Sync {
     /// Those on offer now.
     fn list(&self) -> Vec<Offered>;
 
-    /// It changes when the plugins have been reloaded.
+    /// It changes when the plugins have been reloaded, or a server has changed its tools.
     fn reloads(&self) -> watch::Receiver<()>;
 
     /// It is dropped if the host cancels it.

@@ -52,7 +52,7 @@ pub use registry::{Bundled, Entry, Refused, Registry, RegistryError};
 pub use secrets::{Attachment, Secrets};
 pub use sections::with_section;
 pub use setup::{Origin, PluginConfig, Setup};
-pub use signature::{TrustedKey, signed};
+pub use signature::{TrustedKey, is_signed, signed};
 pub use state::capabilities::{Environment, McpQuery, PluginState, Remembered, Services};
 pub use tool_source::ToolSource;
 pub use trust::Trust;

@@ -183,6 +183,14 @@ impl WasmPlugin {
         folders.chain(grants.origins.iter().map(|origin| format!("net {origin}"))).collect()
     }
 
+    /// Whether it is a plain component, and the comments in `component` are about one of its functions.
+    pub fn is_described_by(&self, component: &[u8]) -> bool {
+        let described = |docs| {
+            PlainTools::of(self.runner.pre.component(), &docs).map(|tools| tools.specs()).ok()
+        };
+        self.plain.is_some() && described(Docs::of(component)) != described(Docs::of(&[]))
+    }
+
     /// The interfaces that it imports.
     pub fn imports(&self) -> Vec<String> {
         let component = self.runner.pre.component();

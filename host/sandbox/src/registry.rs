@@ -2,7 +2,6 @@
 
 mod reload;
 
-use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -53,24 +52,17 @@ pub struct Refused {
     pub origin: Origin,
     /// Why not.
     pub cause: LoadError,
+    /// The name of the plugin in it, if the config has that name.
+    pub counted_on: Option<String>,
 }
 
-/// Why going on would leave the operator with less protection than they asked for.
+/// A bundled plugin that did not load.
 #[derive(Debug, thiserror::Error)]
+#[error("plugin `{name}` {cause}")]
 pub struct RegistryError {
-    /// The plugin that the operator counts on.
+    /// Its name.
     pub name: String,
-    origin: Origin,
     cause: LoadError,
-}
-
-impl fmt::Display for RegistryError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self { name, origin: Origin::Bundled, cause } => write!(f, "plugin `{name}` {cause}"),
-            Self { name, origin, cause } => write!(f, "plugin `{name}` ({origin}) {cause}"),
-        }
-    }
 }
 
 /// All the plugins, and the files that are not.
@@ -85,7 +77,7 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// All of `bundled` must load. A bad drop-in is listed as refused, and is an error if the config names it.
+    /// All of `bundled` must load. A bad drop-in is listed as refused.
     pub async fn load(
         setup: &Setup,
         bundled: &[Bundled],
@@ -93,30 +85,27 @@ impl Registry {
     ) -> Result<Self, RegistryError> {
         let mut registry = Self::default();
         for plugin in bundled {
-            registry.add_bundled(plugin, setup).await.map_err(|cause| RegistryError {
-                name: plugin.name.into(),
-                origin: Origin::Bundled,
-                cause,
-            })?;
+            registry
+                .add_bundled(plugin, setup)
+                .await
+                .map_err(|cause| RegistryError { name: plugin.name.into(), cause })?;
         }
         for (path, &stamp) in &files.0 {
             let origin = Origin::File(path.clone());
-            let cause = match setup.compile(path).await {
-                Err(cause) => cause,
+            let (cause, counted_on) = match setup.compile(path).await {
+                Err(cause) => (cause, None),
                 Ok((plugin, identity)) => {
-                    let name = plugin.about().name.clone();
-                    let is_counted_on =
-                        setup.configs.contains_key(&name) && registry.check_name(&name).is_ok();
+                    let name = Some(plugin.about().name.clone());
+                    let name = name.filter(|name| {
+                        setup.configs.contains_key(name) && registry.check_name(name).is_ok()
+                    });
                     match registry.admit(plugin, identity, origin.clone(), stamp, setup).await {
                         Ok(()) => continue,
-                        Err(cause) if is_counted_on => {
-                            return Err(RegistryError { name, origin, cause });
-                        }
-                        Err(cause) => cause,
+                        Err(cause) => (cause, name),
                     }
                 }
             };
-            registry.refused.push(Refused { origin, cause });
+            registry.refused.push(Refused { origin, cause, counted_on });
         }
         registry.sort();
         Ok(registry)

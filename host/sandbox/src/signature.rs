@@ -55,6 +55,11 @@ impl TrustedKey {
     }
 }
 
+/// Whether `component` has a signature, whoever made it.
+pub fn is_signed(component: &[u8]) -> bool {
+    find(component, SECTION).is_some()
+}
+
 /// `component` with a signature, in place of any that it had.
 pub fn signed(component: &[u8], key: &SecretKey) -> minisign::Result<Vec<u8>> {
     let signature = minisign::sign(None, key, &*without(component, SECTION), None, None)?;

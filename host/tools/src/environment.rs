@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::audit::random_id;
 use crate::scope::{CallScope, EnvironmentState};
-use crate::{Ids, ToolEntry, ToolSession, Toolbox};
+use crate::{Ids, ToolEntry, ToolSession, Toolbox, name_matches};
 
 /// The tools for one conversation. It keeps their processes, paused cells and added permissions, and
 /// knows which calls have succeeded. Dropping it, with its clones, ends the processes.
@@ -69,7 +69,7 @@ impl Environment {
             plugin.lack(&PluginState::default()).is_some()
                 && plugin.lack(&self.state.plugin_state).is_none()
         };
-        allowed.is_none_or(|names| names.contains(&tool.spec.name))
+        allowed.is_none_or(|names| names.iter().any(|name| name_matches(name, &tool.spec.name)))
             && (tool.lack.is_none() || tool.plugin().is_some_and(was_granted))
     }
 
@@ -98,7 +98,16 @@ impl Environment {
         };
         let index = toolbox.index();
         let mut request = CallScope::direct_request(&index, Conversation::default());
-        request.facts.caller = caller;
+        // The policy compares whole names, and the config may have patterns or the names that a host sees.
+        let meant = |written: Vec<String>| {
+            let names = index.tools.iter().map(|tool| &tool.spec.name);
+            names
+                .filter(|name| written.iter().any(|written| name_matches(written, name)))
+                .cloned()
+                .collect()
+        };
+        request.facts.caller = caller
+            .map(|caller| Caller { allowed_tools: caller.allowed_tools.map(meant), ..caller });
         CallScope::new(toolbox, index, state, session, request, ids)
             .call_and_log(name, arguments, &conversation)
             .await

@@ -121,6 +121,11 @@ impl Toolbox {
         self.index().tools.clone()
     }
 
+    /// It changes when the tools of an MCP server do.
+    pub fn server_changes(&self) -> tokio::sync::watch::Receiver<u64> {
+        self.servers.changes()
+    }
+
     /// Those that a model is to be told of.
     pub fn offered(&self) -> Vec<ToolSpec> {
         self.index().set.specs().cloned().collect()
@@ -161,7 +166,7 @@ impl Toolbox {
 
     pub(crate) fn index(&self) -> Arc<ToolIndex> {
         let (seen, index) = &mut *self.index.lock().unwrap_or_else(PoisonError::into_inner);
-        let changes = self.servers.changes();
+        let changes = *self.servers.changes().borrow();
         if *seen != changes {
             let mut tools = index.tools.clone();
             tools.retain(|tool| !matches!(tool.executor, Executor::Server(_)));

@@ -69,7 +69,7 @@ def run(deed: str, turn: Turn, text: str | None = None):
     return "Saved."
 
 
-@plugin.tool(read_only=True, meta={"timeout-ms": 600_000})
+@plugin.tool(read_only=True, parameters={"type": "object"}, meta=lambda: {"timeout-ms": 600_000})
 def reach(deed: str, text: str):
     match deed:
         case "read":

@@ -6,7 +6,7 @@ use crate::support::{Proxy, Setup, assert_has};
 
 const CONFIG: &str = "workspace = 'w'\nallow_run = true\nshell.unmatched = 'allow'\naudit_log = 'audit'\n\
     callers.ann.key_env = 'ANN'\ncallers.bob.key_env = 'BOB'\n\
-    callers.reader = {key_env = 'READER', allowed_tools = ['Read', 'exec']}\n\
+    callers.reader = {key_env = 'READER', allowed_tools = ['Rea*', 'exec']}\n\
     callers.slow = {key_env = 'SLOW', requests_per_minute = 1}";
 
 fn setup() -> Setup {
@@ -35,6 +35,11 @@ impl<'a> Host<'a> {
     }
 
     async fn post(&self, method: &str, params: Value) -> reqwest::Response {
+        self.send(json!({"id": 1, "method": method, "params": params})).await
+    }
+
+    async fn send(&self, mut message: Value) -> reqwest::Response {
+        message["jsonrpc"] = "2.0".into();
         let request =
             self.server.client.post(&self.server.url).bearer_auth(format!("key-of-{}", self.name));
         let request =
@@ -42,13 +47,7 @@ impl<'a> Host<'a> {
         let request = request
             .header("content-type", "application/json")
             .header("accept", "application/json, text/event-stream");
-        request
-            .body(
-                json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string(),
-            )
-            .send()
-            .await
-            .unwrap()
+        request.body(message.to_string()).send().await.unwrap()
     }
 
     async fn ask(&self, method: &str, params: Value) -> Value {
@@ -89,7 +88,10 @@ async fn each_caller_has_its_own_tools_processes_sessions_and_rate() {
     assert_eq!(ann.call("write_stdin", typed).await["isError"], false);
     assert_eq!(Host { name: "bob", ..ann }.post("tools/list", json!({})).await.status(), 404);
 
-    let slow = Host::connect(&server, "slow").await.post("tools/list", json!({})).await;
+    let slow = Host::connect(&server, "slow").await;
+    let cancellation = json!({"method": "notifications/cancelled", "params": {"requestId": 1}});
+    assert_eq!(slow.send(cancellation).await.status(), 202);
+    let slow = slow.post("tools/list", json!({})).await;
     assert_eq!((slow.status().as_u16(), slow.headers().contains_key("retry-after")), (429, true));
     crate::support::until(|| {
         server.setup.records("audit").iter().any(|line| line["caller"] == "reader")

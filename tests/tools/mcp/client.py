@@ -46,10 +46,9 @@ async def main():
         )
         closed = {tool.name for tool in tools if not tool.annotations.open_world_hint}
         assert "Read" in closed and not {"Bash", "web_search"} & closed, closed
-        assert all(
-            tool.annotations.destructive_hint != tool.annotations.read_only_hint for tool in tools
-        )
         read_only = {tool.name for tool in tools if tool.annotations.read_only_hint}
+        harmless = {tool.name for tool in tools if not tool.annotations.destructive_hint}
+        assert read_only | {"update_plan"} <= harmless and not {"Bash", "exec"} & harmless, harmless
         assert {"Read", "Grep"} <= read_only and not {"Bash", "exec"} & read_only, read_only
         try:
             raise AssertionError(await call("Reed"))

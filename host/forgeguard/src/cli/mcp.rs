@@ -85,7 +85,15 @@ impl Arguments {
             let next = latest.toolbox().reloaded(config.tool_guard(registry), registry);
             tool::check_rules(&config, &next).map(|()| latest.replace(next))
         });
+        let mut server_changes = latest.toolbox().server_changes();
+        let passing_on = async {
+            while server_changes.changed().await.is_ok() {
+                latest.reloads.send_replace(());
+            }
+            std::future::pending().await
+        };
         tokio::select! {
+            result = passing_on => result,
             result = serving => result,
             never = reloading => match never {},
             () = stop.asked() => Ok(()),
@@ -123,6 +131,10 @@ impl Tools for Served {
         let offer = |tool: ToolEntry| Offered {
             is_listed: self.environment.can_use(&tool),
             is_open_world: tool.plugin().is_none_or(|plugin| plugin.reaches_outside()),
+            is_destructive: !tool.spec.is("read-only")
+                && tool
+                    .plugin()
+                    .is_none_or(|plugin| plugin.may_write() || plugin.reaches_outside()),
             spec: tool.spec,
         };
         self.latest.toolbox().tools().into_iter().filter(ToolEntry::is_offered).map(offer).collect()

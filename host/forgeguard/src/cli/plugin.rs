@@ -167,11 +167,22 @@ async fn build(folder: &Path, cache: Cache) -> anyhow::Result<()> {
 
 async fn document(file: &Path, wit: &Path, cache: Cache) -> anyhow::Result<()> {
     logging::start(Level::INFO);
-    let (_, bytes) = compile_file(file, cache).await?;
+    let (plugin, bytes) = compile_file(file, cache).await?;
     let documented = forgeguard_authoring::with_docs(&bytes, wit)
         .with_context(|| format!("cannot read {}", wit.display()))?;
+    anyhow::ensure!(
+        plugin.is_described_by(&documented),
+        "{} has no comment on any tool of a plain component in {}",
+        wit.display(),
+        file.display()
+    );
     files::replace(file, &documented)?;
-    Ok(writeln!(io::stdout(), "Wrote the comments into {}.", file.display())?)
+    let advice = if forgeguard_sandbox::is_signed(&bytes) {
+        " Its signature no longer holds, so sign it again."
+    } else {
+        ""
+    };
+    Ok(writeln!(io::stdout(), "Wrote the comments into {}.{advice}", file.display())?)
 }
 
 async fn sign(file: &Path, key_file: &Path, is_key_new: bool, cache: Cache) -> anyhow::Result<()> {
@@ -228,7 +239,7 @@ async fn compile_file(
         plugin.tools().await?;
         Ok((plugin, bytes))
     };
-    compiled.await.map_err(|cause| Refused { origin, cause }.into())
+    compiled.await.map_err(|cause| Refused { origin, cause, counted_on: None }.into())
 }
 
 /// The bundled plugins and this file alone, as the config would have them. What it prints is shown.
@@ -237,6 +248,7 @@ async fn load_alone(config: &Config, file: &Path) -> anyhow::Result<(Loaded, Ent
     let setup = Setup { sandbox: printing(setup.sandbox), trust: Trust::All, ..setup };
     let mut loaded =
         Loader { setup, grants }.load(config, Tools::All, Listing::of_file(file)).await?;
+    crate::plugins::check_counted_on(config, &loaded.registry)?;
     if let Some(refused) = loaded.registry.refused.pop() {
         return Err(refused.into());
     }

@@ -2,7 +2,6 @@
 
 use std::error::Error;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use forgeguard_core::ToolSpec;
 use forgeguard_sandbox::Enclosure;
@@ -39,7 +38,7 @@ pub(super) struct Listing {
     pub(super) settings: ServerSettings,
     pub(super) enclosure: Option<Enclosure>,
     tools: watch::Sender<Arc<[Listed]>>,
-    changes: Arc<AtomicU64>,
+    changes: watch::Sender<u64>,
 }
 
 impl Listing {
@@ -47,14 +46,14 @@ impl Listing {
         name: &str,
         settings: &ServerSettings,
         enclosure: Option<Enclosure>,
-        changes: &Arc<AtomicU64>,
+        changes: &watch::Sender<u64>,
     ) -> Self {
         Self {
             name: name.into(),
             settings: settings.clone(),
             enclosure,
             tools: watch::Sender::default(),
-            changes: Arc::clone(changes),
+            changes: changes.clone(),
         }
     }
 
@@ -117,7 +116,7 @@ impl Listing {
             listed.push(Listed { spec, own_name: tool.name.into() });
         }
         self.tools.send_replace(listed.into());
-        self.changes.fetch_add(1, Ordering::Release);
+        self.changes.send_modify(|count| *count += 1);
         Ok(())
     }
 }

@@ -93,6 +93,12 @@ impl Program {
     }
 
     pub(super) async fn last_words(self) -> String {
+        let advice = match self {
+            Self::Confined(..) => {
+                "; in its sandbox it sees only the system's programs and its own grants"
+            }
+            Self::Trusted(_) => "",
+        };
         let printed = match self {
             Self::Trusted(program) => {
                 let mut printed = program.last_printed.clone();
@@ -106,7 +112,7 @@ impl Program {
             }
         };
         let last = printed.lines().rfind(|line| !line.trim().is_empty());
-        last.map(|line| format!("; it printed: {line:.300}")).unwrap_or_default()
+        last.map(|line| format!("; it printed: {line:.300}")).unwrap_or_default() + advice
     }
 }
 

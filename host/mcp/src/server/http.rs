@@ -9,13 +9,15 @@ use bytes::Bytes;
 use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::combinators::BoxBody;
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -67,17 +69,50 @@ impl Server {
         if is_get && path == "/forge/health" {
             return whole(StatusCode::OK, "application/json", r#"{"status":"ok"}"#.into());
         }
-        let caller = match self.door.admit(request.headers(), request.method() == Method::POST) {
+        let caller = match self.door.admit(request.headers(), false) {
             Ok(caller) => caller,
             Err(refusal) => return refuse(refusal),
         };
         match self.by_caller.get(&caller) {
-            Some(service) if path == "/mcp" => service.handle(request).await,
+            Some(service) if path == "/mcp" => match self.count(request).await {
+                Ok(request) => service.handle(request).await,
+                Err(refusal) => refuse(refusal),
+            },
             _ if is_get && path == "/metrics" => {
                 whole(StatusCode::OK, "text/plain; version=0.0.4", self.door.metrics())
             }
             _ => whole(StatusCode::NOT_FOUND, "text/plain", "The path is /mcp.".into()),
         }
+    }
+
+    /// Holds a JSON-RPC request against its caller's rate. An answer to a form, or a cancellation, must get through.
+    async fn count(&self, request: Request<Incoming>) -> Result<Request<Full<Bytes>>, Refusal> {
+        #[derive(Deserialize)]
+        struct Message {
+            id: Option<IgnoredAny>,
+            method: Option<IgnoredAny>,
+        }
+
+        let (head, body) = request.into_parts();
+        let body = Limited::new(body, MAX_MESSAGE_BYTES).collect().await.map_err(|error| Refusal {
+            status: if error.is::<LengthLimitError>() {
+                StatusCode::PAYLOAD_TOO_LARGE
+            } else {
+                StatusCode::BAD_REQUEST
+            },
+            headers: Vec::new(),
+            message: format!(
+                "A message must come whole, and have at most {} MiB.",
+                MAX_MESSAGE_BYTES >> 20
+            ),
+        });
+        let body = body?.to_bytes();
+        let is_free = |Message { id, method }| id.is_none() || method.is_none();
+        self.door.admit(
+            &head.headers,
+            !body.is_empty() && !serde_json::from_slice(&body).is_ok_and(is_free),
+        )?;
+        Ok(Request::from_parts(head, body.into()))
     }
 }
 

@@ -30,9 +30,11 @@ impl Registry {
         for (path, &stamp) in changed {
             match next.with_file(path, stamp, setup, files).await {
                 Ok(entries) => next.entries = entries,
-                Err(cause) => {
-                    next.refused.push(Refused { origin: Origin::File(path.clone()), cause })
-                }
+                Err(cause) => next.refused.push(Refused {
+                    origin: Origin::File(path.clone()),
+                    cause,
+                    counted_on: None,
+                }),
             }
         }
         for entry in &next.entries {

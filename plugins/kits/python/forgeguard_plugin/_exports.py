@@ -192,7 +192,7 @@ class Tool:
     def specs(self) -> list[Any]:
         return [
             _types.ToolSpec(
-                name, inspect.getdoc(tool.function) or "", _json(tool.schema), _json(tool.meta)
+                name, inspect.getdoc(tool.function) or "", _json(tool.schema), _json(tool.meta())
             )
             for name, tool in _plugin._tools.items()
         ]

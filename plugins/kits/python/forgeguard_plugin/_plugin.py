@@ -28,7 +28,7 @@ Need = Literal["read", "write", "net", "run", "session", "catalog", "mcp", "tool
 class Tool:
     function: Callable[..., object]
     schema: _schema.Schema
-    meta: dict[str, Any]
+    meta: Callable[[], dict[str, Any]]
     turn_parameters: list[str]
 
 
@@ -161,13 +161,16 @@ class Plugin:
         idempotent: bool = False,
         parallel_safe: bool = False,
         read_only: bool = False,
-        meta: Mapping[str, Any] | None = None,
+        parameters: _schema.Schema | None = None,
+        meta: Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None = None,
     ) -> Callable[[Run], Run]:
         """Offers a function as a tool, described by its docstring and its type hints.
 
         `Annotated` adds a description or schema keywords, and a `Turn` parameter gets the turn.
-        It returns text, an `Output`, or a value that the model reads as JSON. `meta` takes the
-        other keys of a `tool-spec` in `plugin.wit`, such as `timeout-ms`.
+        It returns text, an `Output`, or a value that the model reads as JSON.
+
+        `parameters` is a schema in place of the hints'. `meta` takes the other keys of a `tool-spec`
+        in `plugin.wit`. As a function it can read the settings, to say that the tool is `unavailable`.
         """
 
         def offer(function: Run) -> Run:
@@ -181,9 +184,9 @@ class Plugin:
                 "parallel-safe": parallel_safe,
                 "read-only": read_only,
             }
-            tool = Tool(
-                function, _schema.of_function(function, turns), {**flags, **(meta or {})}, turns
-            )
+            schema = parameters or _schema.of_function(function, turns)
+            more = meta if callable(meta) else lambda: meta or {}
+            tool = Tool(function, schema, lambda: {**flags, **more()}, turns)
             if self._tools.setdefault(name or function.__name__, tool) is not tool:
                 raise ValueError(f"two tools are named `{name or function.__name__}`")
             return function

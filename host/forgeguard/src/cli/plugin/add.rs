@@ -60,7 +60,7 @@ impl Add {
         let Installed { files, registry } = Installed::load(config, &loader.setup).await?;
         let path = self.file(&registry, folder, &about.name, &pin)?;
         install(config, loader, files, plugin, &bytes, &path).await?;
-        source::write(&path, &self.source)?;
+        source::write(&path, &self.source, self.sha256.is_some())?;
         Ok((about, path, pin))
     }
 

@@ -61,6 +61,7 @@ impl List {
                 rows.iter().map(cells),
             )?;
         }
+        plugins::check_names(&config, &registry)?;
         let refused: Vec<_> = registry.refused.iter().map(ToString::to_string).collect();
         anyhow::ensure!(refused.is_empty(), "not loaded:\n  {}", refused.join("\n  "));
         Ok(())
@@ -109,7 +110,7 @@ pub(super) fn as_json(entry: &Entry) -> Value {
 }
 
 /// It goes by its file's name, and has no order.
-fn failed(Refused { origin, cause }: &Refused) -> Value {
+fn failed(Refused { origin, cause, .. }: &Refused) -> Value {
     let file = origin.to_string();
     let name = std::path::Path::new(&file).file_stem().unwrap_or_default().to_string_lossy();
     json!({

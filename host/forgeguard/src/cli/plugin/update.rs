@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::Context;
 use clap::Args;
 use forgeguard_core::{About, Plugin};
-use forgeguard_sandbox::{Origin, WasmPlugin, digest};
+use forgeguard_sandbox::{Origin, WasmPlugin, digest, is_signed, read};
 
 use super::add::install;
 use super::installed::{Installed, Place};
@@ -18,7 +18,7 @@ use crate::plugins::Loader;
 pub(in crate::cli) struct Update {
     /// The plugin
     name: String,
-    /// Take the new version even if it has roles or needs that the old one has not
+    /// Take the new version even if it has more roles or needs than the old one, or is less well vouched for
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -39,12 +39,10 @@ impl Update {
         let (loader, name) = (Loader::new(config)?, &self.name);
         let installed = Installed::load(config, &loader.setup).await?;
         let (path, old) = installed.find(name)?;
-        let source = source::read(&path)?;
+        let (source, was_pinned) = source::read(&path)?;
         let bytes = source.fetch().await.with_context(|| format!("cannot fetch {source}"))?;
         let pin = digest(&bytes);
-        if old.is_some_and(|old| old.digest == pin) {
-            return Ok(format!("`{name}` is up to date."));
-        }
+        let is_same = old.is_some_and(|old| old.digest == pin);
         let plugin =
             WasmPlugin::load(&loader.setup.sandbox, bytes.clone(), &Origin::File(path.clone()))
                 .await;
@@ -54,16 +52,30 @@ impl Update {
             "{source} now holds the plugin `{}`",
             plugin.about().name
         );
+        let is_vouched_for = config
+            .plugins
+            .tables
+            .get(name)
+            .is_some_and(|table| table.sha256.is_some() || !table.trusted_keys.is_empty());
+        let was_vouched_for = was_pinned || read(&path).is_ok_and(|bytes| is_signed(&bytes));
         let had = old.map(|old| powers(old.plugin.about())).unwrap_or_default();
         let gained: Vec<_> =
             powers(plugin.about()).into_iter().filter(|power| !had.contains(power)).collect();
-        if !gained.is_empty() && !self.force {
-            let error =
-                Error::config(format_args!("the new version adds {}", gained.join(" and ")));
-            return Err(error.help("--force takes it all the same").into());
+        let doubt = match old {
+            None => Some("the old version does not load, and so cannot be compared".to_owned()),
+            Some(_) if was_vouched_for && !is_vouched_for && !is_same => {
+                Some("the old version was pinned or signed, and no --config has the new one's `sha256` or `trusted_keys`".to_owned())
+            }
+            Some(_) => (!gained.is_empty()).then(|| format!("the new version adds {}", gained.join(" and "))),
+        };
+        if let Some(doubt) = doubt.filter(|_| !self.force) {
+            return Err(Error::config(doubt).help("--force takes the new one all the same").into());
         }
         install(config, loader, installed.files, plugin, &bytes, &path).await?;
-        Ok(format!("Updated `{name}` from {source}.\nsha256 = \"{pin}\""))
+        Ok(match is_same {
+            true => format!("`{name}` is up to date."),
+            false => format!("Updated `{name}` from {source}.\nsha256 = \"{pin}\""),
+        })
     }
 }
 
