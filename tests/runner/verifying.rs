@@ -33,6 +33,7 @@ async fn a_claim_of_success_is_sent_back_with_the_failure_until_the_command_pass
             .map(|event| event["output"]["is_error"] == true)
             .collect();
         assert_eq!(failed, [true, false]);
+        assert_eq!(bench.events("said")[0]["text"], "Done.");
         let second = &bench.backend.seen()[1];
         let told = second.messages().last().unwrap()["content"].as_str().unwrap();
         for part in [CHECK, "1\n2\n3\n", "5000\nexit=1"] {

@@ -21,6 +21,7 @@ impl Driver<'_> {
         let Some(Verify { command, is_approved }) = &self.workflow.verify else {
             return self.record(Record::Finished { output: result }).await;
         };
+        (self.observer)(&Event::Said { text: result.content.clone() });
         (self.observer)(&Event::Verifying { command: command.clone() });
         // A command that has run was approved then.
         let scope = self.scope_that(*is_approved || self.has_failed_verify);

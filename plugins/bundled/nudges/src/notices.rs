@@ -27,7 +27,7 @@ pub(crate) fn template(code: &str) -> Option<&'static str> {
         "tools-deferred" => "You can also call these tools, which are not described here: {tools}.",
         "verify-failed" => {
             "The task is not done: the check `{command}` fails with this output.\n{output}\n\
-             Use your tools to fix the cause, and then finish again."
+             Reply with a tool call that finds or fixes the cause."
         }
         _ => return None,
     })

@@ -6,9 +6,11 @@ use crate::{Error, Workflow};
 
 /// A small model does best with few tools.
 const TOOLS: [&str; 8] = ["Read", "Glob", "Grep", "Edit", "Write", "Bash", "web.run", "web_search"];
-const SYSTEM: &str = "Do the user's task with your tools. Paths start in the user's project folder. \
-    Read a file before you change it, and change only what the task needs. \
-    When you have finished, say briefly what you did and what you could not do.";
+/// With a milder wording, a small model says that it cannot see the files, and gives advice.
+const SYSTEM: &str = "You are an agent that acts only through tool calls. \
+    Every reply is one tool call and no other text, until the task is done. \
+    The user's files are in the current folder, and your tools reach them. \
+    Look at a file before you answer about it or change it. End with one sentence on what you did.";
 
 /// With those of the usual tools that the grants allow.
 pub(super) fn fitting(toolbox: &Toolbox) -> Result<Workflow, Error> {
