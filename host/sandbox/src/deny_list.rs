@@ -11,6 +11,7 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use crate::Grants;
 use crate::grants::Folder;
 use crate::paths::{path_of, real_path};
+use crate::walk::walk;
 
 /// Denies each path that a pattern matches, and all below it. The default denies nothing.
 #[derive(Debug, Default)]
@@ -26,17 +27,13 @@ impl DenyList {
         let mut patterns = GlobSetBuilder::new();
         for text in written {
             let wrong = |cause: String| (text.as_str(), cause);
+            let pattern = over_real_paths(text).map_err(|cause| wrong(cause.into()))?;
             // Some file systems ignore case.
-            let mut glob = |pattern: &str| {
-                let built = GlobBuilder::new(pattern)
-                    .literal_separator(true)
-                    .case_insensitive(true)
-                    .build();
-                let glob = built.map_err(|error| wrong(format!("is no glob: {}", error.kind())))?;
-                patterns.add(glob.clone());
-                Ok(glob.compile_matcher())
-            };
-            let matcher = glob(&over_real_paths(text).map_err(|cause| wrong(cause.into()))?)?;
+            let glob =
+                GlobBuilder::new(&pattern).literal_separator(true).case_insensitive(true).build();
+            let glob = glob.map_err(|error| wrong(format!("is no glob: {}", error.kind())))?;
+            let matcher = glob.compile_matcher();
+            patterns.add(glob);
             let is_covered =
                 |grant: &&Folder| grant.path.ancestors().any(|path| matcher.is_match(path));
             if let Some(grant) = grants.folders.iter().find(is_covered) {
@@ -74,7 +71,7 @@ impl DenyList {
     }
 
     /// Whether `real` is a folder of `grants` with something denied in it.
-    pub(crate) fn is_within(&self, real: &Path, grants: &Grants) -> bool {
+    pub(crate) fn covers_part_of(&self, real: &Path, grants: &Grants) -> bool {
         let grant = grants
             .folder_of(real, false)
             .filter(|_| real.symlink_metadata().is_ok_and(|entry| entry.is_dir()));
@@ -92,10 +89,11 @@ impl DenyList {
             return vec![PathBuf::new()];
         }
         let mut found = Vec::new();
-        let unreadable = walk(grant, top, |path, _| {
-            let is_denied = self.names(&grant.path.join(path));
-            found.extend(is_denied.then(|| path.to_owned()));
-            !is_denied
+        let unreadable = walk(grant, top, |folder, entry| {
+            let path = folder.join(entry.file_name());
+            let is_denied = self.names(&grant.path.join(&path));
+            found.extend(is_denied.then_some(path));
+            Ok(!is_denied && is_folder(entry)?)
         });
         [found, unreadable].concat()
     }
@@ -104,8 +102,8 @@ impl DenyList {
     fn find_aliases(&self, grants: &Grants) -> BTreeSet<PathBuf> {
         let (mut aliases, mut linked) = (BTreeSet::new(), Vec::new());
         for grant in &grants.folders {
-            walk(grant, Path::new(""), |path, entry| {
-                let path = grant.path.join(path);
+            walk(grant, Path::new(""), |folder, entry| {
+                let path = grant.path.join(folder).join(entry.file_name());
                 match entry.metadata() {
                     Ok(link) if link.is_symlink() && self.covers(&path) => {
                         // A link to a folder around itself would take the whole grant.
@@ -117,7 +115,7 @@ impl DenyList {
                     }
                     _ => {}
                 }
-                true
+                is_folder(entry)
             });
         }
         let is_denied =
@@ -166,31 +164,6 @@ fn over_real_paths(written: &str) -> Result<String, &'static str> {
         }
         Some(_) => Ok(format!("**/{}", pattern(&parts))),
     }
-}
-
-/// Enters each folder for which `visit` is true. Returns those that could not be read.
-fn walk(
-    grant: &Folder,
-    top: &Path,
-    mut visit: impl FnMut(&Path, &DirEntry) -> bool,
-) -> Vec<PathBuf> {
-    let (mut pending, mut unreadable) = (vec![top.to_owned()], Vec::new());
-    while let Some(folder) = pending.pop() {
-        let mut list = || {
-            for entry in grant.dir.read_dir(Path::new(".").join(&folder))? {
-                let entry = entry?;
-                let path = folder.join(entry.file_name());
-                if visit(&path, &entry) && is_folder(&entry)? {
-                    pending.push(path);
-                }
-            }
-            io::Result::Ok(())
-        };
-        if list().is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
-            unreadable.push(folder);
-        }
-    }
-    unreadable
 }
 
 /// Not every file system gives the type with the listing.

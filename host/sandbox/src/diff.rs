@@ -21,6 +21,11 @@ pub enum Side<'a> {
 }
 
 impl<'a> Side<'a> {
+    /// A file may exist though its `bytes` are not at hand.
+    pub fn new(exists: bool, bytes: Option<&'a [u8]>) -> Self {
+        if exists { bytes.map_or(Self::Unknown, Self::Content) } else { Self::Absent }
+    }
+
     /// Only a line feed ends a line for Git.
     fn lines(self) -> Option<Vec<&'a str>> {
         match self {

@@ -37,6 +37,7 @@ mod signature;
 mod state;
 mod tool_source;
 mod trust;
+mod walk;
 
 pub use access::ShellSetup;
 pub use confinement::Enclosure;

@@ -1,7 +1,6 @@
 //! A plugin's signature: minisign's, of the whole file but the section that holds it.
 
 use std::io::Cursor;
-use std::str::FromStr;
 
 use minisign::{PublicKey, SecretKey, SignatureBox};
 use serde::Deserialize;
@@ -15,29 +14,15 @@ const SECTION: &str = "minisign";
 #[serde(try_from = "String")]
 pub struct TrustedKey(PublicKey);
 
-impl FromStr for TrustedKey {
-    type Err = &'static str;
+impl TryFrom<String> for TrustedKey {
+    type Error = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
+    fn try_from(text: String) -> Result<Self, Self::Error> {
         // The key is the last line of a .pub file, which may have been pasted whole.
         let key =
             PublicKey::from_base64(text.trim().lines().next_back().unwrap_or_default().trim());
         key.map(Self)
             .map_err(|_| "expected a minisign public key, as `forgeguard plugin sign` prints it")
-    }
-}
-
-impl TryFrom<String> for TrustedKey {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl std::fmt::Display for TrustedKey {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0.to_base64())
     }
 }
 

@@ -54,9 +54,10 @@ impl Toolbox {
     /// `guard` has the validators of `registry`.
     pub fn new(guard: Guard, registry: &Registry, toolbox_config: ToolboxConfig) -> Self {
         let ToolboxConfig { rules, approval, audit, servers, workers, limits } = toolbox_config;
-        let empty = Self {
+        let index = first_index(registry, &servers, workers.as_ref(), &limits);
+        Self {
             guard,
-            filters: Vec::new(),
+            filters: filters(registry),
             rules: Rules(rules),
             mentions: RuleTargets::of(registry),
             approval,
@@ -64,17 +65,17 @@ impl Toolbox {
             servers: servers.into(),
             workers: workers.map(Arc::new),
             limits: limits.into(),
-            index: Mutex::new((0, ToolIndex::new(Vec::new()))),
-        };
-        empty.filled_from(registry)
+            index: Mutex::new((0, index)),
+        }
     }
 
     /// One with the same settings, servers and workers, and other plugins.
     #[must_use]
     pub fn reloaded(&self, guard: Guard, registry: &Registry) -> Self {
-        let empty = Self {
+        let index = first_index(registry, &self.servers, self.workers.as_deref(), &self.limits);
+        Self {
             guard,
-            filters: Vec::new(),
+            filters: filters(registry),
             rules: Rules(self.rules.0.clone()),
             mentions: RuleTargets::of(registry),
             approval: self.approval,
@@ -82,38 +83,8 @@ impl Toolbox {
             servers: Arc::clone(&self.servers),
             workers: self.workers.clone(),
             limits: Arc::clone(&self.limits),
-            index: Mutex::new((0, ToolIndex::new(Vec::new()))),
-        };
-        empty.filled_from(registry)
-    }
-
-    fn filled_from(self, registry: &Registry) -> Self {
-        let mut tools: Vec<_> = registry
-            .tool_sources()
-            .iter()
-            .flat_map(|plugin| plugin_entries(plugin, &self.servers))
-            .collect();
-        // A plugin must not pass for one of these.
-        let own = self.limits.tools();
-        tools.retain(|tool| own.iter().all(|own| own.spec.name != tool.spec.name));
-        tools.extend(own);
-        let is_disabled = |plugin: &str| {
-            registry
-                .named(plugin)
-                .last()
-                .is_some_and(|_| registry.named(plugin).all(|entry| !entry.enabled))
-        };
-        for remote in self.workers.iter().flat_map(|workers| workers.entries(is_disabled)) {
-            match tools.iter_mut().find(|tool| tool.spec.name == remote.spec.name) {
-                Some(local) if local.suits_worker() => *local = remote,
-                Some(_) => {}
-                None => tools.push(remote),
-            }
+            index: Mutex::new((0, index)),
         }
-        let filters =
-            registry.enabled().filter(|entry| entry.plugin.about().roles.contains(&Role::Filter));
-        let filters = filters.map(|entry| Arc::clone(&entry.plugin)).collect();
-        Self { filters, index: Mutex::new((0, ToolIndex::new(tools))), ..self }
     }
 
     /// All of them, those that cannot work included.
@@ -188,6 +159,41 @@ impl Toolbox {
         *index = ToolIndex::new([&index.tools[..], &added].concat());
         added
     }
+}
+
+fn filters(registry: &Registry) -> Vec<Arc<WasmPlugin>> {
+    let filters =
+        registry.enabled().filter(|entry| entry.plugin.about().roles.contains(&Role::Filter));
+    filters.map(|entry| Arc::clone(&entry.plugin)).collect()
+}
+
+/// The tools of MCP servers join it when it is first used.
+fn first_index(
+    registry: &Registry,
+    servers: &Servers,
+    workers: Option<&Workers>,
+    limits: &AuthorityLimits,
+) -> Arc<ToolIndex> {
+    let mut tools: Vec<_> =
+        registry.tool_sources().iter().flat_map(|plugin| plugin_entries(plugin, servers)).collect();
+    // A plugin must not pass for one of these.
+    let own = limits.tools();
+    tools.retain(|tool| own.iter().all(|own| own.spec.name != tool.spec.name));
+    tools.extend(own);
+    let is_disabled = |plugin: &str| {
+        registry
+            .named(plugin)
+            .last()
+            .is_some_and(|_| registry.named(plugin).all(|entry| !entry.enabled))
+    };
+    for remote in workers.iter().flat_map(|workers| workers.entries(is_disabled)) {
+        match tools.iter_mut().find(|tool| tool.spec.name == remote.spec.name) {
+            Some(local) if local.suits_worker() => *local = remote,
+            Some(_) => {}
+            None => tools.push(remote),
+        }
+    }
+    ToolIndex::new(tools)
 }
 
 fn plugin_entries(plugin: &Arc<ToolSource>, servers: &Servers) -> Vec<ToolEntry> {

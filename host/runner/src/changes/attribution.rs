@@ -63,11 +63,11 @@ fn differences(old: &Tree, new: &Tree, since: SystemTime, end: End) -> Vec<Chang
     let difference = |path: &std::path::PathBuf| {
         let [before, after] =
             [old, new].map(|tree| tree.entries.get(path).and_then(Entry::version));
+        if before == after {
+            return None;
+        }
         // What a new grant holds is not new.
-        let root = old
-            .roots
-            .iter()
-            .find(|root| before != after && path.starts_with(root) && path != *root)?;
+        let root = old.roots.iter().find(|root| path.starts_with(root) && path != *root)?;
         let mut is_mixed = matches!(end, End::Unknown);
         if let Some(Entry::Tracked { version, inode, born, changed, .. }) = new.entries.get(path) {
             if matches!(end, End::Died(death) if *changed > death) {

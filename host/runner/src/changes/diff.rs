@@ -52,7 +52,9 @@ impl Changes {
             return Ok(patch);
         }
         let (old_bytes, new_bytes) = (self.saved(old)?, self.saved(new)?);
-        Ok(patch + &unified(path, side(old, old_bytes.as_deref()), side(new, new_bytes.as_deref())))
+        let old = Side::new(old.is_some(), old_bytes.as_deref());
+        let new = Side::new(new.is_some(), new_bytes.as_deref());
+        Ok(patch + &unified(path, old, new))
     }
 
     fn saved(&self, version: Option<&Version>) -> rusqlite::Result<Option<Vec<u8>>> {
@@ -61,10 +63,6 @@ impl Changes {
             _ => Ok(None),
         }
     }
-}
-
-fn side<'a>(version: Option<&Version>, bytes: Option<&'a [u8]>) -> Side<'a> {
-    version.map_or(Side::Absent, |_| bytes.map_or(Side::Unknown, Side::Content))
 }
 
 /// Git knows only links, programs and other files.

@@ -104,8 +104,7 @@ impl Store {
 
     pub(super) fn save(&self, digest: &str, content: &[u8]) -> Result<(), Cause> {
         self.connection
-            .prepare("INSERT OR IGNORE INTO contents VALUES (?, ?)")?
-            .execute((digest, content))?;
+            .execute("INSERT OR IGNORE INTO contents VALUES (?, ?)", (digest, content))?;
         Ok(())
     }
 
@@ -191,16 +190,12 @@ impl Store {
             json!(after).to_string(),
             is_mixed,
         );
-        self.connection
-            .prepare("REPLACE INTO changes VALUES (?, ?, ?, ?, ?, ?)")?
-            .execute(row)
-            .map(drop)
+        self.connection.execute("REPLACE INTO changes VALUES (?, ?, ?, ?, ?, ?)", row).map(drop)
     }
 
     pub(super) fn remove_change(&self, task: u32, path: &Path) -> rusqlite::Result<()> {
         self.connection
-            .prepare("DELETE FROM changes WHERE task = ? AND path = ?")?
-            .execute((task, bytes(path)))
+            .execute("DELETE FROM changes WHERE task = ? AND path = ?", (task, bytes(path)))
             .map(drop)
     }
 

@@ -8,7 +8,7 @@ use forgeguard_sandbox::{Grants, PluginState};
 use forgeguard_tools::{Consent, Error, ToolEntry, Toolbox};
 
 use crate::changes::Tracker;
-use crate::sessions::Session;
+use crate::sessions::{Session, off_thread};
 
 /// A rule answers sooner, and a person later.
 const INSTANT: Duration = Duration::from_millis(20);
@@ -37,12 +37,11 @@ impl Tracking {
     ) -> Result<Self, Error> {
         let grants = toolbox.limits.all_grants.clone();
         let checked = grants.clone();
-        session
-            .track(move |_| {
-                Tracker::check_limits(&checked);
-                Ok(())
-            })
-            .await?;
+        off_thread(move || {
+            Tracker::check_limits(&checked);
+            Ok(())
+        })
+        .await?;
         Ok(Self {
             session,
             task,

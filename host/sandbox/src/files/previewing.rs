@@ -17,8 +17,7 @@ pub(super) fn diff(changes: &[Change], base: &Path) -> io::Result<String> {
         let read = |_| place.grant.dir.read(&place.path);
         let bytes =
             file.as_ref().filter(|file| file.len() <= MAX_SHOWN_BYTES).map(read).transpose()?;
-        let old =
-            file.map_or(Side::Absent, |_| bytes.as_deref().map_or(Side::Unknown, Side::Content));
+        let old = Side::new(file.is_some(), bytes.as_deref());
         let real = place.grant.path.join(&place.path);
         let path = real.strip_prefix(base).unwrap_or(&real);
         shown += &match unified(path, old, content.as_deref().map_or(Side::Absent, Side::Content)) {

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use cap_std::fs::{Metadata, MetadataExt};
+use cap_std::fs::{DirEntry, Metadata, MetadataExt};
 
 use super::is_git;
 use crate::Grants;
 use crate::grants::Folder;
+use crate::walk::walk;
 
 /// A path from a granted folder.
 pub(super) type Found<'a> = (&'a Folder, PathBuf);
@@ -33,13 +34,9 @@ impl<'a> Survey<'a> {
     pub(crate) fn of(grants: &'a Grants) -> Self {
         let mut survey = Self::default();
         for grant in grants.folders.iter().filter(|folder| folder.is_writable) {
-            let mut pending = vec![PathBuf::new()];
-            while let Some(folder) = pending.pop() {
-                let listed = survey.list(grant, &folder, &mut pending);
-                if listed.is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
-                    survey.unreadable.push((grant, folder));
-                }
-            }
+            let unreadable =
+                walk(grant, Path::new(""), |folder, entry| survey.note(grant, folder, entry));
+            survey.unreadable.extend(unreadable.into_iter().map(|folder| (grant, folder)));
         }
         survey
     }
@@ -56,33 +53,23 @@ impl<'a> Survey<'a> {
         self.linked.values().filter(is_open).flat_map(|linked| &linked.names)
     }
 
-    fn list(
-        &mut self,
-        grant: &'a Folder,
-        folder: &Path,
-        pending: &mut Vec<PathBuf>,
-    ) -> io::Result<()> {
-        let may_be_git_directory = is_among_git_directories(folder);
-        for entry in grant.dir.read_dir(Path::new(".").join(folder))? {
-            let entry = entry?;
-            let (name, metadata) = match entry.metadata() {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                metadata => (entry.file_name(), metadata?),
-            };
-            if is_git(&name) {
-                self.git.push((grant, folder.join(&name)));
-            } else if may_be_git_directory && (name == "config" || name == "commondir") {
-                self.git.push((grant, folder.to_owned()));
-            }
-            if metadata.is_dir() {
-                pending.push(folder.join(name));
-            } else if metadata.is_file() && metadata.nlink() > 1 {
-                let linked = Linked { link_count: metadata.nlink(), names: Vec::new() };
-                let linked = self.linked.entry((metadata.dev(), metadata.ino())).or_insert(linked);
-                linked.names.push((grant, folder.join(name)));
-            }
+    /// Returns whether `entry` is a folder.
+    fn note(&mut self, grant: &'a Folder, folder: &Path, entry: &DirEntry) -> io::Result<bool> {
+        let (name, metadata) = match entry.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+            metadata => (entry.file_name(), metadata?),
+        };
+        if is_git(&name) {
+            self.git.push((grant, folder.join(&name)));
+        } else if (name == "config" || name == "commondir") && is_among_git_directories(folder) {
+            self.git.push((grant, folder.to_owned()));
         }
-        Ok(())
+        if metadata.is_file() && metadata.nlink() > 1 {
+            let linked = Linked { link_count: metadata.nlink(), names: Vec::new() };
+            let linked = self.linked.entry((metadata.dev(), metadata.ino())).or_insert(linked);
+            linked.names.push((grant, folder.join(name)));
+        }
+        Ok(metadata.is_dir())
     }
 }
 

@@ -197,7 +197,7 @@ impl State {
         self.check(&old, leads_on)?;
         // Under its new name, no pattern might match it.
         let grants = &self.access.authority.grants;
-        if grants.denied.is_within(&old, grants) {
+        if grants.denied.covers_part_of(&old, grants) {
             self.access.refuse_protected(&old, "it holds a path that the user has denied");
             return Err(ErrorCode::NotPermitted.into());
         }
