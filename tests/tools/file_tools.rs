@@ -30,7 +30,10 @@ async fn read_gives_the_exact_text_a_page_at_a_time() {
             json!({"file_path": bench.setup.path("w/x/../my notes é.txt"), "offset": "2", "limit": 1}),
             "two\r\n".into(),
         ),
-        (json!({"file_path": "long", "offset": 9}), String::new()),
+        (
+            json!({"file_path": "long", "offset": 9}),
+            "[The offset is past the end: the file has 3 lines.]".into(),
+        ),
         (json!({"file_path": "my notes é.txt", "limit": 1, "column": 2}), "one\r\n".into()),
         (
             json!({"file_path": "long"}),
@@ -233,4 +236,27 @@ async fn edit_changes_several_matches_only_when_told_to() {
     edit["replace_all"] = true.into();
     assert_eq!(text(&bench, "Edit", edit).await, "ok: 2 replaced");
     assert_eq!(bench.setup.read("w/a"), "new\r\nnewer\r\n");
+}
+
+#[tokio::test]
+async fn pages_in_a_row_add_up_to_the_file_as_it_is_now() {
+    let lines = |word: &str| (1..=9).map(|n| format!("{word} {n}\r\n")).collect::<String>();
+    let setup = Setup::new().file("w/a", format!("\u{feff}{}", lines("old")));
+    let bench = start(setup, "plugins.read.settings.page_bytes = 21").await;
+    let page =
+        async |offset| text(&bench, "Read", json!({"file_path": "a", "offset": offset})).await;
+    let write = json!({"file_path": "a", "content": "new"});
+
+    assert_has(&page(1).await, "old 3\r\n\n[More follows: read on with offset=4.]");
+    assert!(page(4).await.starts_with("old 4\r\nold 5\r\nold 6\r\n\n["));
+    assert!(bench.call("Write", write.clone()).await.is_error);
+    fs::write(bench.setup.path("w/a"), lines("NEW")).unwrap();
+    assert_eq!(page(7).await, "NEW 7\r\nNEW 8\r\nNEW 9\r\n");
+    assert!(bench.call("Write", write.clone()).await.is_error);
+
+    for offset in [1, 4, 7] {
+        assert!(page(offset).await.starts_with(&format!("NEW {offset}")));
+    }
+    assert_eq!(page(10).await, "[The offset is past the end: the file has 9 lines.]");
+    assert_eq!(text(&bench, "Write", write).await, "overwritten");
 }

@@ -59,6 +59,12 @@ async fn a_file_to_change_may_have_16_mib() {
     ] {
         assert_has(&bench.error(tool, arguments).await, "a is larger than 16 MiB");
     }
+    let write =
+        |bytes: usize| json!({"file_path": bytes.to_string(), "content": "x".repeat(bytes)});
+    bench.refuses_past(16 << 20, "grow past 16 MiB", "Write", write).await;
+    let add =
+        |bytes: usize| patch(&format!("*** Add File: p{bytes}\n+{}\n", "x".repeat(bytes - 1)));
+    bench.refuses_past(16 << 20, "grow past 16 MiB", "apply_patch", add).await;
 }
 
 #[tokio::test]

@@ -4,11 +4,13 @@ use std::borrow::Cow;
 use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 /// So that a page always holds a whole character.
 const MIN_PAGE_BYTES: usize = 4;
 
 /// Both count from 1, and the column in bytes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Position {
     pub(crate) line: usize,
     pub(crate) column: usize,
@@ -19,10 +21,13 @@ pub(crate) struct Page {
     skipped: usize,
     bytes: Vec<u8>,
     /// Where to go on, if the page was full before the lines that were asked for had ended.
-    next: Option<Position>,
+    pub(crate) next: Option<Position>,
+    /// How many lines the file has, if the page would begin after them.
+    ends_after: Option<usize>,
 }
 
 impl Page {
+    /// `reader` is at the start of the text.
     pub(crate) fn read(
         reader: &mut impl BufRead,
         from: Position,
@@ -30,23 +35,34 @@ impl Page {
         size: usize,
     ) -> io::Result<Self> {
         let mut skipped = 0_usize;
-        for _ in 1..from.line {
-            match reader.skip_until(b'\n')? {
-                0 => break,
-                length => skipped = skipped.saturating_add(length),
+        for lines in 1..from.line {
+            let length = reader.skip_until(b'\n')?;
+            skipped = skipped.saturating_add(length);
+            if reader.fill_buf()?.is_empty() {
+                let ends_after = Some(if length == 0 { 0 } else { lines });
+                return Ok(Self { skipped, bytes: Vec::new(), next: None, ends_after });
             }
         }
-
-        let mut size = size.max(MIN_PAGE_BYTES);
-        let (least, mut bytes) = ((size / 3).max(MIN_PAGE_BYTES), Vec::new());
         // Small models fill in every argument, and no line is ever cut this early.
-        let from = if from.column + MIN_PAGE_BYTES <= least {
+        let from = if from.column + MIN_PAGE_BYTES <= least_bytes(size) {
             Position { column: 1, ..from }
         } else {
             from
         };
         let indent = reader.by_ref().take(from.column as u64 - 1).skip_until(b'\n')?;
-        let skipped = skipped.saturating_add(indent);
+        Self::read_on(reader, skipped.saturating_add(indent), from, limit, size)
+    }
+
+    /// `reader` is at `from`, which is after `skipped` bytes.
+    pub(crate) fn read_on(
+        reader: &mut impl BufRead,
+        skipped: usize,
+        from: Position,
+        limit: Option<usize>,
+        size: usize,
+    ) -> io::Result<Self> {
+        let (least, mut size, mut bytes) =
+            (least_bytes(size), size.max(MIN_PAGE_BYTES), Vec::new());
         for lines in 0..limit.unwrap_or(usize::MAX) {
             let start = bytes.len();
             if reader.by_ref().take((size + 1 - start) as u64).read_until(b'\n', &mut bytes)? == 0 {
@@ -69,15 +85,20 @@ impl Page {
                     skipped,
                     bytes,
                     next: Some(Position { line: from.line + lines, column }),
+                    ends_after: None,
                 });
             }
         }
-        Ok(Self { skipped, bytes, next: None })
+        Ok(Self { skipped, bytes, next: None, ends_after: None })
     }
 
     /// The bytes of the file that it shows.
     pub(crate) fn range(&self) -> Range<usize> {
         self.skipped..self.skipped.saturating_add(self.bytes.len())
+    }
+
+    pub(crate) fn is_past_end(&self) -> bool {
+        self.ends_after.is_some()
     }
 
     /// Whether it shows all that was asked for, and nothing else.
@@ -95,12 +116,20 @@ impl Page {
             1 => format!("More follows: read on with offset={line}."),
             _ => format!("This line is cut: read on with offset={line} and column={column}."),
         }));
-        if remarks.is_empty() {
+        if let Some(lines) = self.ends_after {
+            let plural = if lines == 1 { "" } else { "s" };
+            format!("[The offset is past the end: the file has {lines} line{plural}.]")
+        } else if remarks.is_empty() {
             text.into_owned()
         } else {
             format!("{text}\n[{}]", remarks.join(" "))
         }
     }
+}
+
+/// What a page holds even if none of it is UTF-8.
+fn least_bytes(size: usize) -> usize {
+    (size / 3).max(MIN_PAGE_BYTES)
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use forgeguard_plugin::Turn;
+use forgeguard_toolkit::MAX_EDITED_BYTES;
 use forgeguard_toolkit::known_file::KnownFile;
 use forgeguard_toolkit::secrets::{self, MASK};
 use memchr::memmem;
@@ -31,6 +32,9 @@ pub(crate) fn check_is_text(file: &[u8]) -> Result<(), String> {
 
 /// Whether `new` may take the place of `old`, the file at `path`. For a new file, `old` is empty.
 pub(crate) fn check_change(path: &str, old: &[u8], new: &[u8]) -> Result<(), String> {
+    if new.len() as u64 > MAX_EDITED_BYTES {
+        return Err(format!("It would grow past {} MiB.", MAX_EDITED_BYTES >> 20));
+    }
     check_encoding(old, new)?;
     let is_in = |file: &[u8], part: &[u8]| memmem::find(file, part).is_some();
     let mut lines = new.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
