@@ -63,3 +63,12 @@ async fn a_workflow_is_not_taken_for_a_task() {
         assert_has(&error, cause);
     }
 }
+
+#[tokio::test]
+async fn a_write_grant_of_one_plugin_makes_a_session_too() {
+    let backend = Backend::start().await;
+    backend.script([Step::text("Done.")]);
+    let setup = Setup::new().file("w/a", "").config("plugins.write.allow_write = ['w']");
+    let run = format!("run --workspace w --backend-url {}", backend.url());
+    assert_has(&setup.run_with(&run, &["Write to a."]).await.2, "session diff run-");
+}

@@ -181,3 +181,26 @@ async fn a_database_that_is_not_ours_or_is_newer_is_left_alone() {
         .flags("--allow-write w --sessions w/s.db --backend-url http://127.0.0.1:1");
     assert_has(&setup.run("run w/f.toml go --session s").await.2, "outside the write grants");
 }
+
+#[tokio::test]
+async fn old_sessions_are_pruned_with_their_copies_unless_they_are_in_use() {
+    let backend = Backend::start().await;
+    let setup = Setup::new().file("w/a", "").flags("--sessions s.db");
+    for name in ["old", "busy", "new"] {
+        let write = Step::call("Write", json!({"file_path": name, "content": "x"}));
+        backend.script([write, Step::text(&"Done. ".repeat(20))]);
+        let run = format!("run --workspace w --allow-write w --session {name} --backend-url");
+        assert_eq!(setup.run_with(&run, &[&backend.url(), "Write it."]).await.0, 0);
+    }
+    let age = "UPDATE records SET time = strftime('%FT%TZ', 'now', iif(session = 'new', '-6 days', '-8 days'))";
+    rusqlite::Connection::open(setup.path("s.db")).unwrap().execute(age, []).unwrap();
+    let in_use = std::fs::File::open(setup.path("s.db.locks/busy.lock")).unwrap();
+    in_use.lock().unwrap();
+
+    assert_eq!(setup.run("session prune --days 7").await, (0, "old\n".into(), String::new()));
+    let listed: Vec<Value> =
+        serde_json::from_str(&setup.run("session list --json").await.1).unwrap();
+    assert_eq!(listed.iter().map(|session| &session["name"]).collect::<Vec<_>>(), ["new", "busy"]);
+    let has_copies = |name| setup.path(&format!("s.db.changes/{name}.db")).exists();
+    assert_eq!(["old", "busy", "new"].map(has_copies), [false, true, true]);
+}

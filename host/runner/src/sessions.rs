@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use forgeguard_sandbox::PluginState;
 use forgeguard_tools::{Error, ErrorKind};
@@ -147,6 +148,37 @@ impl Sessions {
     /// Removes a session that is not in use.
     pub fn delete(&self, name: &str) -> Result<(), Error> {
         let _lock = self.lock(name)?;
+        self.remove(name)
+    }
+
+    /// Removes the sessions that have not been used for `age` and are not in use, and returns their names.
+    pub fn prune(&self, age: Duration) -> Result<Vec<String>, Error> {
+        let oldest = jiff::Timestamp::now().checked_sub(age).unwrap_or(jiff::Timestamp::MIN);
+        let is_old = |name: &str| -> Result<bool, Cause> {
+            let query = "SELECT max(time) FROM records WHERE session = ?";
+            let time: Option<String> =
+                self.connection.query_row(query, [name], |row| row.get(0))?;
+            Ok(time
+                .map(|time| time.parse())
+                .transpose()?
+                .is_some_and(|time: jiff::Timestamp| time < oldest))
+        };
+        let mut removed = Vec::new();
+        for Summary { name, .. } in self.list()? {
+            // Its age counts only under the lock, since a run may have used it meanwhile.
+            let Some(_lock) = self.try_lock(&name)? else { continue };
+            if is_old(&name).map_err(|cause| failed(&self.path, cause))? {
+                self.remove(&name)?;
+                removed.push(name);
+            }
+        }
+        if !removed.is_empty() {
+            self.connection.execute_batch("VACUUM").map_err(|cause| failed(&self.path, cause))?;
+        }
+        Ok(removed)
+    }
+
+    fn remove(&self, name: &str) -> Result<(), Error> {
         Store::delete(&self.changes_path(name)).map_err(|cause| failed(&self.path, cause))?;
         match self.connection.execute("DELETE FROM records WHERE session = ?", [name]) {
             Ok(0) => Err(self.unknown(name)),
@@ -175,8 +207,17 @@ impl Sessions {
         )
     }
 
-    /// The system releases it however the process ends.
     fn lock(&self, name: &str) -> Result<File, Error> {
+        self.try_lock(name)?.ok_or_else(|| {
+            Error::new(
+                ErrorKind::Session,
+                format_args!("session `{name}` is in use by another run"),
+            )
+        })
+    }
+
+    /// `None` if another run has it. The system releases it however the process ends.
+    fn try_lock(&self, name: &str) -> Result<Option<File>, Error> {
         let is_allowed = |character: char| character.is_alphanumeric() || "_-.".contains(character);
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.chars().all(is_allowed) {
             return Err(Error::config(format_args!(
@@ -187,11 +228,8 @@ impl Sessions {
             open_private(&self.path.with_added_extension("locks").join(format!("{name}.lock")));
         let file = file.map_err(|cause| failed(&self.path, cause))?;
         match file.try_lock() {
-            Ok(()) => Ok(file),
-            Err(TryLockError::WouldBlock) => Err(Error::new(
-                ErrorKind::Session,
-                format_args!("session `{name}` is in use by another run"),
-            )),
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
             Err(cause) => Err(failed(&self.path, cause)),
         }
     }

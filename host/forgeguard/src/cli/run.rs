@@ -110,7 +110,7 @@ impl Arguments {
 
     /// Gives a run that may write a session, if it has none.
     fn keep_for_undo(&mut self, runtime: &Runtime) {
-        if self.session.is_some() || runtime.0.toolbox.limits.grants.paths(true).is_empty() {
+        if self.session.is_some() || runtime.0.toolbox.limits.all_grants.paths(true).is_empty() {
             return;
         }
         if !runtime.0.has_sessions() {

@@ -1,7 +1,9 @@
 //! `forgeguard session`.
 
 use std::io::{self, IsTerminal, Write};
+use std::num::NonZeroU16;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::{Args, Subcommand};
@@ -53,6 +55,12 @@ enum Command {
     },
     /// Remove a session.
     Delete { name: String },
+    /// Remove the old sessions, with their copies for undo, and print their names.
+    Prune {
+        /// Keep those that were used in this many days
+        #[arg(long, value_name = "N")]
+        days: NonZeroU16,
+    },
 }
 
 impl Arguments {
@@ -93,6 +101,10 @@ impl Arguments {
                 )?;
             }
             Command::Delete { name } => sessions.delete(&name)?,
+            Command::Prune { days } => {
+                let removed = sessions.prune(Duration::from_hours(24 * u64::from(days.get())))?;
+                removed.iter().try_for_each(|name| writeln!(io::stdout(), "{name}"))?;
+            }
         }
         Ok(())
     }
