@@ -124,7 +124,7 @@ $(GGUF): | python-tools
 	"$(TOOLS)/python/bin/python" tests/proxy/real/make_gguf.py "$@"
 
 bench: wasm-target python-tools js-tools debian-tools
-	$(WITH_TOOLS) cargo bench --locked --workspace --bench replies --bench runs --bench plugins --bench protocols --bench tools --bench load
+	$(WITH_TOOLS) cargo bench --locked --workspace --bench replies --bench runs --bench plugins --bench protocols --bench tools --bench load --bench uploads
 
 # Scores do not depend on speed, so this uses the binary that the tests build.
 real-model: wasm-target $(TOOLS)/suites/bin/python

@@ -12,7 +12,9 @@ use serde_json::Value;
 use self::in_process::{judge, text_reply};
 
 const SIZES: [usize; 2] = [100_000, 1_000_000];
-const RUNS: usize = 9;
+const STREAMED_SIZES: [usize; 2] = [20_000, 200_000];
+const TOKEN_CHARACTERS: usize = 4;
+const RUNS: usize = 5;
 
 const HERMES: &str = r#"<tool_call>{"name": "write_file", "arguments": {"path": "a", "content": ""#;
 const QWEN: &str = "<function=write_file><parameter=path>a</parameter><parameter=content>\n";
@@ -28,6 +30,11 @@ const REPLIES: &[[&str; 4]] = &[
         "A `name` and [a link](x).\n\n> A quote\n\n```js\nlet a = {b: [1]};\n```\n",
         "",
     ],
+    ["a block of code", "```js\n", CODE, "```"],
+    ["line breaks", "Hm.", "\n", ""],
+    ["spaces", "", " ", ""],
+    ["blanks in reasoning", "<think>", " \n", ""],
+    ["blanks in a call", HERMES, " ", "\"}}</tool_call>"],
     ["a JSON answer", "[\n", "{\"name\": \"Ann\", \"age\": 31, \"tags\": [\"a\"]},\n", "{}]"],
     ["reasoning, then a call", "<think>", CODE, "</think>[git_status()]"],
     ["a file in a JSON call", HERMES, ESCAPED_CODE, "\"}}</tool_call>"],
@@ -57,13 +64,16 @@ const REPLIES: &[[&str; 4]] = &[
 
 fn main() {
     let tools: Value = serde_json::from_str(include_str!("../tests/fixtures/tools.json")).unwrap();
-    println!("{:32}{:>10}{:>10}", format!("median of {RUNS}, in ms"), "100 KB", "1 MB");
+    let title = format!("median of {RUNS}, in ms");
+    println!("{title:32}{:>10}{:>10}{:>18}{:>10}", "100 KB", "1 MB", "streamed: 20 KB", "200 KB");
     for [name, start, unit, end] in REPLIES {
-        let [small, large] = SIZES.map(|size| {
+        let time = |size: usize, pieces: &[usize]| {
             let reply = text_reply(&[start, &*unit.repeat(size / unit.len()), end].concat());
-            median(|| drop(judge(&reply, &tools, &[]))).as_secs_f64() * 1000.0
-        });
-        println!("{name:32}{small:>10.1}{large:>10.1}");
+            median(|| drop(judge(&reply, &tools, pieces))).as_secs_f64() * 1000.0
+        };
+        let [small, large] = SIZES.map(|size| time(size, &[]));
+        let [short, long] = STREAMED_SIZES.map(|size| time(size, &[TOKEN_CHARACTERS]));
+        println!("{name:32}{small:>10.1}{large:>10.1}{short:>18.1}{long:>10.1}");
     }
 }
 

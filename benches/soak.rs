@@ -1,5 +1,5 @@
-//! Minutes of traffic among backend resets, client hang-ups, faulting plugins and reloads. It fails on
-//! a wrong reply, and if memory or descriptors grow. `SOAK_SECONDS` sets the time, 600 by default.
+//! Minutes of traffic on a route, among failovers, escalations, backend resets, client hang-ups, faulting plugins and
+//! reloads. It fails on a wrong reply, and if memory or descriptors grow or are kept. `SOAK_SECONDS` sets the time, 600 by default.
 
 #![allow(
     clippy::unwrap_used,
@@ -26,7 +26,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
-use self::backend::Act;
+use self::backend::{Act, Role, SECRET};
 use self::tests::support::process::{allow_many_sockets, descriptors, resident_mib};
 use self::tests::support::{Answer, Proxy, Setup, request, rival, weather};
 
@@ -37,6 +37,7 @@ const SAMPLES: u32 = 10;
 const RELOAD_PAUSE: Duration = Duration::from_secs(2);
 /// From the third sample, by which the pools have filled, to the last.
 const MAX_GROWTH: f64 = 1.1;
+const MAX_MIB_AT_REST: f64 = 80.0;
 
 struct Soak {
     proxy: Proxy,
@@ -50,9 +51,17 @@ async fn main() {
     allow_many_sockets();
     let seconds = std::env::var("SOAK_SECONDS").map_or(600, |seconds| seconds.parse().unwrap());
     let length = Duration::from_secs(seconds);
-    let config = "cache_dir = 'cache'\nplugins.unruly = { timeout_ms = 250, memory_mib = 4 }";
-    let setup = Setup::new().guest("unruly").config(config);
-    let proxy = setup.start_as(&format!("proxy --port 0 --backend-url {}", backend::start())).await;
+    let [first, spare, strong] = [Role::First, Role::Spare, Role::Strong].map(backend::start);
+    let config = format!(
+        "cache_dir = 'cache'
+        plugins.unruly = {{ timeout_ms = 250, memory_mib = 4 }}
+        backends.first.backend_url = '{first}'
+        backends.spare.backend_url = '{spare}'
+        backends.strong.backend_url = '{strong}'
+        routes = [{{ models = ['*'], to = ['first', 'spare'], escalate_to = 'strong' }}]"
+    );
+    let proxy = Setup::new().guest("unruly").guest("editor").config(&config);
+    let proxy = proxy.start_as("proxy --port 0").await;
     let (idle, end) = (descriptors(&proxy.child), Instant::now() + length);
     let soak = Soak { proxy, end, last_id: Cell::new(0), counts: RefCell::default() };
 
@@ -61,13 +70,15 @@ async fn main() {
     let (memory, ..) = tokio::join!(soak.sample(length / SAMPLES), clients, soak.reload());
 
     println!("{:#?}", soak.counts.borrow());
+    let has_answered = |name| soak.counts.borrow().contains_key(&format!("Answers of {name}"));
+    assert!(["first", "spare", "strong"].into_iter().all(has_answered));
     let Proxy { client, child, .. } = soak.proxy;
     drop(client);
-    // Until the backend's idle connections have been closed.
-    sleep(Duration::from_secs(10)).await;
+    sleep(Duration::from_secs(30)).await;
     let (left, resident) = (descriptors(&child), resident_mib(&child));
     println!("at rest: {resident:.1} MiB, {left} descriptors; {idle} at the start");
     assert!(left <= idle && memory[memory.len() - 1] <= memory[2] * MAX_GROWTH);
+    assert!(resident < MAX_MIB_AT_REST);
 }
 
 impl Soak {
@@ -76,14 +87,24 @@ impl Soak {
             let act = if is_slow { Act::Dawdle } else { Act::at_random() };
             let id = self.last_id.replace(self.last_id.get() + 1);
             let streams = is_slow || fastrand::bool();
-            let ask = request(json!({"model": act.model(id), "stream": streams}));
+            let word = if fastrand::bool() { SECRET } else { "hello" };
+            let messages = json!([{"role": "user", "content": format!("Say {word} in {id}.")}]);
+            let edits = (act == Act::BreakPreparer).then_some("@preparer trap");
+            let ask = request(
+                json!({"model": act.model(id), "messages": messages, "stream": streams, "edits": edits}),
+            );
             let exchange = async { Answer::read(self.proxy.post(ask).send().await.unwrap()).await };
             let patience = match act {
                 Act::Stall => Duration::from_micros(fastrand::u64(..20_000)),
                 _ => Duration::from_secs(120),
             };
             match timeout(patience, exchange).await {
-                Ok(answer) => assert!(is_right(act, id, &answer), "{act:?} {id}: {answer:?}"),
+                Ok(answer) => {
+                    assert!(is_right(act, id, &answer), "{act:?} {id}: {answer:?}");
+                    if let Some(name) = answer.headers.get("x-forge-backend") {
+                        self.count(format!("Answers of {}", name.to_str().unwrap()));
+                    }
+                }
                 Err(_) => assert_eq!(act, Act::Stall, "request {id} hangs"),
             }
             self.count(format!("{act:?}"));
@@ -133,7 +154,9 @@ fn is_right(act: Act, id: u64, answer: &Answer) -> bool {
     match act {
         Act::Dawdle => answer.text == backend::story(id).concat() && answer.error.is_null(),
         Act::Reset | Act::BreakOff => has_failed && answer.text.is_empty(),
-        Act::BreakValidator => has_failed && answer.error["code"] == "plugin_fault",
+        Act::BreakValidator | Act::BreakPreparer => {
+            has_failed && answer.error["code"] == "plugin_fault"
+        }
         Act::Stall => false,
         _ => answer.calls == [weather(&id.to_string())],
     }

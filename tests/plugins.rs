@@ -1,6 +1,7 @@
 //! The plugin contract and its sandbox, and the tools for plugin authors.
 
 mod authoring;
+mod conditions;
 mod confinement;
 mod conformance;
 mod contract;

@@ -10,6 +10,7 @@ mod fitting;
 mod launch;
 mod logs;
 pub(crate) mod managed;
+mod memory;
 mod observing;
 mod ollama_api;
 mod protocols;

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use tokio::io::{self, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpSocket, TcpStream};
 
+/// A preparer hides it.
+pub(crate) const SECRET: &str = "swordfish";
 const WORD_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -15,6 +17,11 @@ pub(crate) enum Act {
     Write,
     /// An invalid call first.
     Blunder,
+    /// A placeholder, unless it is the strong model or is asked again.
+    Guess,
+    /// Only the first backend of the route is overloaded.
+    Overload,
+    BreakPreparer,
     BreakParser,
     BreakValidator,
     Reset,
@@ -23,6 +30,14 @@ pub(crate) enum Act {
     /// Until the client hangs up.
     Stall,
     Dawdle,
+}
+
+/// A backend's place in the route.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    First,
+    Spare,
+    Strong,
 }
 
 impl Act {
@@ -34,6 +49,9 @@ impl Act {
             Write,
             Write,
             Blunder,
+            Guess,
+            Overload,
+            BreakPreparer,
             BreakParser,
             BreakValidator,
             Reset,
@@ -54,20 +72,20 @@ pub(crate) fn story(id: u64) -> Vec<String> {
 }
 
 /// Returns its URL.
-pub(crate) fn start() -> String {
+pub(crate) fn start(role: Role) -> String {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let listener = socket.listen(4096).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
-            tokio::spawn(converse(BufReader::new(socket)));
+            tokio::spawn(converse(BufReader::new(socket), role));
         }
     });
     url
 }
 
-async fn converse(mut socket: BufReader<TcpStream>) -> io::Result<()> {
+async fn converse(mut socket: BufReader<TcpStream>, role: Role) -> io::Result<()> {
     socket.get_ref().set_nodelay(true)?;
     socket.get_ref().set_zero_linger()?;
     while let Some(request) = read_request(&mut socket).await? {
@@ -76,7 +94,13 @@ async fn converse(mut socket: BufReader<TcpStream>) -> io::Result<()> {
             continue;
         }
         let (act, id) = serde_json::from_str(request["model"].as_str().unwrap()).unwrap();
-        let is_retry = request["messages"].as_array().unwrap().len() > 1;
+        let is_retry = role == Role::Strong || request["messages"].as_array().unwrap().len() > 1;
+        // The client then gets a reply that is not its own.
+        let id = if request["messages"].to_string().contains(SECRET) { u64::MAX } else { id };
+        if (act, role) == (Act::Overload, Role::First) {
+            socket.write_all(b"HTTP/1.1 503 Busy\r\ncontent-length: 0\r\n\r\n").await?;
+            continue;
+        }
         if act == Act::Reset {
             break;
         }
@@ -120,6 +144,7 @@ fn deltas(act: Act, id: u64, is_retry: bool) -> Vec<Value> {
         Act::BreakParser => vec![written(&format!("@parser {fault}\n"))],
         Act::BreakValidator => vec![native(json!({"city": format!("@validator {fault}")}))],
         Act::Blunder if !is_retry => vec![native(json!({}))],
+        Act::Guess if !is_retry => vec![native(json!({"city": "<your city>"}))],
         _ => vec![native(arguments.clone())],
     }
 }

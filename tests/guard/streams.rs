@@ -93,3 +93,12 @@ async fn a_client_that_hangs_up_stops_the_generation_and_frees_the_turn() {
     first.closed().await;
     Events::new(queued.await.unwrap().unwrap()).until("Second").await;
 }
+
+#[tokio::test]
+async fn blanks_wait_for_the_words_after_them() {
+    let proxy = Proxy::start().await;
+    let blanks = "\n \u{a0}".repeat(50);
+    let text = format!("One{blanks}two{blanks}");
+    let answer = proxy.play(json!({"stream": true}), &[Step::text(&format!("{text}{OSLO}"))]).await;
+    assert_eq!((answer.calls, &*answer.text), (vec![weather("Oslo")], text.trim_end()));
+}

@@ -127,3 +127,39 @@ async fn a_calls_record_has_its_repairs_and_approvals() {
     assert_eq!(repaired["approvals"], json!([{"subject": "call", "consent": "given"}]));
     assert_eq!(refused["approvals"], json!([{"subject": "call", "consent": "refused"}]));
 }
+
+#[tokio::test]
+async fn a_log_that_is_moved_or_removed_is_begun_again() {
+    let proxy = Setup::new().flags("--audit-log audit").start().await;
+    let lines = |name| proxy.setup.records(name).len();
+    proxy.play(json!({}), &[Step::weather("Oslo")]).await;
+    std::fs::rename(proxy.setup.path("audit"), proxy.setup.path("rotated")).unwrap();
+    for _ in 0..2 {
+        proxy.play(json!({}), &[Step::weather("Oslo")]).await;
+        assert_eq!([lines("rotated"), lines("audit")], [1, 1]);
+        std::fs::remove_file(proxy.setup.path("audit")).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_full_log_is_set_aside_once_by_the_processes_that_share_it() {
+    let first = Setup::new().flags("--audit-log audit --audit-bodies --audit-max-mib 1");
+    let shared = format!("--audit-log {}", first.path("audit").display());
+    let second = Setup::new().flags(&shared).flags("--audit-bodies --audit-max-mib 1");
+    let proxies = [first.start().await, second.start().await];
+    for (number, proxy) in (0..7).zip(proxies.iter().cycle()) {
+        let extra = json!({"number": number, "padding": "x".repeat(300 << 10)});
+        proxy.play(extra, &[Step::weather("Oslo")]).await;
+    }
+    let numbers = |name| {
+        let records = proxies[0].setup.records(name);
+        records.iter().map(|record| record["body"]["request"]["number"].clone()).collect::<Value>()
+    };
+    assert_eq!([numbers("audit.1"), numbers("audit")], [json!([3, 4, 5]), json!([6])]);
+
+    for (flags, cause) in [("", "needs --audit-log"), ("--audit-log /dev/null", "a plain file")] {
+        let (code, _, error) = Setup::new().run(&format!("mcp --audit-max-mib 1 {flags}")).await;
+        assert_eq!(code, 2);
+        assert_has(&error, cause);
+    }
+}

@@ -11,9 +11,9 @@ use tokio::time::timeout;
 use crate::support::process::allow_many_sockets;
 use crate::support::{Events, Proxy, Setup, Step, Tap, assert_has, request, weather};
 
-const HEAD: &str = "POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\n";
+pub(super) const HEAD: &str = "POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\n";
 
-async fn connect(proxy: &Proxy, sent: &str) -> TcpStream {
+pub(super) async fn connect(proxy: &Proxy, sent: &str) -> TcpStream {
     let mut socket = TcpStream::connect(proxy.url.trim_start_matches("http://")).await.unwrap();
     socket.write_all(sent.as_bytes()).await.unwrap();
     socket
@@ -24,7 +24,7 @@ fn stalled() -> [String; 3] {
     [String::new(), HEAD.into(), format!("{HEAD}Content-Length: 100\r\n\r\n{{")]
 }
 
-async fn assert_serves(proxy: &Proxy) {
+pub(super) async fn assert_serves(proxy: &Proxy) {
     assert_eq!(proxy.play(json!({}), &[Step::weather("Oslo")]).await.calls, [weather("Oslo")]);
 }
 

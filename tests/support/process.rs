@@ -17,8 +17,16 @@ pub(crate) fn cpu_time(process: &Child) -> Duration {
 }
 
 pub(crate) fn resident_mib(process: &Child) -> f64 {
+    status_mib(process, "VmRSS:")
+}
+
+pub(crate) fn peak_mib(process: &Child) -> f64 {
+    status_mib(process, "VmHWM:")
+}
+
+fn status_mib(process: &Child, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", process.id().unwrap())).unwrap();
-    first_number(status.split_once("VmRSS:").unwrap().1) as f64 / 1024.0
+    first_number(status.split_once(field).unwrap().1) as f64 / 1024.0
 }
 
 pub(crate) fn descriptors(process: &Child) -> usize {

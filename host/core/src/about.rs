@@ -110,6 +110,30 @@ impl Trigger {
     }
 }
 
+/// A condition under which a validator has something to judge.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Condition {
+    /// The reply makes no call.
+    NoCalls,
+    /// It makes more than one.
+    SeveralCalls,
+    /// One of its calls fails its schema.
+    InvalidCalls,
+    /// The JSON of some call's arguments holds this text.
+    InArguments(String),
+    /// One of its calls was also made in one of this many latest steps.
+    RepeatsWithin(u8),
+    /// Something other than the model may have ended it.
+    CutOff,
+    /// The request's `tool_choice` is not a plain `auto`.
+    ToolChoice,
+    /// Its caller has `allowed_tools`.
+    AllowedTools,
+    /// It is a step of a workflow.
+    Workflow,
+}
+
 /// A kind of access that a plugin must declare before it can have it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -214,6 +238,9 @@ pub struct About {
     /// What a validator sees.
     #[serde(default)]
     pub runs_on: RunsOn,
+    /// If there are any, a validator is shown only the replies that meet one of them.
+    #[serde(default)]
+    pub only_if: Vec<Condition>,
     /// Whether a validator is also shown a reply that is meant to be JSON, as the arguments of a call.
     #[serde(default)]
     pub json_replies: bool,
@@ -248,6 +275,9 @@ impl About {
         let is_idle = triggers == 0 && about.refusals.is_empty();
         if roles.contains(&Role::Preparer) && (is_idle || triggers > MAX_TRIGGERS) {
             return Err(format!("a preparer needs 1 to {MAX_TRIGGERS} `triggers`"));
+        }
+        if about.only_if.len() > MAX_TRIGGERS {
+            return Err(format!("`only-if` may hold up to {MAX_TRIGGERS} conditions"));
         }
         if about.refusals.len() > MAX_REFUSALS
             || about.refusals.iter().any(|phrase| phrase.trim().is_empty())

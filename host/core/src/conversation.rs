@@ -12,8 +12,20 @@ pub use self::call_log::CallLog;
 pub use self::steps::{PastCall, Step};
 use crate::{Message, Source};
 
+/// A message this short is decoded whole at once, which is cheaper than reading it twice.
+const SHORT_BYTES: usize = 1024;
+
+/// How much of a message is wanted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// Only its source, its calls and the id of the call that it answers.
+    Outline,
+    /// All of it.
+    Whole,
+}
+
 /// Reads a message from the bytes that a protocol has kept of it.
-pub type MessageDecoder = Arc<dyn Fn(&Bytes) -> Message + Send + Sync>;
+pub type MessageDecoder = Arc<dyn Fn(&Bytes, Detail) -> Message + Send + Sync>;
 
 /// A message that is decoded only when it is first read. Most messages of a long conversation never are, and are
 /// sent on as they came.
@@ -21,12 +33,13 @@ pub type MessageDecoder = Arc<dyn Fn(&Bytes) -> Message + Send + Sync>;
 pub struct LazyMessage {
     encoded: Option<(Bytes, MessageDecoder)>,
     decoded: OnceLock<Arc<Message>>,
+    outline: OnceLock<Arc<Message>>,
 }
 
 impl LazyMessage {
     /// A message from a client.
     pub fn new(bytes: Bytes, decode: MessageDecoder) -> Self {
-        Self { encoded: Some((bytes, decode)), decoded: OnceLock::new() }
+        Self { encoded: Some((bytes, decode)), decoded: OnceLock::new(), outline: OnceLock::new() }
     }
 
     /// The bytes of a client's message that nobody has changed.
@@ -36,8 +49,18 @@ impl LazyMessage {
 
     /// The message, decoded now if need be.
     pub fn get(&self) -> &Message {
-        let decode = || self.encoded.as_ref().map(|(bytes, decode)| decode(bytes));
+        let decode = || self.encoded.as_ref().map(|(bytes, decode)| decode(bytes, Detail::Whole));
         self.decoded.get_or_init(|| decode().unwrap_or_default().into())
+    }
+
+    /// At least its [outline](Detail::Outline), which takes no copy of a long text.
+    pub fn outline(&self) -> &Message {
+        match &self.encoded {
+            Some((bytes, decode)) if bytes.len() > SHORT_BYTES && self.decoded.get().is_none() => {
+                self.outline.get_or_init(|| decode(bytes, Detail::Outline).into())
+            }
+            _ => self.get(),
+        }
     }
 
     /// Changes the message, which is then no longer sent as it came.
@@ -50,7 +73,7 @@ impl LazyMessage {
 
 impl From<Message> for LazyMessage {
     fn from(message: Message) -> Self {
-        Self { encoded: None, decoded: Arc::new(message).into() }
+        Self { encoded: None, decoded: Arc::new(message).into(), outline: OnceLock::new() }
     }
 }
 
@@ -78,6 +101,11 @@ impl Conversation {
         self.messages.iter().map(LazyMessage::get)
     }
 
+    /// The same, as outlines.
+    pub(crate) fn outlines(&self) -> impl DoubleEndedIterator<Item = &Message> {
+        self.messages.iter().map(LazyMessage::outline)
+    }
+
     /// Adds a message at the end.
     pub fn push(&mut self, message: Message) {
         self.lazy_messages_mut().push(message.into());
@@ -95,7 +123,7 @@ impl Conversation {
 
     /// Whether the user has spoken since the last call.
     pub fn after_user(&self) -> bool {
-        let mut latest = self.messages().rev().take_while(|message| !message.is_step());
+        let mut latest = self.outlines().rev().take_while(|message| !message.is_step());
         latest.any(|message| message.source == Source::User)
     }
 }

@@ -43,6 +43,8 @@ pub(crate) struct Gate<'a> {
     layout: SpanResolver,
     scanned: usize,
     released: usize,
+    /// From `released` to here the text is blank, and is not looked at again.
+    blanks_end: usize,
     /// Set once nothing more may pass before the verdict.
     closed: bool,
 }
@@ -56,6 +58,7 @@ impl<'a> Gate<'a> {
             layout: SpanResolver::default(),
             scanned: 0,
             released: 0,
+            blanks_end: 0,
             closed: false,
         }
     }
@@ -89,7 +92,10 @@ impl<'a> Gate<'a> {
             }
         }
         // Blanks wait for what follows them: before a call they are dropped.
-        let end = text[..self.frontier(text)].trim_end().len().max(self.released);
+        let (known, frontier) = (self.blanks_end, self.frontier(text));
+        let words = text.get(known..frontier).unwrap_or_default().trim_end();
+        let end = if words.is_empty() { self.released } else { known + words.len() };
+        self.blanks_end = known.max(frontier);
         let start = std::mem::replace(&mut self.released, end);
         self.layout.split(text, start..end)
     }

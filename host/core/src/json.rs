@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+const BLOCK_BYTES: usize = 32;
+
 /// A bracket, colon or comma outside any string.
 #[derive(Debug, Clone, Copy)]
 pub struct Punctuation {
@@ -38,14 +40,35 @@ pub fn punctuation(json: &[u8]) -> impl Iterator<Item = Punctuation> {
     })
 }
 
+/// The offset after the quote that ends the string whose text begins at `start`.
 fn string_end(json: &[u8], start: usize) -> usize {
-    let is_escaped = |quote: usize| {
-        json[start..quote].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
-    };
-    memchr::memchr_iter(b'"', &json[start..])
-        .map(|offset| start + offset)
-        .find(|&quote| !is_escaped(quote))
-        .map_or(json.len(), |quote| quote + 1)
+    let mut at = start;
+    loop {
+        let block_end = at + BLOCK_BYTES;
+        while at < block_end {
+            match json.get(at) {
+                None => return json.len(),
+                Some(b'"') => return at + 1,
+                Some(b'\\') => at += 2,
+                Some(_) => at += 1,
+            }
+        }
+        let checked = at;
+        while json.get(at - 2..).and_then(<[u8]>::first_chunk).is_some_and(has_no_end) {
+            at += BLOCK_BYTES;
+        }
+        // A block may end in the middle of an escape.
+        let passed = json.get(checked..at).unwrap_or_default();
+        at += passed.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2;
+    }
+}
+
+/// Whether each quote after the first two bytes follows a lone backslash. It has no branch, so that it
+/// compiles to vector instructions, and source code in a string is passed as quickly as prose.
+fn has_no_end(block: &[u8; BLOCK_BYTES + 2]) -> bool {
+    let may_end =
+        |at: usize| (block[at + 2] == b'"') & ((block[at + 1] != b'\\') | (block[at] == b'\\'));
+    !(0..BLOCK_BYTES).fold(false, |found, at| found | may_end(at))
 }
 
 /// Parses one object. A repeated key is an error, because the reader that runs the call may keep
@@ -79,6 +102,21 @@ mod tests {
         let found =
             punctuation(json).map(|mark| format!("{}{}", json[mark.at] as char, mark.depth));
         assert_eq!(found.collect::<String>(), "{1:1[2,2{3:3}3]2,1:1}1");
+    }
+
+    #[test]
+    fn a_string_ends_at_its_quote_wherever_its_escapes_stand() {
+        let endings = ["", "\"", "\\", "\\\"", "\"\\", "\\\\", "\"\"", &"\\".repeat(40)];
+        for (before, after) in (0..110).flat_map(|before| [0, 1, 31, 70].map(|n| (before, n))) {
+            for escapes in endings {
+                let text = ["a".repeat(before), escapes.into(), "b".repeat(after)].concat();
+                let string = Value::from(text).to_string();
+                let json = format!("{string}, \"{}\"", "c".repeat(80));
+                assert_eq!(string_end(json.as_bytes(), 1), string.len(), "{string}");
+                let cut = &json.as_bytes()[..string.len() - 1];
+                assert_eq!(string_end(cut, 1), cut.len(), "{string}");
+            }
+        }
     }
 
     #[test]

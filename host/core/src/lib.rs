@@ -52,12 +52,12 @@ mod validate;
 mod watch;
 mod workflow;
 
-pub use about::{About, Need, Phase, Role, RuleTarget, RunsOn, Trigger};
+pub use about::{About, Condition, Need, Phase, Role, RuleTarget, RunsOn, Trigger};
 pub use call::{Call, Meta, Problem};
 pub use chain::Chain;
 pub use check::CheckOutcome;
 pub use conversation::{
-    CallLog, Conversation, LazyMessage, MessageDecoder, PastCall, Step, compaction,
+    CallLog, Conversation, Detail, LazyMessage, MessageDecoder, PastCall, Step, compaction,
 };
 pub use delivery::Delivery;
 pub use error::GuardError;

@@ -6,8 +6,8 @@ use crate::call::assign_ids;
 use crate::chain::ChainEntry;
 use crate::schema::SCHEMA_AT_FAULT;
 use crate::{
-    About, Action, Call, Chain, Fault, Phase, PluginResult, Problem, Report, Request, RunsOn,
-    Verdict,
+    About, Action, Call, Chain, Condition, Fault, Phase, PluginResult, Problem, Report, Request,
+    RunsOn, ToolChoice, Verdict,
 };
 
 /// A validator gave no answer, so the reply cannot be trusted.
@@ -177,6 +177,31 @@ impl<'a> Validation<'a> {
         })
     }
 
+    fn meets(&mut self, condition: &Condition) -> bool {
+        let Request { facts, conversation, .. } = &**self.request;
+        match condition {
+            Condition::NoCalls => self.calls.is_empty(),
+            Condition::SeveralCalls => self.calls.len() > 1,
+            Condition::InvalidCalls => self.fit() != Fit::Valid,
+            Condition::InArguments(text) => {
+                self.calls.iter().any(|call| call.arguments.contains(text))
+            }
+            Condition::RepeatsWithin(steps) => conversation
+                .latest_calls((*steps).into())
+                .any(|past| self.calls.iter().any(|call| call.repeats(past))),
+            Condition::CutOff => {
+                !matches!(facts.finish_reason.as_deref(), None | Some("stop" | "tool_calls"))
+            }
+            Condition::ToolChoice => {
+                facts.tool_choice != ToolChoice::Auto || !facts.chosen_tools.is_empty()
+            }
+            Condition::AllowedTools => {
+                facts.caller.as_ref().is_some_and(|caller| caller.allowed_tools.is_some())
+            }
+            Condition::Workflow => facts.workflow.is_some(),
+        }
+    }
+
     /// Runs one validator, if this is a reply that it wants to see.
     async fn run(&mut self, entry: &ChainEntry) -> Result<(), ValidatorFault> {
         let is_due = match entry.about().runs_on {
@@ -189,7 +214,8 @@ impl<'a> Validation<'a> {
                 self.calls.iter().any(|call| self.request.tools.is_internal(call))
             }
         };
-        if !is_due {
+        let conditions = &entry.about().only_if;
+        if !is_due || !conditions.is_empty() && !conditions.iter().any(|each| self.meets(each)) {
             return Ok(());
         }
         let answer = validate(entry, self.prose, &self.calls, self.request).await;

@@ -13,6 +13,7 @@ mod listening;
 mod logging;
 mod manual;
 mod mcp;
+mod memory;
 mod metrics;
 mod person;
 mod plugin;
@@ -31,7 +32,6 @@ use std::ffi::OsString;
 use std::io::{Write, stderr, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use clap::error::ErrorKind as UsageError;
@@ -42,9 +42,6 @@ use crate::{Error, ErrorKind};
 
 /// For the tasks to be dropped, which ends the processes that they hold.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(300);
-
-/// The library must not link mimalloc itself, whose thread-local storage keeps a shared object from loading.
-static RELEASE_MEMORY: OnceLock<fn()> = OnceLock::new();
 
 /// Reliable tool calls from small self-hosted models.
 #[derive(Parser)]
@@ -100,7 +97,7 @@ enum Command {
 /// Runs the command with these words, of which the first is its name. `release_memory` has the program's
 /// allocator give back what is free.
 pub fn main(words: impl IntoIterator<Item = OsString>, release_memory: fn()) -> ExitCode {
-    RELEASE_MEMORY.get_or_init(|| release_memory);
+    memory::RELEASE.get_or_init(|| release_memory);
     let (Cli { command }, matches) = parse(words);
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(dispatch(command, &matches));

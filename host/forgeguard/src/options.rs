@@ -107,6 +107,9 @@ pub(crate) struct Options {
     /// The largest request body [default: 64]
     #[arg(long, value_name = "MIB", help_heading = "Server")]
     pub(crate) max_body_mib: Option<NonZeroU32>,
+    /// The memory for all requests and replies in flight. More get a 503 [default: 192, or 3 times --max-body-mib]
+    #[arg(long, value_name = "MIB", help_heading = "Server")]
+    pub(crate) max_in_flight_mib: Option<NonZeroU32>,
     /// How many requests may be in progress. More get a 503 [default: 4096]
     #[arg(long, value_name = "N", help_heading = "Server")]
     pub(crate) max_requests: Option<NonZeroU32>,
@@ -234,6 +237,9 @@ pub(crate) struct Options {
     /// With the conversation, the arguments and the results
     #[arg(long, help_heading = "Audit")]
     pub(crate) audit_bodies: bool,
+    /// At this size the file becomes PATH.1, in place of an older one [default: no limit]
+    #[arg(long, value_name = "MIB", help_heading = "Audit")]
+    pub(crate) audit_max_mib: Option<NonZeroU32>,
 
     /// Where compiled plugins are kept [default: ~/.cache/forgeguard]
     #[arg(long, value_name = "DIR")]

@@ -187,10 +187,10 @@ impl Loaded {
     pub(crate) fn audit(&self, config: &Config) -> Result<Option<Audit>, Error> {
         let has_bodies = config.log.audit_bodies;
         let Some(path) = &config.log.audit_log else {
-            return if has_bodies {
-                Err(Error::config("--audit-bodies needs --audit-log"))
-            } else {
-                Ok(None)
+            return match (has_bodies, config.log.audit_max_bytes) {
+                (true, _) => Err(Error::config("--audit-bodies needs --audit-log")),
+                (_, Some(_)) => Err(Error::config("--audit-max-mib needs --audit-log")),
+                _ => Ok(None),
             };
         };
         if self.loader.grants.lets_change(path) {
@@ -200,8 +200,13 @@ impl Loaded {
             ))
             .help("keep the log outside the granted folders"));
         }
-        let opened =
-            Audit::open(path, has_bodies, &self.registry, Arc::clone(&self.loader.setup.secrets));
+        let opened = Audit::open(
+            path,
+            config.log.audit_max_bytes,
+            has_bodies,
+            &self.registry,
+            Arc::clone(&self.loader.setup.secrets),
+        );
         opened.map(Some).map_err(|cause| {
             Error::config(format_args!("cannot open the audit log {}: {cause}", path.display()))
         })

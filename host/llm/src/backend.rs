@@ -2,6 +2,7 @@
 
 mod metadata;
 mod profile;
+mod request_body;
 mod response;
 
 use std::collections::BTreeMap;
@@ -18,12 +19,15 @@ use url::{Host, Url};
 
 pub use self::profile::Profile;
 use self::profile::Profiles;
+pub use self::request_body::RequestBody;
 pub use self::response::Response;
 use self::response::within;
 pub(crate) use self::response::{EVENT_STREAM, JSON_LINES};
 use crate::chat::ReasoningReplay;
 use crate::provider::ModelNaming;
-use crate::{ApiError, BACKEND_KINDS, BackendError, BackendKind, Capabilities, Credentials};
+use crate::{
+    ApiError, BACKEND_KINDS, BackendError, BackendKind, Budget, Capabilities, Credentials,
+};
 
 /// Below the 5 s after which llama-server and vLLM close an idle connection, so that a request
 /// never races that close.
@@ -97,6 +101,8 @@ pub struct BackendConfig {
     pub headers: http::HeaderMap,
     /// The longest wait for the next bytes.
     pub timeout: Duration,
+    /// The memory that its replies are counted against.
+    pub budget: Budget,
 }
 
 impl BackendConfig {
@@ -123,6 +129,7 @@ impl BackendConfig {
             api_key: None,
             headers: http::HeaderMap::new(),
             timeout,
+            budget: Budget::default(),
         }
     }
 }
@@ -190,21 +197,39 @@ impl Backend {
         method: Method,
         path: &str,
         query: Option<&str>,
-        json: Option<Bytes>,
+        json: Option<RequestBody>,
         credentials: &Credentials,
     ) -> Result<Response, BackendError> {
-        let mut url = self.config.url.clone();
+        let BackendConfig { url, kind, api_key, timeout, budget, .. } = &self.config;
         let path = path.strip_prefix("/v1").filter(|_| self.config.is_api_base).unwrap_or(path);
-        url.set_path(&format!("{}{path}", self.root));
-        url.set_query(query.or(self.config.url.query()));
-        self.send(self.client.request(method, url), json, credentials).await
+        let (method, json) = (&method, &json);
+        let send = || async move {
+            let mut target = url.clone();
+            target.set_path(&[&self.root, path].concat());
+            target.set_query(query.or(url.query()));
+            let headers = credentials.headers(api_key.as_deref(), kind.provider.auth_scheme())?;
+            let mut request = self.client.request(method.clone(), target).headers(headers);
+            if let Some(json) = json {
+                request = request
+                    .header(CONTENT_TYPE, HeaderValue::from_static("application/json"))
+                    .body(json.to_upload());
+            }
+            within(*timeout, request.send()).await
+        };
+        let start = Instant::now();
+        // llama-server may close a kept connection just after an answer, as the retry is sent on it.
+        let inner = match send().await {
+            Err(BackendError::Connection(_)) if start.elapsed() < STALE_WITHIN => send().await,
+            sent => sent,
+        }?;
+        Ok(Response::new(inner, *timeout, budget.clone()))
     }
 
     /// Any status but success is an error.
     pub(crate) async fn post(
         &self,
         route: &str,
-        body: Bytes,
+        body: RequestBody,
         credentials: &Credentials,
     ) -> Result<Response, BackendError> {
         let (path, query) =
@@ -238,31 +263,6 @@ impl Backend {
             (_, fallback) => requested.is_none().then(|| fallback.unwrap_or("default")),
         };
         Ok(model.map(str::to_owned))
-    }
-
-    async fn send(
-        &self,
-        request: reqwest::RequestBuilder,
-        json: Option<Bytes>,
-        credentials: &Credentials,
-    ) -> Result<Response, BackendError> {
-        let BackendConfig { kind, api_key, timeout, .. } = &self.config;
-        let mut request =
-            request.headers(credentials.headers(api_key.as_deref(), kind.provider.auth_scheme())?);
-        if let Some(json) = json {
-            request = request
-                .header(CONTENT_TYPE, HeaderValue::from_static("application/json"))
-                .body(json);
-        }
-        let (spare, start, timeout) = (request.try_clone(), Instant::now(), *timeout);
-        // llama-server may close a kept connection just after an answer, as the retry is sent on it.
-        let inner = match (within(timeout, request.send()).await, spare) {
-            (Err(BackendError::Connection(_)), Some(spare)) if start.elapsed() < STALE_WITHIN => {
-                within(timeout, spare.send()).await
-            }
-            (sent, _) => sent,
-        }?;
-        Ok(Response::new(inner, timeout))
     }
 
     /// Turns any status but success into an error, which holds no secret.

@@ -6,6 +6,8 @@ use http::header::RETRY_AFTER;
 use http::{HeaderName, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 
+use crate::OverBudget;
+
 /// How much of a body that is not an error object is shown to the client.
 const EXCERPT_BYTES: usize = 500;
 const RETRY_AFTER_SECONDS: u32 = 5;
@@ -137,6 +139,9 @@ pub enum BackendError {
     /// It passed this limit in bytes.
     #[error("the backend's reply is larger than {} MiB", .0 >> 20)]
     TooLarge(usize),
+    /// There is no memory for its reply just now.
+    #[error(transparent)]
+    OverBudget(#[from] OverBudget),
 }
 
 /// How Anthropic begins to say that the context is full.
@@ -198,7 +203,7 @@ impl BackendError {
                 matches!(refusal.status.as_u16(), 408 | 429 | 500 | 502..=504 | 529)
             }
             Self::Connection(_) | Self::Timeout(_) | Self::Malformed(_) | Self::Aborted(_) => true,
-            Self::TooLarge(_) => false,
+            Self::TooLarge(_) | Self::OverBudget(_) => false,
         }
     }
 
@@ -233,6 +238,7 @@ impl From<BackendError> for ApiError {
     fn from(error: BackendError) -> Self {
         match error {
             BackendError::Refused(refusal) => *refusal,
+            BackendError::OverBudget(error) => error.into(),
             BackendError::Timeout(_) => {
                 Self::new(StatusCode::GATEWAY_TIMEOUT, "backend_timeout", error)
             }

@@ -8,7 +8,6 @@ mod unparsed;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use forgeguard_core::{
     Attempt, BackendInfo, Delivery, Parameters, Progress, Reply, Request, ToolSupport,
 };
@@ -22,7 +21,8 @@ use crate::error::CONTEXT_SIZE_LEADS;
 use crate::outgoing::Outgoing;
 use crate::provider::HIDES_TOOLS_UNDER_NONE;
 use crate::{
-    ApiError, Backend, BackendError, ClientRequest, Credentials, Profile, Response, Writer,
+    ApiError, Backend, BackendError, ClientRequest, Credentials, Profile, RequestBody, Response,
+    Writer,
 };
 
 /// The parameters with which a client constrains the reply itself, in one server or another.
@@ -52,7 +52,7 @@ pub struct Exchange {
     /// Whether a lesson is too doubtful to be shared.
     is_private: bool,
     /// The latest body that was refused. It is not sent again if preparing it anew has changed nothing.
-    refused: Option<(Bytes, Box<ApiError>)>,
+    refused: Option<(RequestBody, Box<ApiError>)>,
     passthrough: Arc<Passthrough>,
     /// Reads the latest attempt's reply.
     receiver: Receiver,
@@ -197,7 +197,7 @@ impl Exchange {
         }
     }
 
-    fn body(&self, attempt: Attempt<'_>) -> Result<Bytes, ApiError> {
+    fn body(&self, attempt: Attempt<'_>) -> Result<RequestBody, ApiError> {
         self.backend.config.kind.provider.write_request(&self.outgoing(attempt))
     }
 

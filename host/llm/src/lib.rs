@@ -9,6 +9,7 @@
 
 mod answer;
 mod backend;
+mod budget;
 pub mod chat;
 mod credentials;
 mod error;
@@ -21,9 +22,10 @@ mod router;
 
 pub use answer::{Author, Writer};
 pub use backend::{
-    Backend, BackendConfig, Profile, Response, Sampling, SetupError, is_loopback,
+    Backend, BackendConfig, Profile, RequestBody, Response, Sampling, SetupError, is_loopback,
     is_placeholder_key, only_model,
 };
+pub use budget::{Budget, Claim, OverBudget};
 pub use credentials::{AuthScheme, Credentials, traceparent};
 pub use error::{ApiError, BackendError};
 pub use exchange::Exchange;

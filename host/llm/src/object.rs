@@ -5,7 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -66,7 +66,7 @@ pub(crate) fn lossy_text(json: Option<&RawValue>) -> String {
 
         fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
             // The strict check is several times faster, and nearly every text passes it.
-            Ok(str::from_utf8(bytes)
+            Ok(simdutf8::basic::from_utf8(bytes)
                 .map_or_else(|_| String::from_utf8_lossy(bytes).into(), String::from))
         }
     }
@@ -122,6 +122,13 @@ impl<T> Open<'_, T> {
     }
 }
 
+/// Whether `text` stands for itself between the quotes of a JSON string.
+pub(crate) fn is_unescaped(text: &str) -> bool {
+    text.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\')
+}
+
+const USUAL_MEMBER_BYTES: usize = 128;
+
 /// An object that is written member by member, and displays as JSON.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct JsonObject(String);
@@ -129,24 +136,45 @@ pub(crate) struct JsonObject(String);
 impl JsonObject {
     /// Adds a value that is JSON already.
     pub(crate) fn raw(mut self, key: &str, json: impl fmt::Display) -> Self {
-        use fmt::Write;
-        let comma = if self.0.is_empty() { "" } else { "," };
-        // Writing to a string cannot fail.
-        let _ = write!(self.0, "{comma}{}:{json}", Value::from(key));
+        self.start_member(key);
+        self.write(json);
         self
     }
 
-    pub(crate) fn value(self, key: &str, value: impl Into<Value>) -> Self {
-        self.raw(key, value.into())
+    pub(crate) fn value(mut self, key: &str, value: impl Serialize) -> Self {
+        self.start_member(key);
+        self.0.push_str(&serde_json::to_string(&value).unwrap_or_default());
+        self
     }
 
     pub(crate) fn list<T: fmt::Display>(
-        self,
+        mut self,
         key: &str,
         items: impl IntoIterator<Item = T>,
     ) -> Self {
-        let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
-        self.raw(key, format_args!("[{}]", items.join(",")))
+        self.start_member(key);
+        self.0.push('[');
+        for (index, item) in items.into_iter().enumerate() {
+            self.0.push_str(if index == 0 { "" } else { "," });
+            self.write(item);
+        }
+        self.0.push(']');
+        self
+    }
+
+    fn start_member(&mut self, key: &str) {
+        let comma = if self.0.is_empty() { "" } else { "," };
+        self.0.reserve(USUAL_MEMBER_BYTES);
+        if is_unescaped(key) {
+            self.0.extend([comma, "\"", key, "\":"]);
+        } else {
+            self.write(format_args!("{comma}{}:", Value::from(key)));
+        }
+    }
+
+    fn write(&mut self, json: impl fmt::Display) {
+        // Writing to a string cannot fail.
+        let _ = fmt::Write::write_fmt(&mut self.0, format_args!("{json}"));
     }
 
     pub(crate) fn and(mut self, more: &Self) -> Self {
@@ -176,6 +204,6 @@ impl JsonObject {
 
 impl fmt::Display for JsonObject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{{{}}}", self.0)
+        ["{", &self.0, "}"].into_iter().try_for_each(|part| f.write_str(part))
     }
 }

@@ -8,11 +8,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::ClientRequest;
 use crate::chat::ReasoningReplay;
 use crate::chat::history::write_messages;
 use crate::chat::tools::write_tool;
 use crate::object::JsonObject;
+use crate::{ClientRequest, RequestBody};
 
 /// The parameters that a backend must not get without any tools.
 const TOOL_PARAMETERS: [&str; 3] = ["tools", "tool_choice", "parallel_tool_calls"];
@@ -160,22 +160,18 @@ impl Outgoing<'_> {
     }
 
     /// The attempt as a Chat Completions request.
-    pub(crate) fn chat_body(&self) -> Bytes {
-        let mut body = b"{".to_vec();
+    pub(crate) fn chat_body(&self) -> RequestBody {
+        let mut pieces = vec![Bytes::from("{")];
         for (name, json) in self.parameters() {
-            body.extend_from_slice(format!("{}:", Value::from(name)).as_bytes());
-            body.extend_from_slice(&json);
-            body.push(b',');
+            pieces.extend([format!("{}:", Value::from(name)).into(), json, ",".into()]);
         }
-        let messages = self.messages();
-        body.reserve(messages.iter().map(|(json, _)| json.len() + 1).sum::<usize>() + 16);
-        body.extend_from_slice(b"\"messages\":[");
-        for (index, (json, _)) in messages.iter().enumerate() {
-            body.extend_from_slice(if index == 0 { b"" } else { b"," });
-            body.extend_from_slice(json);
+        pieces.push("\"messages\":[".into());
+        for (index, (json, _)) in self.messages().into_iter().enumerate() {
+            pieces.extend((index > 0).then(|| ",".into()));
+            pieces.push(json);
         }
-        body.extend_from_slice(b"]}");
-        body.into()
+        pieces.push("]}".into());
+        pieces.into()
     }
 }
 
@@ -209,5 +205,5 @@ pub fn chat_body(client: &ClientRequest, prepared: &Request) -> Value {
         window: None,
         hides_tools_under_none: false,
     };
-    decode(&outgoing.chat_body())
+    decode(&outgoing.chat_body().joined())
 }

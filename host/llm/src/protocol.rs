@@ -5,6 +5,7 @@ mod draft;
 pub mod messages;
 pub mod ollama;
 pub mod responses;
+mod structure;
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use bytes::Bytes;
 use forgeguard_core::{Conversation, Facts, Meta, Request};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use simdutf8::compat::from_utf8;
 
 use self::draft::Draft;
 use crate::answer::{AnswerFormat, Passthrough};
@@ -58,6 +60,8 @@ pub struct ClientRequest {
     pub request: Request,
     /// Whether the client wants server-sent events.
     pub stream: bool,
+    /// About how much memory its parts take beside their texts.
+    pub structure_bytes: usize,
     pub(crate) protocol: &'static dyn Protocol,
     /// The body as it came. The runner's requests have none.
     pub(crate) body: Option<Bytes>,
@@ -79,7 +83,7 @@ impl ClientRequest {
         body: &Bytes,
         cache: &ToolCache,
     ) -> Result<Self, ApiError> {
-        let text = std::str::from_utf8(body).map_err(ApiError::malformed_body)?;
+        let text = from_utf8(body).map_err(ApiError::malformed_body)?;
         // Editors on Windows start a saved body with a byte order mark.
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let body = body.slice_ref(text.as_bytes());
@@ -114,15 +118,17 @@ impl ClientRequest {
             native_feature,
             native_block,
             ollama_parameters,
+            structure,
             ..
         } = draft;
-        let tools = parameters.get("tools").map_or(Ok("null"), |json| std::str::from_utf8(json));
+        let tools = parameters.get("tools").map_or(Ok("null"), |json| from_utf8(json));
         let tools = cache.tools(tools.map_err(ApiError::malformed_body)?)?;
         let (conversation, extra) = (messages.into_iter().collect(), parameters.into());
         let request = Request { conversation, tools, extra, ..Request::default() };
         let mut client = Self {
             request,
             stream: false,
+            structure_bytes: structure.bytes(),
             protocol,
             body: None,
             thinking,

@@ -7,13 +7,12 @@ mod ollama;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use forgeguard_core::Meta;
 use serde_json::Value;
 
 use crate::answer::Passthrough;
 use crate::outgoing::Outgoing;
-use crate::{ApiError, AuthScheme, Protocol};
+use crate::{ApiError, AuthScheme, Protocol, RequestBody};
 
 /// The quirk of a server that leaves the tools out of the prompt when `tool_choice` is `none`.
 pub(crate) const HIDES_TOOLS_UNDER_NONE: &str = "hides-tools-under-none";
@@ -24,7 +23,7 @@ pub(crate) trait Provider: Sync {
     fn route(&self, outgoing: &Outgoing<'_>) -> String;
 
     /// The body of one attempt.
-    fn write_request(&self, outgoing: &Outgoing<'_>) -> Result<Bytes, ApiError>;
+    fn write_request(&self, outgoing: &Outgoing<'_>) -> Result<RequestBody, ApiError>;
 
     /// The reader of one reply, unless replies are Chat Completions already. It gets a `passthrough` if the client
     /// speaks the provider's own protocol.

@@ -22,11 +22,16 @@ impl Activity {
         self.0.fetch_add(2, Ordering::Relaxed);
     }
 
+    /// Changes whenever a request starts or ends, or some of an answer is sent.
+    pub(crate) fn count(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
     /// Waits for `period`, and returns whether no request was served in it.
     pub(crate) async fn stays_idle(&self, period: Duration) -> bool {
-        let before = self.0.load(Ordering::Relaxed);
+        let before = self.count();
         tokio::time::sleep(period).await;
-        before.is_multiple_of(2) && before == self.0.load(Ordering::Relaxed)
+        before.is_multiple_of(2) && before == self.count()
     }
 }
 

@@ -12,9 +12,7 @@ use forgeguard_core::{GuardError, Model, Report};
 use forgeguard_llm::protocol::chat::Chat;
 use forgeguard_llm::protocol::messages::Messages;
 use forgeguard_llm::protocol::responses::{Owner, Responses};
-use forgeguard_llm::{
-    ApiError, BackendError, ClientRequest, Protocol, Purpose, Router, traceparent,
-};
+use forgeguard_llm::{ApiError, BackendError, Protocol, Purpose, Router, traceparent};
 use http::StatusCode;
 use sha2::{Digest, Sha256};
 
@@ -35,21 +33,19 @@ impl Proxy {
         let resumed = (protocol.name() == Responses.name())
             .then(|| self.responses.resume(body, owner(&admitted)));
         let (resumed, keeper) = resumed.transpose()?.unzip();
-        let client =
-            match ClientRequest::parse(protocol, resumed.as_ref().unwrap_or(body), &self.tools) {
-                // An observer leaves it to the backend to refuse a request.
-                Err(_) if admitted.pipeline.shadow.is_some() && protocol.name() == Chat.name() => {
-                    let path = "/v1/chat/completions";
-                    return Box::pin(self.relay_post(
-                        path,
-                        body.clone(),
-                        Purpose::Inference,
-                        admitted,
-                    ))
+        let whole = resumed.as_ref().unwrap_or(body);
+        // A stored conversation has come in beside the body.
+        let mut stored = self.budget.claim();
+        stored.grow_for_request(if whole.len() == body.len() { 0 } else { whole.len() })?;
+        let (client, structure) = match self.decode(protocol, whole) {
+            // An observer leaves it to the backend to refuse a request.
+            Err(_) if admitted.pipeline.shadow.is_some() && protocol.name() == Chat.name() => {
+                let path = "/v1/chat/completions";
+                return Box::pin(self.relay_post(path, body.clone(), Purpose::Inference, admitted))
                     .await;
-                }
-                client => client?,
-            };
+            }
+            decoded => decoded?,
+        };
         let Admitted { pipeline, credentials, caller, arrival, headers, slot } = admitted;
         let is_limited = caller.is_some_and(|caller| caller.allowed_tools.is_some());
         if is_limited && client.has_unchecked_tools() {
@@ -81,6 +77,7 @@ impl Proxy {
             asker,
             traceparent: traceparent(headers).map(str::to_owned),
             slot: Some(slot),
+            _claims: [stored, structure],
             start,
             reading: start.elapsed(),
         });
@@ -99,7 +96,10 @@ impl Proxy {
         }
         let (delivery, report) = job.run(None::<&mut Infallible>).await?;
         let body = job.writer().whole(job.router.final_answer(delivery));
-        Ok(response::with_report(response::json(StatusCode::OK, body), &report))
+        Ok(response::with_report(
+            response::json(StatusCode::OK, job.proxy.budget.hold(body)),
+            &report,
+        ))
     }
 
     pub(crate) async fn count_tokens(
@@ -107,7 +107,7 @@ impl Proxy {
         body: &Bytes,
         admitted: Admitted<'_>,
     ) -> Result<Response, ApiError> {
-        let client = ClientRequest::parse(&Messages, body, &self.tools)?;
+        let (client, _claim) = self.decode(&Messages, body)?;
         let mut request = client.request.clone();
         request.facts.caller = admitted.caller.cloned();
         let destination = self.routes.find(client.model())?;

@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 use forgeguard_core::{CheckOutcome, GuardError, Report};
+use forgeguard_llm::ApiError;
 use forgeguard_llm::chat::check;
 use forgeguard_llm::protocol::chat::Chat;
-use forgeguard_llm::{ApiError, ClientRequest};
 use http::StatusCode;
 
 use crate::Proxy;
@@ -17,7 +17,7 @@ impl Proxy {
         body: &Bytes,
         Admitted { pipeline, caller, arrival, .. }: Admitted<'_>,
     ) -> Result<Response, ApiError> {
-        let client = ClientRequest::parse(&Chat, body, &self.tools)?;
+        let (client, _claim) = self.decode(&Chat, body)?;
         let replies =
             check::read_replies(&client.parameter::<Vec<_>>("replies")?.unwrap_or_default())?;
         client.check_guardable()?;

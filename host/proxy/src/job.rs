@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use forgeguard_core::{Delivery, GuardError, Listener, Outcome, Report, Request};
 use forgeguard_llm::protocol::responses::Keeper;
-use forgeguard_llm::{ApiError, Router, Writer};
+use forgeguard_llm::{ApiError, Claim, Router, Writer};
 
 use crate::admission::Slot;
 use crate::observed::Arrival;
@@ -24,6 +24,7 @@ pub(crate) struct Job {
     pub(crate) asker: Option<Asker>,
     pub(crate) traceparent: Option<String>,
     pub(crate) slot: Option<Slot>,
+    pub(crate) _claims: [Claim; 2],
     /// When its body was in, and how long it then took to read.
     pub(crate) start: Instant,
     pub(crate) reading: Duration,

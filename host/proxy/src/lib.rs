@@ -26,9 +26,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forgeguard_core::{Chain, Guard, OnExhausted, Rules, ToolSpec};
-use forgeguard_llm::Routes;
 use forgeguard_llm::chat::ToolCache;
 use forgeguard_llm::protocol::responses::ResponseStore;
+use forgeguard_llm::{Budget, Routes};
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
@@ -111,6 +111,7 @@ pub struct Proxy {
     responses: Arc<ResponseStore>,
     tools: ToolCache,
     limits: Limits,
+    budget: Budget,
     keep_alive: Duration,
     admission: Admission,
     tls: Option<TlsAcceptor>,
@@ -122,11 +123,12 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Each request takes the latest `pipeline`.
+    /// Each request takes the latest `pipeline`. The backends of `routes` are to share `budget`.
     pub fn new(
         pipeline: watch::Receiver<Arc<Pipeline>>,
         routes: Arc<Routes>,
         limits: Limits,
+        budget: Budget,
     ) -> Self {
         Self {
             pipeline,
@@ -134,6 +136,7 @@ impl Proxy {
             responses: Arc::default(),
             tools: ToolCache::default(),
             limits,
+            budget,
             keep_alive: DEFAULT_KEEP_ALIVE,
             admission: Admission::new(limits.requests),
             tls: None,

@@ -5,11 +5,16 @@ use std::time::Duration;
 /// For the log, the listener, plugins' files and the like.
 const OWN_DESCRIPTORS: usize = 128;
 
+/// Of a request's line and headers. It is also the most that a connection buffers.
+pub(crate) const MAX_HEAD_BYTES: usize = 64 << 10;
+
 /// The limits on clients. `docs/limits.md` says what a client sees at each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Limits {
     /// Of one request. Default 64 MiB.
     pub body_bytes: usize,
+    /// Of all requests and replies in flight. Default 192 MiB.
+    pub in_flight_bytes: usize,
     /// In progress at once. Default 4,096.
     pub requests: usize,
     /// Open at once. Default 16,384.
@@ -23,6 +28,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             body_bytes: 64 << 20,
+            in_flight_bytes: 192 << 20,
             requests: 4096,
             connections: 16_384,
             patience: Duration::from_secs(30),

@@ -25,6 +25,7 @@ use crate::models::ok;
 use crate::observed::Arrival;
 use crate::relay::relayed_path;
 use crate::response::{self, Response};
+use crate::upload::check_head_size;
 use crate::{Dashboard, Pipeline, Proxy};
 
 /// The routes that take a body.
@@ -126,6 +127,7 @@ impl Proxy {
         arrival: &mut Option<Arrival>,
         is_read: &mut bool,
     ) -> Result<Response, ApiError> {
+        check_head_size(head)?;
         let path = head.uri.path();
         match (&head.method, path) {
             (&Method::GET, "/forge/health") => {

@@ -9,18 +9,23 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::timeout;
 use tokio_io_timeout::TimeoutWriter;
 use tokio_util::either::Either;
-use tokio_util::io::InspectWriter;
+use tokio_util::io::{InspectReader, InspectWriter};
 
 use crate::Proxy;
 use crate::activity::Activity;
+use crate::limits::MAX_HEAD_BYTES;
 
-/// Closing a socket with unread data resets it, and the client would lose the refusal of its upload.
-const LINGER: Duration = Duration::from_secs(2);
+/// Closing a socket with unread data resets it, and the client would lose the refusal of its upload. So the rest is
+/// read and dropped, until the client has been silent for this long.
+const LINGER: Duration = Duration::from_secs(5);
+/// Every connection has a buffer of this size, and the limit on connections bounds those.
+const BASE_BUFFER_BYTES: usize = 8 << 10;
 /// After running out of file descriptors, say.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// When every place is taken, a connection that brings no whole request in this time loses its own.
@@ -37,7 +42,7 @@ struct Door {
 /// What one connection holds.
 struct Place {
     _permit: OwnedSemaphorePermit,
-    crowding: watch::Receiver<()>,
+    crowding: watch::Sender<()>,
     /// Held for as long as it may owe an answer.
     closing: watch::Receiver<()>,
 }
@@ -60,7 +65,7 @@ impl Door {
                 self.crowding.send_replace(());
             }
             if let Ok(Ok(permit)) = timeout(GRACE, Arc::clone(&self.places).acquire_owned()).await {
-                let (crowding, closing) = (self.crowding.subscribe(), self.closing.subscribe());
+                let (crowding, closing) = (self.crowding.clone(), self.closing.subscribe());
                 return Ok((socket, Place { _permit: permit, crowding, closing }));
             }
         }
@@ -109,7 +114,7 @@ impl Proxy {
     async fn converse(self: Arc<Self>, socket: TcpStream, mut place: Place) {
         // Without it, streamed words wait for acknowledgements. It fails only on a dead socket.
         let _ = socket.set_nodelay(true);
-        let activity = Activity::default();
+        let (activity, mut crowding) = (Activity::default(), place.crowding.subscribe());
         let mut socket = match &self.tls {
             None => Either::Left(socket),
             Some(tls) => tokio::select! {
@@ -118,23 +123,26 @@ impl Proxy {
                     Ok(Err(error)) => return tracing::debug!("a TLS handshake failed: {error}"),
                     Err(_) => return,
                 },
-                () = crowded_out(&mut place.crowding, &activity) => return,
+                () = crowded_out(&mut crowding, &activity) => return,
                 _ = place.closing.changed() => return,
             },
         };
         let service = service_fn(|request| async {
             Ok::<_, Infallible>(self.route(request, &activity).await)
         });
+        let counted =
+            InspectReader::new(&mut socket, self.buffer_meter(&activity, &place.crowding));
         let mut impatient =
-            TimeoutWriter::new(InspectWriter::new(&mut socket, |_| activity.note_progress()));
+            TimeoutWriter::new(InspectWriter::new(counted, |_| activity.note_progress()));
         impatient.set_timeout(Some(self.limits.patience));
         let mut connection = http1::Builder::new()
             .timer(TokioTimer::new())
+            .max_buf_size(MAX_HEAD_BYTES)
             .header_read_timeout(self.limits.patience)
             .serve_connection(TokioIo::new(Box::pin(impatient)), service);
         let ended = tokio::select! {
             ended = &mut connection => ended,
-            () = crowded_out(&mut place.crowding, &activity) => return,
+            () = crowded_out(&mut crowding, &activity) => return,
             _ = place.closing.changed() => {
                 std::pin::Pin::new(&mut connection).graceful_shutdown();
                 (&mut connection).await
@@ -142,12 +150,31 @@ impl Proxy {
         };
         drop((connection, place.closing));
         match ended {
-            Ok(()) => {
-                let _ = timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
-            }
+            Ok(()) => tokio::select! {
+                _ = timeout(self.limits.patience.saturating_mul(2), linger(&mut socket)) => {}
+                () = crowded_out(&mut crowding, &activity) => {}
+            },
             Err(error) => tracing::debug!("a client connection ended: {error}"),
         }
     }
+
+    /// Counts a connection's buffer, which grows with a request and never shrinks. Past the budget, idle connections
+    /// are shed.
+    fn buffer_meter(&self, activity: &Activity, crowding: &watch::Sender<()>) -> impl FnMut(&[u8]) {
+        let (mut claim, mut counted_at, mut bytes) = (self.budget.claim(), 0, 0);
+        move |read| {
+            let is_new = std::mem::replace(&mut counted_at, activity.count()) != counted_at;
+            bytes = (if is_new { 0 } else { bytes } + read.len()).min(MAX_HEAD_BYTES);
+            if claim.overdraw(bytes.saturating_sub(BASE_BUFFER_BYTES)) {
+                crowding.send_replace(());
+            }
+        }
+    }
+}
+
+async fn linger(socket: &mut (impl AsyncRead + Unpin)) {
+    let mut dropped = vec![0; BASE_BUFFER_BYTES];
+    while let Ok(Ok(1..)) = timeout(LINGER, socket.read(&mut dropped)).await {}
 }
 
 async fn crowded_out(crowding: &mut watch::Receiver<()>, activity: &Activity) {

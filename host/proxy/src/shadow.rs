@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use forgeguard_core::{Guard, Outcome, Report, Request};
-use forgeguard_llm::Response;
+use forgeguard_llm::{Claim, Response};
 use http::HeaderValue;
 
 use crate::job::Job;
@@ -31,19 +31,26 @@ pub(crate) struct Shadow {
     job: Option<Box<Job>>,
     content_type: HeaderValue,
     copy: Vec<u8>,
+    claim: Claim,
 }
 
 impl Shadow {
     pub(crate) fn new(job: Box<Job>, content_type: HeaderValue) -> Self {
-        Self { job: Some(job), content_type, copy: Vec::new() }
+        Self { claim: job.proxy.budget.claim(), job: Some(job), content_type, copy: Vec::new() }
     }
 
     pub(crate) fn add(&mut self, bytes: &[u8]) {
-        if self.copy.len() + bytes.len() <= MAX_COPIED_BYTES {
-            self.copy.extend_from_slice(bytes);
-        } else if self.job.take().is_some() {
+        let size = self.copy.len() + bytes.len();
+        if self.job.is_none() {
+            return;
+        } else if size > MAX_COPIED_BYTES {
             tracing::warn!("an answer of more than {} MiB is not judged", MAX_COPIED_BYTES >> 20);
+        } else if let Err(cause) = self.claim.grow_for_reply(size) {
+            tracing::warn!("an answer is not judged: {cause}");
+        } else {
+            return self.copy.extend_from_slice(bytes);
         }
+        (self.job, self.copy) = (None, Vec::new());
     }
 
     /// Starts the judging, and returns a wait for its end.

@@ -45,6 +45,7 @@ impl Job {
     ) -> Result<Response, ApiError> {
         let (sender, mut receiver) = mpsc::channel(1);
         let (mut writer, period) = (self.writer(), self.proxy.keep_alive);
+        let budget = self.proxy.budget.clone();
         let has_others = self.proxy.routes.routing().backends.len() > 1;
         let mut ticks = tokio::time::interval_at(Instant::now() + period, period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -83,8 +84,9 @@ impl Job {
             }
             _ => Vec::new(),
         };
-        let events =
-            stream::iter([first]).chain(parts).map(move |part| Ok(write(&mut writer, part).into()));
+        let events = stream::iter([first])
+            .chain(parts)
+            .map(move |part| Ok(budget.hold(write(&mut writer, part))));
         let mut response =
             response::events(HeaderValue::from_static(protocol.stream_type()), events);
         response.headers_mut().extend(headers);

@@ -1,18 +1,21 @@
-//! Reads a request's body, within the limits on size, time and requests.
+//! Reads a request's body, within the limits on size, time, memory and requests.
 
 use bytes::Bytes;
-use forgeguard_llm::ApiError;
+use forgeguard_llm::{ApiError, Claim, ClientRequest, Protocol};
 use http::StatusCode;
+use http::request::Parts;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 
 use crate::Proxy;
 use crate::activity::Activity;
 use crate::admission::Slot;
+use crate::limits::MAX_HEAD_BYTES;
 
-/// A client that stalls before it has sent this much holds no slot, and one that sends more needs
-/// one, which bounds the memory of uploads.
+/// A client that stalls before it has sent this much holds no slot.
 const UNADMITTED_BYTES: usize = 1 << 20;
+/// A body that goes on past this claims all that it has announced, so that large ones do not all fail halfway.
+const UNANNOUNCED_BYTES: usize = 64 << 10;
 
 impl Proxy {
     pub(crate) async fn receive(
@@ -34,20 +37,36 @@ impl Proxy {
         mut body: Incoming,
         activity: &Activity,
     ) -> Result<(Bytes, Slot), ApiError> {
-        let (mut pieces, mut size, mut slot) = (Vec::new(), 0, None);
-        self.check_size(body.size_hint().lower())?;
+        let announced = body.size_hint().lower();
+        self.check_size(announced)?;
+        let (mut whole, mut claim, mut slot) = (Vec::new(), self.budget.claim(), None);
         while let Some(frame) = body.frame().await {
             let piece = frame.map_err(ApiError::invalid_request)?.into_data().unwrap_or_default();
-            size += piece.len();
+            let size = whole.len() + piece.len();
             self.check_size(size as u64)?;
+            let expected =
+                if size > UNANNOUNCED_BYTES { size.max(announced as usize) } else { size };
+            claim.grow_for_request(expected)?;
             if size > UNADMITTED_BYTES && slot.is_none() {
                 slot = Some(self.admission.admit(activity)?);
             }
-            pieces.push(piece);
+            whole.reserve(expected - whole.len());
+            whole.extend_from_slice(&piece);
         }
         let slot = slot.map_or_else(|| self.admission.admit(activity), Ok)?;
-        let whole = if pieces.len() == 1 { pieces.swap_remove(0) } else { pieces.concat().into() };
-        Ok((whole, slot))
+        Ok((claim.attach(whole), slot))
+    }
+
+    /// Decodes `body`, and claims the memory that this takes.
+    pub(crate) fn decode(
+        &self,
+        protocol: &'static dyn Protocol,
+        body: &Bytes,
+    ) -> Result<(ClientRequest, Claim), ApiError> {
+        let client = ClientRequest::parse(protocol, body, &self.tools)?;
+        let mut claim = self.budget.claim();
+        claim.grow_for_request(client.structure_bytes)?;
+        Ok((client, claim))
     }
 
     fn check_size(&self, bytes: u64) -> Result<(), ApiError> {
@@ -61,4 +80,15 @@ impl Proxy {
         );
         Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message))
     }
+}
+
+/// hyper refuses a head only while it is incomplete, so one that arrives at once may be larger.
+pub(crate) fn check_head_size(head: &Parts) -> Result<(), ApiError> {
+    let target = head.uri.path_and_query().map_or(0, |target| target.as_str().len());
+    let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+    if target + headers.sum::<usize>() <= MAX_HEAD_BYTES {
+        return Ok(());
+    }
+    let message = format!("the request's headers are larger than {} KiB", MAX_HEAD_BYTES >> 10);
+    Err(ApiError::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "request_too_large", message))
 }

@@ -29,6 +29,8 @@ const UNPOOLED_GUARD: u64 = 64 << 10;
 /// How long a busy guest holds a thread before other requests get their turn.
 const TICK: Duration = Duration::from_millis(10);
 
+const INSECURE_SEED: &str = "wasi:random/insecure-seed@0.2.12";
+
 /// The engine could not start.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot start the WebAssembly engine: {0:#}")]
@@ -41,6 +43,8 @@ pub(crate) type Console = Arc<dyn Fn(&str) + Send + Sync>;
 pub struct Sandbox {
     pub(crate) linker: Arc<Linker<State>>,
     pub(crate) slots: Arc<Semaphore>,
+    /// For the one call at a time that may read a very long conversation.
+    pub(crate) long_reading: Arc<Semaphore>,
     pub(crate) console: Option<Console>,
     cache: Option<Arc<CodeCache>>,
     /// Not rayon's global pool, whose threads a forked process would wait for in vain.
@@ -93,6 +97,12 @@ impl Sandbox {
         // Language runtimes import WASI interfaces that they never call, so all are linked.
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         crate::protection::guard_wasi(&mut linker)?;
+        // A Rust guest asks for this with its first hash map, and should not need a WASI context for it.
+        linker
+            .allow_shadowing(true)
+            .instance(INSECURE_SEED)?
+            .func_wrap("insecure-seed", |_, ()| Ok(((fastrand::u64(..), fastrand::u64(..)),)))?;
+        linker.allow_shadowing(false);
         host::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
         files::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
         http::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
@@ -113,6 +123,7 @@ impl Sandbox {
         Ok(Self {
             linker: Arc::new(linker),
             slots: Arc::new(Semaphore::new(POOL_SLOTS as usize)),
+            long_reading: Arc::new(Semaphore::new(1)),
             console: None,
             compilers: Arc::default(),
             cache: cache_dir.map(|folder| CodeCache::new(folder).into()),

@@ -17,6 +17,8 @@ use crate::state::capabilities::ToolCallContext;
 use crate::{Limits, Sandbox};
 
 const MAX_CAUSE_BYTES: usize = 512;
+/// A plugin takes several times the size of what it reads, so longer ones are read one at a time.
+const LONG_CONVERSATION_BYTES: usize = 4 << 20;
 
 pub(crate) struct Runner {
     pub(crate) limits: Limits,
@@ -29,6 +31,7 @@ pub(crate) struct Runner {
     /// One stuck plugin can fill only a part of the pool, and leaves the rest to the others.
     own_shares: Semaphore,
     pool_slots: Arc<Semaphore>,
+    long_reading: Arc<Semaphore>,
 }
 
 impl Runner {
@@ -42,6 +45,7 @@ impl Runner {
             durations: metrics::Histogram::noop(),
             own_shares: Semaphore::new(MAX_SHARES as usize),
             pool_slots: Arc::clone(&sandbox.slots),
+            long_reading: Arc::clone(&sandbox.long_reading),
         }
     }
 
@@ -58,6 +62,10 @@ impl Runner {
         let shares = self.limits.for_input(input_bytes).shares;
         let allowance =
             Allowance { shares, ..self.limits.for_input(input_bytes + conversation_bytes) };
+        let _turn = match conversation_bytes > LONG_CONVERSATION_BYTES {
+            true => Some(self.long_reading.acquire().await),
+            false => None,
+        };
         self.run_with(Access::logged(&self.authority), None, allowance, request, call).await
     }
 

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use forgeguard_core::{Message, Need, Note, Request};
-use serde_json::{Value, json};
+use forgeguard_core::{Call, Message, Need, Note, Request, Source};
+use serde::Serialize;
 use wasmtime::component::{Resource, ResourceTable};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
@@ -177,10 +177,8 @@ impl host::HostTurn for State {
         Ok(self.read_request(|request| {
             let all = request.conversation.lazy_messages().iter().enumerate();
             let older = last.map_or(0, |last| all.len().saturating_sub(last as usize));
-            all.skip(older)
-                .map(|(index, message)| message_json(index, message.get()))
-                .collect::<Value>()
-                .to_string()
+            let shown = all.skip(older).map(|(index, each)| ShownMessage::new(index, each.get()));
+            serde_json::to_string(&shown.collect::<Vec<_>>()).unwrap_or_default()
         }))
     }
 
@@ -194,17 +192,32 @@ impl host::HostTurn for State {
 }
 
 /// A message as `turn.messages` gives it.
-fn message_json(index: usize, message: &Message) -> Value {
-    let Message { source, text, reasoning, calls, call_id, attachments, .. } = message;
-    json!({
-    "index": index,
-    "source": source,
-        "role": message.role(),
-    "text": text,
-    "reasoning": reasoning,
-    "calls": calls,
-    "call-id": call_id,
-    "is-error": message.is_error(),
-    "attachments": attachments.len(),
-    })
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct ShownMessage<'a> {
+    index: usize,
+    source: Source,
+    role: &'a str,
+    text: &'a str,
+    reasoning: &'a str,
+    calls: &'a [Call],
+    call_id: Option<&'a str>,
+    is_error: bool,
+    attachments: usize,
+}
+
+impl<'a> ShownMessage<'a> {
+    fn new(index: usize, message: &'a Message) -> Self {
+        Self {
+            index,
+            source: message.source,
+            role: message.role(),
+            text: &message.text,
+            reasoning: &message.reasoning,
+            calls: &message.calls,
+            call_id: message.call_id.as_deref(),
+            is_error: message.is_error(),
+            attachments: message.attachments.len(),
+        }
+    }
 }

@@ -60,12 +60,13 @@ impl Audit {
     /// Creates the file if need be, for its owner's eyes alone.
     pub fn open(
         path: &Path,
+        max_bytes: Option<u64>,
         has_bodies: bool,
         registry: &Registry,
         secrets: Arc<Secrets>,
     ) -> io::Result<Self> {
         Ok(Self {
-            file: LogFile::open(path)?.into(),
+            file: LogFile::open(path, max_bytes)?.into(),
             has_bodies,
             secrets,
             digests: digests(registry),

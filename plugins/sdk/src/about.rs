@@ -22,6 +22,8 @@ pub struct About {
     last_resort: bool,
     phase: Phase,
     runs_on: RunsOn,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    only_if: Vec<Condition>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     json_replies: bool,
     needs: Vec<Need>,
@@ -114,6 +116,12 @@ impl About {
         Self { runs_on, ..self }
     }
 
+    /// Shows a validator only the replies that meet one of these conditions, which spares the others a sandbox.
+    pub fn only_if(mut self, conditions: impl IntoIterator<Item = Condition>) -> Self {
+        self.only_if.extend(conditions);
+        self
+    }
+
     /// Also shows a validator a reply that fails the client's `response_format`, as the arguments of a call.
     pub fn json_replies(self) -> Self {
         Self { json_replies: true, ..self }
@@ -159,6 +167,31 @@ pub enum Trigger {
     Quirk(String),
     /// Each of these holds.
     All(Vec<Trigger>),
+}
+
+/// A condition under which a validator has something to judge.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Condition {
+    /// The reply makes no call.
+    NoCalls,
+    /// It makes more than one.
+    SeveralCalls,
+    /// One of its calls fails its schema.
+    InvalidCalls,
+    /// The JSON of some call's arguments holds this text.
+    InArguments(String),
+    /// One of its calls was also made in one of this many latest steps.
+    RepeatsWithin(u8),
+    /// Something other than the model may have ended it.
+    CutOff,
+    /// The request's `tool_choice` is not a plain `auto`.
+    ToolChoice,
+    /// Its caller has `allowed_tools`.
+    AllowedTools,
+    /// It is a step of a workflow.
+    Workflow,
 }
 
 /// A kind of access that a plugin must declare before it can have it.

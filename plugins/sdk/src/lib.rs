@@ -41,7 +41,7 @@ mod parser;
 mod preparer;
 mod roles;
 
-pub use about::{About, Marker, Need, Phase, RunsOn, Trigger};
+pub use about::{About, Condition, Marker, Need, Phase, RunsOn, Trigger};
 pub use bindings::http;
 pub use call::{Call, Output, Problem, ToolSpec};
 pub use capabilities::{catalog, mcp, process, session, state, tools};

@@ -50,6 +50,20 @@ async fn a_request_at_a_limit_is_served_and_one_past_it_is_refused() {
 }
 
 #[tokio::test]
+async fn a_body_may_have_a_million_marks() {
+    let proxy = Proxy::start().await;
+    proxy.backend.model(|_| Step::text("Hello."));
+    for route in ["/v1/chat/completions", MESSAGES] {
+        for (items, status) in [(999_000, 200), (1_000_000, 400)] {
+            let body = format!(r#"{{"messages": [], "x": [{}0]}}"#, "0,".repeat(items));
+            let response = proxy.post_to(route, body).send().await.unwrap();
+            assert_eq!(response.status(), status);
+            assert_eq!(response.text().await.unwrap().contains("more than 1000000"), status == 400);
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_reply_may_have_8_mib_however_it_comes() {
     let proxy =
         Setup::new().config(&format!("plugins.loops.enabled = false\n{PATIENT}")).start().await;
@@ -183,11 +197,11 @@ async fn a_capture_that_falls_behind_holds_up_no_request() {
 }
 
 #[tokio::test]
-async fn a_head_may_have_100_headers_and_408_kib() {
+async fn a_head_may_have_100_headers_and_64_kib() {
     let proxy = Proxy::start().await;
     // The client adds `host` and `accept`.
     for (headers, bytes, status) in
-        [(98, 1, 200), (99, 1, 431), (1, 400 << 10, 200), (2, 408 << 10, 431)]
+        [(98, 1, 200), (99, 1, 431), (1, 63 << 10, 200), (1, 64 << 10, 431), (1, 420 << 10, 431)]
     {
         let get = proxy.client.get(format!("{}/forge/health", proxy.url));
         let get = (0..headers).fold(get, |get, n| get.header(format!("x-{n}"), "x".repeat(bytes)));

@@ -75,6 +75,16 @@ impl Conversation {
         log.recent.iter().skip(older).map(|step| Step::clone(step)).collect()
     }
 
+    /// The calls of the `last` steps, newest first. No result is read for them.
+    pub(crate) fn latest_calls(&self, last: usize) -> Box<dyn Iterator<Item = &Call> + '_> {
+        let Some(log) = &self.call_log else {
+            let steps = self.outlines().rev().filter(|message| !message.calls.is_empty());
+            return Box::new(steps.take(last).flat_map(|message| &message.calls));
+        };
+        let steps = log.recent.iter().rev().take(last);
+        Box::new(steps.flat_map(|step| &step.calls).map(|past| &past.call))
+    }
+
     /// Whether a call to `tool` has ever succeeded, with this value for this argument if one is given.
     pub fn has_succeeded(&self, tool: &str, argument: Option<(&str, &Value)>) -> bool {
         if let Some(log) = &self.call_log {

@@ -2,7 +2,7 @@
 
 use super::BackendInfo;
 use crate::compaction::BYTES_PER_TOKEN;
-use crate::{Message, Request, Source, Trigger};
+use crate::{LazyMessage, Message, Request, Source, Trigger};
 
 pub(super) fn fires(trigger: &Trigger, request: &Request, backend: &BackendInfo) -> bool {
     match trigger {
@@ -16,9 +16,8 @@ pub(super) fn fires(trigger: &Trigger, request: &Request, backend: &BackendInfo)
             request.conversation.messages().any(|message| holds(message, &text))
         }
         Trigger::SystemStart(text) => {
-            let first = request.conversation.messages().next();
-            first
-                .is_some_and(|first| first.source == Source::System && first.text.starts_with(text))
+            let first = request.conversation.lazy_messages().first();
+            first.is_some_and(|first| is_system(&first) && first.get().text.starts_with(text))
         }
         Trigger::ChosenTools => !request.facts.chosen_tools.is_empty(),
         Trigger::Crowded => {
@@ -27,6 +26,10 @@ pub(super) fn fires(trigger: &Trigger, request: &Request, backend: &BackendInfo)
         Trigger::Quirk(name) => backend.quirks.contains(&&**name),
         Trigger::All(each) => each.iter().all(|trigger| fires(trigger, request, backend)),
     }
+}
+
+fn is_system(message: &&LazyMessage) -> bool {
+    message.outline().source == Source::System
 }
 
 fn holds(Message { text, reasoning, calls, .. }: &Message, lowercase: &str) -> bool {
@@ -39,12 +42,9 @@ fn is_crowded(request: &Request, context_tokens: u64) -> bool {
     let (half, tools) =
         ((context_tokens as f64 * BYTES_PER_TOKEN) as usize / 2, request.tools.bytes());
     let instructions = || -> usize {
-        let opening =
-            request.conversation.messages().take_while(|message| message.source != Source::Model);
-        opening
-            .filter(|message| message.source == Source::System)
-            .map(|message| message.text.len())
-            .sum()
+        let all = request.conversation.lazy_messages().iter();
+        let opening = all.take_while(|message| message.outline().source != Source::Model);
+        opening.filter(is_system).map(|message| message.get().text.len()).sum()
     };
     // The cheap bound spares most requests the decoding.
     tools > 0 && tools + request.conversation.bytes() > half && tools + instructions() > half

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 use super::capture::{Capture, REDACT};
 use super::signals::Stop;
-use super::{backend, listening, logging, metrics, reload, tls};
+use super::{backend, listening, logging, memory, metrics, reload, tls};
 use crate::Error;
 use crate::config::Config;
 use crate::options::Options;
@@ -43,7 +43,7 @@ pub(super) async fn with_proxy<T>(
     plan: Plan,
     work: impl AsyncFnOnce(Proxy, Access, Arc<Routes>) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    let metrics = metrics::start()?;
+    let (metrics, budget) = (metrics::start()?, memory::budget(&config.proxy.limits)?);
     let loaded = plugins::load(
         config,
         Tools::Only(if config.proxy.capture.is_some() { &[REDACT] } else { &[] }),
@@ -51,7 +51,7 @@ pub(super) async fn with_proxy<T>(
     .await?;
     loaded.announce();
     // An idle proxy would otherwise keep all that loading has freed.
-    super::RELEASE_MEMORY.get().inspect(|release| release());
+    memory::release();
     let (audit, access) = (loaded.audit(config)?, access(config, &loaded.registry)?);
     let dashboard = (config.proxy.has_dashboard)
         .then(|| Arc::new(Dashboard::new(config.proxy.capture.is_some())));
@@ -76,15 +76,21 @@ pub(super) async fn with_proxy<T>(
             );
             leave_traffic_alone(&mut routing);
         }
+        routing.backends.iter_mut().for_each(|backend| backend.budget = budget.clone());
         let routes = Arc::new(Routes::new(routing).map_err(Error::config)?);
-        let proxy =
-            Proxy::new(receiver, Arc::clone(&routes), listening::limits(config.proxy.limits))
-                .keep_alive(config.proxy.keep_alive)
-                .dashboard(dashboard)
-                .metrics(move || metrics.render());
+        let proxy = Proxy::new(
+            receiver,
+            Arc::clone(&routes),
+            listening::limits(config.proxy.limits),
+            budget,
+        )
+        .keep_alive(config.proxy.keep_alive)
+        .dashboard(dashboard)
+        .metrics(move || metrics.render());
         tokio::select! {
             result = work(proxy, access, routes) => result,
             never = reloading => match never {},
+            never = memory::keep_releasing() => match never {},
         }
     })
     .await

@@ -95,6 +95,7 @@ pub(crate) struct LogGroup {
     pub(crate) as_json: bool,
     pub(crate) audit_log: Option<PathBuf>,
     pub(crate) audit_bodies: bool,
+    pub(crate) audit_max_bytes: Option<u64>,
 }
 
 /// The environment variables of a NATS login.
@@ -156,11 +157,15 @@ impl Config {
             sampling: options.sampling,
             circuit_breaker: options.circuit_breaker,
         };
+        let body_bytes = options.max_body_mib.map_or(limits.body_bytes, mib_to_bytes);
         let proxy = ProxyGroup {
             host: options.host.unwrap_or("127.0.0.1".into()),
             port: options.port.unwrap_or(8081),
             limits: Limits {
-                body_bytes: options.max_body_mib.map_or(limits.body_bytes, mib_to_bytes),
+                body_bytes,
+                in_flight_bytes: options
+                    .max_in_flight_mib
+                    .map_or(limits.in_flight_bytes.max(body_bytes.saturating_mul(3)), mib_to_bytes),
                 requests: options
                     .max_requests
                     .map_or(limits.requests, |count| count.get() as usize),
@@ -225,6 +230,7 @@ impl Config {
             as_json: options.log_format == Some(LogFormat::Json),
             audit_log,
             audit_bodies,
+            audit_max_bytes: options.audit_max_mib.map(|mib| mib_to_bytes(mib) as u64),
         };
         Self { backend, proxy, rules, tools, plugins, runs, log, path: options.config, source }
     }

@@ -67,7 +67,7 @@ impl Options {
         merge! {
             flag_wins: backend_url backend backend_port model backend_timeout backend_capability
                 reasoning_replay budget_tokens serialize max_queue gguf model_path budget_mode
-                max_vram_gb host port max_body_mib max_requests client_timeout keep_alive capture
+                max_vram_gb host port max_body_mib max_in_flight_mib audit_max_mib max_requests client_timeout keep_alive capture
                 max_retries max_tool_errors text_replies on_exhausted workspace memories search_url
                 approval nats nats_pool nats_creds nats_ca nats_cert nats_key sessions summary_model
                 summary_backend_url metrics_file audit_log cache_dir plugins_dir log_format

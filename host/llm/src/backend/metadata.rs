@@ -162,7 +162,13 @@ impl Backend {
     ) -> Result<Value, BackendError> {
         let method = if body.is_some() { Method::POST } else { Method::GET };
         let response = self
-            .fetch(method, path, query, body.map(|body| body.to_string().into()), credentials)
+            .fetch(
+                method,
+                path,
+                query,
+                body.map(|body| Bytes::from(body.to_string()).into()),
+                credentials,
+            )
             .await?;
         match self.succeeded(response).await {
             Ok(response) => {
@@ -232,8 +238,9 @@ impl Backend {
         body: Option<Bytes>,
         credentials: &Credentials,
     ) -> Result<Value, BackendError> {
-        let response =
-            self.succeeded(self.fetch(method, path, None, body, credentials).await?).await?;
+        let response = self
+            .succeeded(self.fetch(method, path, None, body.map(Into::into), credentials).await?)
+            .await?;
         serde_json::from_slice(&response.bytes().await?)
             .map_err(|error| BackendError::Malformed(error.to_string()))
     }

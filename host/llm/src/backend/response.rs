@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, StatusCode};
 
-use crate::BackendError;
+use crate::{BackendError, Budget};
 
 pub(crate) const EVENT_STREAM: &str = "text/event-stream";
 pub(crate) const JSON_LINES: &str = "application/x-ndjson";
@@ -31,20 +31,21 @@ pub(super) async fn within<T>(
 pub struct Response {
     inner: reqwest::Response,
     timeout: Duration,
+    budget: Budget,
     /// What has been read of the body and not yet handed on.
     ahead: Option<Bytes>,
 }
 
 impl Response {
-    pub(super) fn new(inner: reqwest::Response, timeout: Duration) -> Self {
-        Self { inner, timeout, ahead: None }
+    pub(super) fn new(inner: reqwest::Response, timeout: Duration, budget: Budget) -> Self {
+        Self { inner, timeout, budget, ahead: None }
     }
 
     /// An answer that has been read already, to be read again.
     pub fn recorded(content_type: HeaderValue, body: Bytes) -> Self {
         let mut response = http::Response::new(body);
         response.headers_mut().insert(CONTENT_TYPE, content_type);
-        Self::new(response.into(), Duration::MAX)
+        Self::new(response.into(), Duration::MAX, Budget::default())
     }
 
     /// Waits for the start of a stream, or for all of any other body.
@@ -93,13 +94,14 @@ impl Response {
 
     /// All of it that has not been read.
     pub async fn rest(&mut self) -> Result<Bytes, BackendError> {
-        let mut body = Vec::new();
+        let (mut body, mut claim) = (Vec::new(), self.budget.claim());
         while let Some(chunk) = self.chunk().await? {
             if body.len() + chunk.len() > MAX_BODY_BYTES {
                 return Err(BackendError::TooLarge(MAX_BODY_BYTES));
             }
+            claim.grow_for_reply(body.len() + chunk.len())?;
             body.extend_from_slice(&chunk);
         }
-        Ok(body.into())
+        Ok(claim.attach(body))
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use forgeguard_core::{
-    Attachment, Call, LazyMessage, Message, ROLE, ResultStatus, SIGNED_REASONING, Source,
+    Attachment, Call, Detail, LazyMessage, Message, ROLE, ResultStatus, SIGNED_REASONING, Source,
 };
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -49,8 +49,14 @@ known! {
 }
 
 /// A member that makes no sense is the backend's to refuse. It must not hide the other members from the plugins.
-pub(crate) fn read_message(json: &Bytes) -> Message {
-    let written: Open<'_, Written<'_>> = serde_json::from_slice(json).unwrap_or_default();
+pub(crate) fn read_message(json: &Bytes, detail: Detail) -> Message {
+    let text = simdutf8::basic::from_utf8(json).unwrap_or_default();
+    let mut written: Open<'_, Written<'_>> = serde_json::from_str(text).unwrap_or_default();
+    if detail == Detail::Outline {
+        let Written { role, tool_calls, tool_call_id, .. } = written.known;
+        let known = Written { role, tool_calls, tool_call_id, ..Written::default() };
+        written = Open { known, rest: Vec::new() };
+    }
     let (known, mut message) = (&written.known, Message::default());
     let role = lossy_text(known.role);
     message.source = match &*role {
@@ -132,8 +138,8 @@ fn read_content(content: Option<&RawValue>, json: &Bytes, message: &mut Message)
 }
 
 /// For a message that a protocol sends in the user's role, though `source` has written it.
-pub(crate) fn read_in_users_role(json: &Bytes, source: Source) -> Message {
-    let mut message = Message { source, ..read_message(json) };
+pub(crate) fn read_in_users_role(json: &Bytes, detail: Detail, source: Source) -> Message {
+    let mut message = Message { source, ..read_message(json, detail) };
     message.provider_data.insert(ROLE.to_owned(), "user".into());
     message
 }
@@ -262,7 +268,8 @@ mod tests {
             json!({"role": "assistant", "content": "", "reasoning": "Hm.", "tool_calls": [call]}),
             json!({"role": "tool", "content": "ok", "tool_call_id": "a"}),
         ] {
-            let written = write_message(&read_message(&message.to_string().into())).to_string();
+            let written = write_message(&read_message(&message.to_string().into(), Detail::Whole))
+                .to_string();
             assert_eq!(serde_json::from_str::<Value>(&written).unwrap(), message);
         }
     }
@@ -270,7 +277,7 @@ mod tests {
     #[test]
     fn a_broken_member_hides_no_text() {
         let json = r#"{"role": "user", "content": "x", "content": "a \ud83d b", "tool_calls": 7}"#;
-        let message = read_message(&json.into());
+        let message = read_message(&json.into(), Detail::Whole);
         assert_eq!(
             (message.source, message.text.replace('\u{fffd}', "")),
             (Source::User, "a  b".into())

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
-use crate::object::Str;
+use crate::object::{Str, is_unescaped};
 
 /// The part of a reply that a chunk adds to.
 #[derive(Clone, Copy)]
@@ -33,6 +33,9 @@ impl ChunkTemplate {
     /// The string in `chunk`, if all else is the same.
     pub(super) fn fill<'a>(&self, chunk: &'a str) -> Option<Cow<'a, str>> {
         let piece = chunk.strip_prefix(&self.before)?.strip_suffix(&self.after)?;
-        serde_json::from_str(piece).ok().map(|Str(text)| text)
+        match piece.strip_prefix('"')?.strip_suffix('"')? {
+            text if is_unescaped(text) => Some(text.into()),
+            _ => serde_json::from_str(piece).ok().map(|Str(text)| text),
+        }
     }
 }

@@ -15,10 +15,10 @@ const MEDIA_TOKENS: f64 = 1600.0;
 impl Exchange {
     /// The answer of `count_tokens`. It is an estimate unless the backend can count.
     pub async fn count_tokens(&self, request: &Request) -> Result<Value, BackendError> {
-        let chat = self.outgoing(Attempt::first(request)).chat_body();
+        let chat = self.outgoing(Attempt::first(request)).chat_body().joined();
         let counted = match self.backend.capabilities().token_counter {
             Some(TokenCounter::Route(path)) => {
-                let body = Some(self.body(Attempt::first(request))?);
+                let body = Some(self.body(Attempt::first(request))?.joined());
                 return self.backend.json(Method::POST, path, body, &self.credentials).await;
             }
             Some(TokenCounter::Template) => {

@@ -59,8 +59,10 @@ impl Exchange {
     /// Whether the refused request holds one of `phrases` itself. A server may only be quoting it, and no client must
     /// be able to lower what others get.
     pub(super) fn has_said(&self, phrases: &[&str]) -> bool {
-        let body =
-            self.refused.as_ref().and_then(|(body, _)| serde_json::from_slice::<Value>(body).ok());
+        let body = self
+            .refused
+            .as_ref()
+            .and_then(|(body, _)| serde_json::from_slice::<Value>(&body.joined()).ok());
         body.map(|body| body.to_string().to_lowercase())
             .is_none_or(|body| phrases.iter().any(|phrase| body.contains(phrase)))
     }

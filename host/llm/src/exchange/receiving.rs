@@ -10,12 +10,14 @@ use sse_core::{SseDecoder, SseEvent};
 use crate::backend::{EVENT_STREAM, JSON_LINES};
 use crate::chat::decode::{ABORTED, DecodeError, Envelope};
 use crate::provider::ReplyReader;
-use crate::{ApiError, Backend, BackendError, Response};
+use crate::{ApiError, Backend, BackendError, Claim, OverBudget, Response};
 
 /// The text, reasoning and calls of one reply: about two million tokens.
 const MAX_REPLY_BYTES: usize = 8 << 20;
 /// The events of a reply that its reader keeps whole, with the blocks that are only passed on.
 const MAX_NATIVE_BYTES: usize = 64 << 20;
+/// A reply is kept as it came, as it is streamed, and as it is delivered.
+const REPLY_COPIES: usize = 3;
 /// After the last event, how long to wait for the end of the body, which frees the connection for
 /// the next request.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(50);
@@ -27,6 +29,9 @@ pub(super) struct Receiver {
     pub(super) translator: Option<Box<dyn ReplyReader>>,
     /// How much the translator has been given.
     native_bytes: usize,
+    /// What has come of an event or a line that has not ended yet.
+    unread_bytes: usize,
+    claim: Option<Claim>,
     source: Option<Source>,
 }
 
@@ -88,6 +93,7 @@ impl Receiver {
             Some(Source::Events(response, decoder)) => reader.events(response, decoder).await?,
             Some(Source::Lines(response, unread)) => reader.lines(response, unread).await?,
         };
+        self.claim_memory(backend)?;
         if let Some(reason) = reply.finish_reason.take_if(|reason| ABORTED.contains(&&**reason)) {
             return Err(BackendError::Aborted(reason));
         }
@@ -107,6 +113,14 @@ impl Receiver {
             None => Err(BackendError::Malformed("it has no choices".to_owned())),
         }
     }
+
+    fn claim_memory(&mut self, backend: &Backend) -> Result<(), OverBudget> {
+        let keeps_events =
+            self.translator.as_ref().is_some_and(|each| each.native_reply().is_some());
+        let events = if keeps_events { self.native_bytes } else { 0 };
+        let claim = self.claim.get_or_insert_with(|| backend.config.budget.claim());
+        claim.grow_for_reply(REPLY_COPIES * self.envelope.bytes + events + self.unread_bytes)
+    }
 }
 
 struct ChunkReader<'a> {
@@ -123,7 +137,9 @@ impl ChunkReader<'_> {
         mut decoder: SseDecoder,
     ) -> Result<Option<Source>, BackendError> {
         let Some(mut bytes) = response.chunk().await? else { return self.ended() };
+        self.receiver.unread_bytes += bytes.len();
         while let Some(event) = decoder.next(&mut bytes) {
+            self.receiver.unread_bytes = bytes.len();
             let SseEvent::Message(message) =
                 event.map_err(|_| BackendError::TooLarge(MAX_REPLY_BYTES))?
             else {
@@ -152,6 +168,7 @@ impl ChunkReader<'_> {
             more.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| unread.len() + at + 1);
         unread.extend_from_slice(more);
         let lines: Vec<_> = unread.drain(..whole).collect();
+        self.receiver.unread_bytes = unread.len();
         String::from_utf8_lossy(&lines)
             .lines()
             .filter(|line| !line.trim().is_empty())

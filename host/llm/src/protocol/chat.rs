@@ -22,8 +22,9 @@ impl Protocol for Chat {
     }
 
     fn read_request(&self, body: &Bytes, text: &str) -> Result<Translation, ApiError> {
-        let (parameters, messages) = split::split(body, text)?;
-        let mut draft = Draft { parameters, ..Draft::default() };
+        let mut draft = Draft::default();
+        let (parameters, messages) = split::split(body, text, &mut draft.structure)?;
+        draft.parameters = parameters;
         messages.into_iter().for_each(|json| draft.push(json));
         Ok(Translation(
             draft,

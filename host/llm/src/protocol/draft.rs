@@ -5,14 +5,15 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forgeguard_core::json::{Punctuation, punctuation};
+use forgeguard_core::json::punctuation;
 use forgeguard_core::{
-    LazyMessage, Message, MessageDecoder, Meta, Parameters, ResultStatus, Source,
+    Detail, LazyMessage, Message, MessageDecoder, Meta, Parameters, ResultStatus, Source,
 };
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::structure::Structure;
 use crate::ApiError;
 use crate::chat::history::{read_in_users_role, read_message};
 
@@ -28,6 +29,7 @@ pub(crate) struct Draft {
     pub(super) native_block: Option<String>,
     /// What a client of Ollama's API has set that only Ollama knows.
     pub(super) ollama_parameters: Meta,
+    pub(super) structure: Structure,
     /// Shared by the messages that need no other.
     pub(super) plain_decoder: Option<MessageDecoder>,
 }
@@ -41,7 +43,8 @@ pub(crate) struct Content<'a> {
 enum Part<'a> {
     /// What stands between the quotes of a JSON string.
     Text(Cow<'a, str>),
-    Other(String),
+    /// JSON, in pieces that spare a large image one more copy.
+    Other(Vec<&'a str>),
 }
 
 /// The parts of an assistant's message.
@@ -55,8 +58,11 @@ pub(crate) struct AssistantParts<'a> {
 }
 
 /// Parses a request's body.
-pub(crate) fn read_body<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, ApiError> {
-    punctuation(text.as_bytes()).try_for_each(limit_depth)?;
+pub(crate) fn read_body<'a, T: Deserialize<'a>>(
+    text: &'a str,
+    structure: &mut Structure,
+) -> Result<T, ApiError> {
+    punctuation(text.as_bytes()).try_for_each(|mark| structure.add(mark))?;
     serde_json::from_str(text).map_err(ApiError::malformed_body)
 }
 
@@ -88,19 +94,17 @@ impl<'a> Content<'a> {
         self.parts.push(Part::Text(escaped(text).into()));
     }
 
-    /// `url` is the inside of a JSON string.
-    pub(crate) fn image(&mut self, url: impl std::fmt::Display) {
-        self.other(format!(r#"{{"type":"image_url","image_url":{{"url":"{url}"}}}}"#));
+    /// The pieces of `url` make the inside of a JSON string.
+    pub(crate) fn image(&mut self, url: &[&'a str]) {
+        self.other(&[r#"{"type":"image_url","image_url":{"url":""#], url);
     }
 
-    pub(crate) fn file(&mut self, name: &str, url: impl std::fmt::Display) {
-        self.other(format!(
-            r#"{{"type":"file","file":{{"filename":"{name}","file_data":"{url}"}}}}"#
-        ));
+    pub(crate) fn file(&mut self, name: &'a str, url: &[&'a str]) {
+        self.other(&[r#"{"type":"file","file":{"filename":""#, name, r#"","file_data":""#], url);
     }
 
-    fn other(&mut self, part: String) {
-        self.parts.push(Part::Other(part));
+    fn other(&mut self, start: &[&'a str], url: &[&'a str]) {
+        self.parts.push(Part::Other([start, url, &["\"}}"]].concat()));
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -131,7 +135,7 @@ impl<'a> Content<'a> {
             json.push(if index == 0 { '[' } else { ',' });
             match part {
                 Part::Text(text) => json.extend([r#"{"type":"text","text":""#, text, "\"}"]),
-                Part::Other(part) => json.push_str(part),
+                Part::Other(pieces) => json.extend(pieces.iter().copied()),
             }
         }
         json.push(']');
@@ -140,9 +144,11 @@ impl<'a> Content<'a> {
     fn start(&self, role: &str, prefix: &str) -> String {
         let length = |part: &Part<'_>| match part {
             Part::Text(text) => text.len(),
-            Part::Other(part) => part.len(),
+            Part::Other(pieces) => pieces.iter().map(|piece| piece.len()).sum(),
         };
-        let mut json = String::with_capacity(128 + self.parts.iter().map(length).sum::<usize>());
+        let mut json = String::with_capacity(
+            128 + self.parts.iter().map(|part| 32 + length(part)).sum::<usize>(),
+        );
         json.extend([r#"{"role":""#, role, r#"","content":"#]);
         self.write(prefix, &mut json);
         json
@@ -182,7 +188,7 @@ impl Draft {
     fn push_with(
         &mut self,
         json: String,
-        decode: impl Fn(&Bytes) -> Message + Send + Sync + 'static,
+        decode: impl Fn(&Bytes, Detail) -> Message + Send + Sync + 'static,
     ) {
         self.messages.push(LazyMessage::new(json.into(), Arc::new(decode)));
     }
@@ -195,7 +201,9 @@ impl Draft {
             _ if content.is_empty() => {}
             Source::System if self.messages.is_empty() => self.push(json("system").into()),
             Source::User => self.push(json("user").into()),
-            _ => self.push_with(json("user"), move |json| read_in_users_role(json, source)),
+            _ => self.push_with(json("user"), move |json, detail| {
+                read_in_users_role(json, detail, source)
+            }),
         }
     }
 
@@ -213,8 +221,8 @@ impl Draft {
             json.extend([r#","tool_calls":["#, &calls.join(","), "]"]);
         }
         let Some((key, value)) = provider_data else { return self.push((json + "}").into()) };
-        self.push_with(json + "}", move |json| {
-            let mut message = read_message(json);
+        self.push_with(json + "}", move |json, detail| {
+            let mut message = read_message(json, detail);
             message.provider_data.insert(key.to_owned(), value.clone());
             message
         });
@@ -226,7 +234,7 @@ impl Draft {
         json.extend([r#","tool_call_id":""#, call_id, "\"}"]);
         let Some(is_error) = is_error else { return self.push(json.into()) };
         let status = if is_error { ResultStatus::Failed } else { ResultStatus::Succeeded };
-        self.push_with(json, move |json| Message { status, ..read_message(json) });
+        self.push_with(json, move |json, detail| Message { status, ..read_message(json, detail) });
     }
 
     /// The usage has to be asked for, and these protocols always report it.
@@ -245,16 +253,4 @@ pub(crate) fn tool(name: &str, description: Option<&str>, parameters: Option<&st
     let description = description.unwrap_or("\"\"");
     let rest = format_args!(r#""description":{description},"parameters":{parameters}"#);
     format!(r#"{{"type":"function","function":{{"name":"{name}",{rest}}}}}"#)
-}
-
-/// Below what serde_json parses, so that any part of a request can be parsed later.
-const MAX_DEPTH: usize = 120;
-
-pub(super) fn limit_depth(mark: Punctuation) -> Result<(), ApiError> {
-    if mark.depth > MAX_DEPTH {
-        return Err(ApiError::malformed_body(format_args!(
-            "it is nested more than {MAX_DEPTH} levels deep"
-        )));
-    }
-    Ok(())
 }

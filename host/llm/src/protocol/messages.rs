@@ -95,8 +95,9 @@ impl Protocol for Messages {
     }
 
     fn read_request(&self, _: &Bytes, text: &str) -> Result<Translation, ApiError> {
-        let body: Open<'_, Body<'_>> = read_body(text)?;
-        let (Body { messages, system, tools }, mut reader) = (body.known, Reader::default());
+        let mut reader = Reader::default();
+        let body: Open<'_, Body<'_>> = read_body(text, &mut reader.draft.structure)?;
+        let Body { messages, system, tools } = body.known;
         if let Some(system) = system {
             let content = reader.content(system)?;
             reader.draft.say(Source::System, &content);
@@ -273,13 +274,13 @@ impl Reader {
         let data_url = || {
             let (kind, data) =
                 (inner("media_type", source.media_type)?, inner("data", source.data)?);
-            Ok::<_, ApiError>(format!("data:{kind};base64,{data}"))
+            Ok::<_, ApiError>(["data:", kind, ";base64,", data])
         };
         match (kind, &*source.r#type) {
-            ("image", "base64") => content.image(data_url()?),
-            ("image", "url") => content.image(inner("url", source.url)?),
+            ("image", "base64") => content.image(&data_url()?),
+            ("image", "url") => content.image(&[inner("url", source.url)?]),
             ("document", "text") => content.text("data", source.data)?,
-            ("document", "base64") => content.file("document.pdf", data_url()?),
+            ("document", "base64") => content.file("document.pdf", &data_url()?),
             (_, from) => {
                 self.cannot_carry(format_args!("the `{from}` source of a `{kind}` block"));
                 block.source.into_iter().for_each(|json| content.json(json));

@@ -71,8 +71,9 @@ impl Protocol for Ollama {
     }
 
     fn read_request(&self, _: &Bytes, text: &str) -> Result<Translation, ApiError> {
-        let Open { known: Body { messages, stream }, rest } = read_body(text)?;
         let mut reader = Reader::default();
+        let Open { known: Body { messages, stream }, rest } =
+            read_body(text, &mut reader.draft.structure)?;
         // Here an answer is streamed unless the client says no.
         reader.draft.stream(stream.unwrap_or(RawValue::TRUE))?;
         for (key, json) in rest.iter().filter(|(_, json)| json.get() != "null") {
@@ -163,7 +164,7 @@ impl<'a> Reader<'a> {
             let data = inner("images", Some(image))?;
             let known = IMAGE_STARTS.iter().find(|(start, _)| data.starts_with(start));
             let kind = known.map_or("png", |(_, kind)| kind);
-            content.image(format_args!("data:image/{kind};base64,{data}"));
+            content.image(&["data:image/", kind, ";base64,", data]);
         }
         let role = message.role.0.to_ascii_lowercase();
         if role == "tool"

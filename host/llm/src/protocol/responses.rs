@@ -127,9 +127,9 @@ impl Protocol for Responses {
 }
 
 fn translate(body: &Bytes, text: &str) -> Result<(Draft, RequestEcho), ApiError> {
-    let object: Open<'_, Body<'_>> = read_body(text)?;
-    let input = object.known.input.ok_or_else(|| ApiError::malformed_body("`input` is missing"))?;
     let (mut reader, mut echo) = (Reader::default(), RequestEcho::default());
+    let object: Open<'_, Body<'_>> = read_body(text, &mut reader.draft.structure)?;
+    let input = object.known.input.ok_or_else(|| ApiError::malformed_body("`input` is missing"))?;
     for (key, json) in object.rest.iter().filter(|(_, json)| json.get() != "null") {
         match &**key {
             "tools" => reader.offer(json)?,
@@ -358,11 +358,13 @@ fn add<'a>(content: &mut Content<'a>, json: Option<&'a RawValue>) -> Result<(), 
         match (&*part.r#type.0, part.text.or(part.refusal)) {
             (_, text @ Some(_)) => content.text("text", text)?,
             ("input_image", _) if part.image_url.is_some() => {
-                content.image(inner("image_url", part.image_url)?)
+                content.image(&[inner("image_url", part.image_url)?])
             }
             ("input_file", _) if part.file_data.is_some() => {
-                content
-                    .file(inner("filename", part.filename)?, inner("file_data", part.file_data)?);
+                content.file(
+                    inner("filename", part.filename)?,
+                    &[inner("file_data", part.file_data)?],
+                );
             }
             (other, _) => {
                 return Err(ApiError::cannot_carry(format_args!(

@@ -21,7 +21,7 @@ use crate::chat::message::{arguments_object, is_hint, refuse_legacy_call, split_
 use crate::object::JsonObject;
 use crate::outgoing::Outgoing;
 use crate::protocol::messages::Messages;
-use crate::{ApiError, AuthScheme, Protocol};
+use crate::{ApiError, AuthScheme, Protocol, RequestBody};
 
 /// The API has no default.
 const DEFAULT_MAX_TOKENS: u32 = 4096;
@@ -44,8 +44,11 @@ impl Provider for Anthropic {
         "/v1/messages".into()
     }
 
-    fn write_request(&self, outgoing: &Outgoing<'_>) -> Result<Bytes, ApiError> {
-        outgoing.native_body().map_or_else(|| translate(outgoing), |body| amend(body, outgoing))
+    fn write_request(&self, outgoing: &Outgoing<'_>) -> Result<RequestBody, ApiError> {
+        outgoing
+            .native_body()
+            .map_or_else(|| translate(outgoing), |body| amend(body, outgoing))
+            .map(Into::into)
     }
 
     fn reply_reader(&self, passthrough: Option<Arc<Passthrough>>) -> Option<Box<dyn ReplyReader>> {

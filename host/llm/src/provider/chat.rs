@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::{Provider, ReplyReader};
 use crate::answer::Passthrough;
 use crate::outgoing::Outgoing;
-use crate::{ApiError, Protocol, protocol};
+use crate::{ApiError, Protocol, RequestBody, protocol};
 
 pub(super) struct Chat;
 
@@ -16,8 +14,8 @@ impl Provider for Chat {
         "/v1/chat/completions".into()
     }
 
-    fn write_request(&self, outgoing: &Outgoing<'_>) -> Result<Bytes, ApiError> {
-        Ok(outgoing.unchanged_body().unwrap_or_else(|| outgoing.chat_body()))
+    fn write_request(&self, outgoing: &Outgoing<'_>) -> Result<RequestBody, ApiError> {
+        Ok(outgoing.unchanged_body().map_or_else(|| outgoing.chat_body(), Into::into))
     }
 
     fn reply_reader(&self, _: Option<Arc<Passthrough>>) -> Option<Box<dyn ReplyReader>> {

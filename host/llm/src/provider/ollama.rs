@@ -8,10 +8,10 @@ use forgeguard_core::Meta;
 use serde_json::{Map, Value, json};
 
 use super::{Capabilities, OPENAI, ProfileSource, Provider, ReplyReader};
-use crate::ApiError;
 use crate::answer::Passthrough;
 use crate::chat::message::{arguments_object, is_hint, refuse_legacy_call, split_data_url};
 use crate::outgoing::Outgoing;
+use crate::{ApiError, RequestBody};
 
 /// Members that go under `options` by the same name.
 const OPTIONS: [&str; 10] = [
@@ -41,8 +41,9 @@ impl Provider for Ollama {
         "/api/chat".into()
     }
 
-    fn write_request(&self, outgoing: &Outgoing<'_>) -> Result<Bytes, ApiError> {
-        translate(&outgoing.chat_body(), outgoing.window, &outgoing.client.ollama_parameters)
+    fn write_request(&self, outgoing: &Outgoing<'_>) -> Result<RequestBody, ApiError> {
+        let chat = outgoing.chat_body().joined();
+        translate(&chat, outgoing.window, &outgoing.client.ollama_parameters).map(Into::into)
     }
 
     fn reply_reader(&self, _: Option<Arc<Passthrough>>) -> Option<Box<dyn ReplyReader>> {

@@ -87,11 +87,11 @@ async fn send(
     let model = backend.config.model.as_deref().filter(|_| backend.config.is_named);
     let body = with_model(body, model).unwrap_or_else(|| body.clone());
     if purpose != Purpose::Inference {
-        return Ok((backend.post(path, body, credentials).await?, None));
+        return Ok((backend.post(path, body.into(), credentials).await?, None));
     }
     let mut lease = upstream.lease()?;
     lease.wait().await;
-    let response = backend.post(path, body, credentials).await;
+    let response = backend.post(path, body.into(), credentials).await;
     upstream.record(response.as_ref().err(), credentials);
     Ok((response?, Some(lease)))
 }

@@ -5,6 +5,8 @@
 use forgeguard_plugin::{Call, Problem, Turn};
 use forgeguard_syntax::markup::END_TOKENS;
 
+/// The JSON of a value that holds a tag has one of these.
+pub(super) const TAG_SIGNS: [&str; 2] = ["<", "\\u003"];
 /// What ends a value in the XML-like dialects, and what starts the next.
 const VALUE_TAGS: [(&str, &str); 2] =
     [("</parameter>", "<parameter="), ("</arg_value>", "<arg_key>")];
@@ -13,7 +15,7 @@ const OTHER_CLOSERS: [&str; 2] = ["</invoke>", "</think>"];
 const CALL_CLOSERS: [&str; 3] = ["</function>", "</tool_call>", "</invoke>"];
 
 pub(super) fn check(call: &Call, turn: &Turn) -> Option<Problem> {
-    let may_hold_tag = |json: &&str| json.contains('<') || json.contains("\\u003");
+    let may_hold_tag = |json: &&str| TAG_SIGNS.iter().any(|sign| json.contains(sign));
     let mut values = string_literals(Some(call.arguments.as_str()).filter(may_hold_tag)?)
         .filter(may_hold_tag)
         .filter_map(|literal| serde_json::from_str::<String>(literal).ok());

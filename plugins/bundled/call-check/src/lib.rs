@@ -5,8 +5,8 @@ mod leaks;
 mod prose;
 
 use forgeguard_plugin::{
-    About, Call, Facts, Need, Plugin, Problem, RunsOn, TextReplies, ToolChoice, Turn, Validator,
-    Verdict,
+    About, Call, Condition, Facts, Need, Plugin, Problem, RunsOn, TextReplies, ToolChoice, Turn,
+    Validator, Verdict,
 };
 use serde_json::Value;
 
@@ -19,9 +19,13 @@ struct CallCheck;
 
 impl Plugin for CallCheck {
     fn about() -> Result<About, String> {
+        use Condition::{CutOff, InArguments, InvalidCalls, NoCalls, SeveralCalls};
+
         Ok(forgeguard_plugin::about!()
             .order(310)
             .runs_on(RunsOn::Replies)
+            .only_if([NoCalls, SeveralCalls, InvalidCalls, CutOff, Condition::ToolChoice])
+            .only_if(leaks::TAG_SIGNS.map(|sign| InArguments(sign.into())))
             .json_replies()
             .needs(Need::Conversation))
     }

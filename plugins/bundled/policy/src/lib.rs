@@ -8,8 +8,9 @@ mod results;
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
-use forgeguard_plugin::{About, Call, Plugin, Problem, Turn, Validator, Verdict};
+use forgeguard_plugin::{About, Call, Condition, Plugin, Problem, Turn, Validator, Verdict};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use self::arguments::Denial;
@@ -110,7 +111,16 @@ impl Plugin for Policy {
         }
         policy.deny.iter().try_for_each(|denial| denial.regex().map(drop))?;
         policy.repeats.check()?;
-        Ok(policy.mention_names(forgeguard_plugin::about!().order(320)))
+        let about = policy.mention_names(forgeguard_plugin::about!().order(320));
+        let mut table: BTreeMap<String, IgnoredAny> = forgeguard_plugin::settings()?;
+        table.remove("repeats");
+        // With no rule of the operator's, few replies can be at fault.
+        Ok(match table.is_empty() {
+            true => about
+                .only_if([Condition::AllowedTools, Condition::Workflow])
+                .only_if(repeats::CONDITIONS),
+            false => about,
+        })
     }
 }
 

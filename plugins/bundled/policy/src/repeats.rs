@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use forgeguard_plugin::{Call, Problem, Step, Turn};
+use forgeguard_plugin::{Call, Condition, Problem, Step, Turn};
 use forgeguard_syntax::words;
 use serde::Deserialize;
 
@@ -13,6 +13,12 @@ use crate::results::say_the_same;
 const POLLING_WORDS: &str = "await output poll sleep stdin wait watch";
 /// The longest round of steps that is looked for.
 const MAX_CYCLE_STEPS: usize = 3;
+/// A reply that meets none of these repeats nothing. The host compares only arguments that parse.
+pub(crate) const CONDITIONS: [Condition; 3] = [
+    Condition::SeveralCalls,
+    Condition::InvalidCalls,
+    Condition::RepeatsWithin(MAX_CYCLE_STEPS as u8),
+];
 
 /// `[policy.repeats]`.
 #[derive(Deserialize)]

@@ -135,6 +135,7 @@ class Plugin:
         runs_on: Literal[
             "internal-calls", "invalid-calls", "calls", "replies", "held-replies", "partial-replies"
         ] = "calls",
+        only_if: Iterable[str | Mapping[str, Any]] = (),
         json_replies: bool = False,
         mentions: Callable[[], Iterable[Mapping[str, Any]]] | None = None,
     ) -> Callable[[Validate], Validate]:
@@ -143,6 +144,7 @@ class Plugin:
         `mentions` is a function, since the rules that it lists are in the settings.
         """
         self._about |= {"phase": phase, "runs-on": runs_on, "json-replies": json_replies}
+        self._about["only-if"] = list(only_if)
         self._mentions = mentions
         return lambda function: self._register("validator", function)
 

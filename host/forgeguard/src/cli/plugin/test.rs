@@ -21,7 +21,7 @@ pub(super) async fn run(folder: &Path, flags: Options) -> anyhow::Result<ExitCod
     let mut config = Config::load(flags)?;
     // A fixture's calls are no part of the record.
     config.log.audit_log = None;
-    config.log.audit_bodies = false;
+    (config.log.audit_bodies, config.log.audit_max_bytes) = (false, None);
     // A fault is reported with its case, and need not be logged too.
     logging::start(if config.log.verbose { tracing::Level::DEBUG } else { tracing::Level::ERROR });
     let project = Project::open(folder)?;

@@ -133,5 +133,9 @@ impl AnswerFormat for Answer {
 
 /// Members copied from a pretty-printed reply hold line breaks, which would end the event.
 fn event(data: impl Display) -> String {
-    format!("data: {}\n\n", data.to_string().replace(['\n', '\r'], " "))
+    let mut event = format!("data: {data}");
+    if memchr::memchr2(b'\n', b'\r', event.as_bytes()).is_some() {
+        event = event.replace(['\n', '\r'], " ");
+    }
+    event + "\n\n"
 }

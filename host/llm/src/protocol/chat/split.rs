@@ -9,10 +9,14 @@ use forgeguard_core::json::punctuation;
 use serde::de::IgnoredAny;
 
 use crate::ApiError;
-use crate::protocol::draft::limit_depth;
+use crate::protocol::structure::Structure;
 
 /// The members beside `messages`, and each message. `text` is `body`, known to be UTF-8.
-pub(super) fn split(body: &Bytes, text: &str) -> Result<(Parameters, Vec<Bytes>), ApiError> {
+pub(super) fn split(
+    body: &Bytes,
+    text: &str,
+    structure: &mut Structure,
+) -> Result<(Parameters, Vec<Bytes>), ApiError> {
     serde_json::from_str::<IgnoredAny>(text).map_err(|error| explain_syntax(body, &error))?;
     if !text.trim_ascii_start().starts_with('{') {
         return Err(ApiError::malformed_body("expected an object"));
@@ -21,7 +25,7 @@ pub(super) fn split(body: &Bytes, text: &str) -> Result<(Parameters, Vec<Bytes>)
     // Where the part that is being passed began, in the body's object and in a value of that.
     let (mut outer, mut inner) = (0, 0);
     for mark in punctuation(body) {
-        limit_depth(mark)?;
+        structure.add(mark)?;
         let since = |start: usize| body.slice_ref(body[start..mark.at].trim_ascii());
         match (mark.depth, mark.byte) {
             (1, b':') => {
@@ -71,7 +75,7 @@ mod tests {
     use super::*;
 
     fn split_text(text: &str) -> Result<(Parameters, Vec<Bytes>), ApiError> {
-        split(&Bytes::copy_from_slice(text.as_bytes()), text)
+        split(&Bytes::copy_from_slice(text.as_bytes()), text, &mut Structure::default())
     }
 
     #[test]
