@@ -1,5 +1,6 @@
 .PHONY: demo dist wheel test lint lint-python lint-js lint-shell deny test-python test-plugins test-services test-browser \
-	test-real test-agents test-install bench real-model soak fuzz wasm-target python-tools python-libraries python-package js-tools debian-tools
+	test-real test-agents test-install bench real-model soak fuzz wasm-target python-tools python-libraries python-package js-tools debian-tools \
+	playwright
 
 # The guests are a workspace of their own, since they are built for another target.
 GUESTS = cd plugins && cargo
@@ -51,17 +52,17 @@ lint: wasm-target
 	$(GUESTS) clippy --locked --package forgeguard-fuzz --no-default-features -- -D warnings
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
-lint-python: python-tools python-libraries
+lint-python: python-tools python-libraries playwright
 	$(WITH_TOOLS) ruff check .
 	$(WITH_TOOLS) ruff format --check .
 	$(WITH_TOOLS) $(MYPY) examples plugins/kits/python/forgeguard_plugin plugins/kits/python/roles/*.py
-	$(WITH_TOOLS) $(MYPY) benches/real_model benches/python_library.py
+	$(WITH_TOOLS) $(MYPY) benches/real_model benches/python_library.py tests/pages/browser.py
 	$(WITH_TOOLS) $(MYPY) --python-version 3.10 python/forgeguard
 
 lint-js: js-tools
 	$(WITH_TOOLS) NODE_PATH="$(TOOLS)/js/node_modules" eslint --config plugins/kits/js/lint/eslint.config.cjs .
 	$(WITH_TOOLS) tsc --project plugins/kits/js/lint
-	$(WITH_TOOLS) tsc --noEmit --checkJs --strict --target es2024 --module preserve --moduleDetection force host/proxy/src/dashboard/app.js
+	$(WITH_TOOLS) tsc --noEmit --checkJs --strict --target es2024 --module preserve --moduleDetection force host/proxy/src/dashboard/page/app.js
 
 lint-shell: debian-tools
 	find . \( -name .git -o -name .venv -o -name node_modules -o -name target \) -prune -o -type f -perm -u+x \
@@ -83,9 +84,8 @@ test-plugins: wasm-target python-tools js-tools debian-tools
 test-services: wasm-target python-libraries debian-tools
 	$(WITH_TOOLS) cargo test --locked --workspace --tests -- --ignored mcp:: replicas:: workers::
 
-test-browser: wasm-target python-tools debian-tools
-	"$(TOOLS)/python/bin/pip" install --quiet playwright==1.66.1
-	$(WITH_TOOLS) cargo test --locked --workspace --tests -- --ignored dashboard::
+test-browser: wasm-target playwright debian-tools
+	$(WITH_TOOLS) cargo test --locked --workspace --tests -- --ignored pages::
 
 test-real: python-package python-tools debian-tools $(TOOLS)/llama/bin/llama-server $(TOOLS)/ollama/bin/ollama $(GGUF) $(TEMPLATES)
 	"$(TOOLS)/python/bin/pip" install --quiet anthropic==2.25.0 ollama==0.6.5 openai-agents==0.30.0
@@ -154,6 +154,9 @@ python-libraries: $(TOOLS)/python/bin/pip
 
 python-tools: $(TOOLS)/python/bin/pip
 	"$(TOOLS)/python/bin/pip" install --quiet componentize-py==0.25.1 mypy==2.5.0 ruff==0.17.8
+
+playwright: $(TOOLS)/python/bin/pip
+	"$(TOOLS)/python/bin/pip" install --quiet playwright==1.66.1
 
 js-tools:
 	npm install --prefix "$(TOOLS)/js" --no-audit --no-fund --save-exact \

@@ -6,6 +6,7 @@
 
 mod guard;
 mod operations;
+mod pages;
 mod plugins;
 mod proxy;
 mod runner;

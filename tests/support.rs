@@ -21,7 +21,7 @@ pub(crate) use self::in_process::{Verdict, judge, text_reply};
 pub(crate) use self::library::{Bench, counting, until};
 pub(crate) use self::nginx::Nginx;
 pub(crate) use self::person::{Person, Terminal};
-pub(crate) use self::protocols::{MESSAGES, RESPONSES, calls_in, request_for};
+pub(crate) use self::protocols::{MESSAGES, RESPONSES, assemble, calls_in, request_for};
 pub(crate) use self::proxy::{Proxy, Setup};
 
 /// A valid call as Hermes models write it.

@@ -1,18 +1,35 @@
-//! The dashboard's data, captures and their replay, and the pages in a real browser.
+//! The dashboard's data. `pages` has the tests of the page itself.
 
-use std::os::unix::fs::PermissionsExt;
+mod captures;
+mod delivered;
+
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::process::Command;
 
 use crate::support::{
-    MESSAGES, OSLO, Proxy, Setup, Step, assert_has, history, request, request_for, until,
+    Events, MESSAGES, OSLO, Proxy, Setup, Step, assert_has, request, request_for, until,
 };
 
-const CALLERS: &str = "[callers.ann]\nkey_env = 'ANN'\n[callers.bob]\nkey_env = 'BOB'";
-/// No bundled parser reads it, and the `arrows` guest does.
-const ARROW: &str = "==> get_weather ~ city: Oslo <==";
+/// Ann and Bob, whose keys are `key-of-NAME`.
+pub(crate) fn with_callers() -> Setup {
+    let setup =
+        Setup::new().config("[callers.ann]\nkey_env = 'ANN'\n[callers.bob]\nkey_env = 'BOB'");
+    setup.env("ANN", "key-of-ann").env("BOB", "key-of-bob")
+}
+
+/// The client hangs up after some prose and a refused call.
+pub(crate) async fn cancel_during_retry(proxy: &Proxy) {
+    let refused = r#"One moment. <tool_call>{"name": "launch", "arguments": {}}</tool_call>"#;
+    proxy.backend.script([Step::text(refused)]);
+    let retry = proxy.backend.tap();
+    let mut events =
+        Events::new(proxy.post(request(json!({"stream": true}))).send().await.unwrap());
+    events.until("One moment.").await;
+    until(|| proxy.backend.seen().len() == 2).await;
+    drop(events);
+    retry.closed().await;
+}
 
 async fn get(proxy: &Proxy, path: &str, key: &str) -> (u16, String) {
     let response = proxy
@@ -77,10 +94,14 @@ async fn it_counts_outcomes_and_faults_and_holds_no_bodies_without_capture() {
     let state = data(&proxy, "/state", "/totals/outcomes/cancelled").await;
     let outcomes = json!({"passed": 1, "repaired": 1, "retried": 2, "exhausted": 1, "error": 1, "cancelled": 1});
     let tokens = json!({"default": {"prompt": 1800, "completion": 100}});
-    assert_eq!(
-        state["totals"],
-        json!({"running": 0, "outcomes": outcomes, "retries": 5, "faults": {"unruly": 1}, "escalations": {}, "tokens": tokens})
-    );
+    let expected = json!({
+        "running": 0, "outcomes": outcomes, "retries": 5, "faults": {"unruly": 1}, "escalations": {}, "tokens": tokens,
+        "models": {"small": outcomes}, "tools": {"get_weather": {"passed": 1, "repaired": 1, "retried": 2}},
+        "repairs": {"call-as-text": 1}, "refusals": {"unknown-tool": 2, "unreadable-reply": 1},
+    });
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(&state["totals"][key], value, "{key}");
+    }
     let plugin = state["plugins"]
         .as_array()
         .unwrap()
@@ -115,12 +136,7 @@ async fn it_counts_outcomes_and_faults_and_holds_no_bodies_without_capture() {
 
 #[tokio::test]
 async fn it_needs_a_key_if_the_proxy_does_and_shows_a_caller_only_its_own() {
-    let proxy = Setup::new()
-        .config(CALLERS)
-        .env("ANN", "key-of-ann")
-        .env("BOB", "key-of-bob")
-        .start()
-        .await;
+    let proxy = with_callers().start().await;
     proxy.backend.script([Step::weather("Oslo")]);
     proxy.post(request(json!({}))).bearer_auth("key-of-ann").send().await.unwrap();
     for (path, statuses) in
@@ -139,104 +155,110 @@ async fn it_needs_a_key_if_the_proxy_does_and_shows_a_caller_only_its_own() {
 }
 
 #[tokio::test]
-async fn a_captured_reply_is_redacted_and_its_replay_shows_what_a_new_plugin_changes() {
-    let setup = Setup::new().config("capture = 'caught'\n[secrets.PIN]").env("PIN", "open sesame");
+async fn one_caller_neither_pushes_out_nor_can_count_the_requests_of_another() {
+    let proxy = with_callers().start().await;
+    proxy.backend.model(|_| Step::text(OSLO));
+    let ask = async |key| proxy.post(request(json!({}))).bearer_auth(key).send().await.unwrap();
+    let state_of_ann = async || {
+        let mut state: Value =
+            serde_json::from_str(&get(&proxy, "/state", "key-of-ann").await.1).unwrap();
+        state["now_ms"].take();
+        state
+    };
+    ask("key-of-ann").await;
+    let before = state_of_ann().await;
+    for _ in 0..201 {
+        ask("key-of-bob").await;
+    }
+    assert_eq!(state_of_ann().await, before);
+    ask("key-of-ann").await;
+    let requests = state_of_ann().await["requests"].take();
+    assert_eq!([&requests[0]["id"], &requests[1]["id"]], [2, 1]);
+}
+
+#[tokio::test]
+async fn an_error_has_a_reason_that_quotes_neither_the_backend_nor_a_plugin() {
+    let setup = Setup::new().guest("unruly").guest("editor").flags("--on-exhausted error");
     let proxy = setup.start().await;
-    let unread = Step::text(&format!("{ARROW} open sesame"));
-    proxy.play(json!({"tool_choice": "required"}), &[unread, Step::weather("Oslo")]).await;
-    proxy.play(json!({}), &[Step::text(OSLO)]).await;
-    proxy.backend.script([
-        Step::call("get_weather", json!({})),
-        Step::weather(&format!("open sesame\nghp_{}", "Ab1".repeat(12))),
-    ]);
-    let body = request_for(MESSAGES, json!({"stream": true}));
-    proxy
-        .client
-        .post(format!("{}{MESSAGES}", proxy.url))
-        .body(body.to_string())
-        .send()
-        .await
-        .unwrap()
-        .text()
-        .await
-        .unwrap();
-
-    let bodies = &data(&proxy, "/requests/3", "/bodies").await["bodies"];
-    assert_eq!(
-        (&bodies["replies"][0], &bodies["delivered"]),
-        (&json!("get_weather({})"), &json!(r#"get_weather({"city":"[redacted]\n[redacted]"})"#))
-    );
-    let file = captured(&proxy, 2).await;
-    let text = std::fs::read_to_string(&file).unwrap();
-    assert!(
-        text.contains("<== [redacted]") && !text.contains("sesame") && !text.contains("Go ahead"),
-        "{text}"
-    );
-    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-
-    let today = Setup::new().file("cases.jsonl", &text);
-    assert_eq!(today.run("replay cases.jsonl").await.1, "0 changed, 2 unchanged\n");
-    let (code, printed, _) = today.guest("arrows").run("replay cases.jsonl").await;
-    assert_eq!(code, 1);
-    for part in ["-  \"retry\": true", "\"city\": \"Oslo\"", "1 changed, 1 unchanged"] {
-        assert_has(&printed, part);
+    for (extra, steps, reason) in [
+        (json!({}), vec![Step::refusal(401, "hunter2 is no key")], "the backend answered 401"),
+        (json!({}), vec![Step::overflow(9000, 8000)], "longer than the model's context"),
+        (
+            json!({}),
+            vec![Step::raw(200, r#"{"choices": "hunter2"}"#)],
+            "not a whole chat completion",
+        ),
+        (json!({}), vec![Step::HangUp; 2], "the connection to the backend failed"),
+        (json!({}), vec![Step::call("hunter2", json!({})); 4], "the model gave no valid reply"),
+        (json!({}), vec![Step::weather("@validator trap")], "validator `unruly` trapped"),
+        (json!({"edits": "@preparer trap"}), vec![], "preparer `editor` trapped"),
+    ] {
+        proxy.play(extra, &steps).await;
+        let state = data(&proxy, "/state", "/requests/0/reason").await;
+        let detail = data(&proxy, &format!("/requests/{}", state["requests"][0]["id"]), "").await;
+        assert_has(detail["reason"].as_str().unwrap(), reason);
+        let all = format!("{state}{detail}");
+        assert!(!all.contains("hunter2") && !all.contains("as asked"), "{all}");
     }
 }
 
 #[tokio::test]
-async fn a_capture_has_the_earlier_calls_only_if_its_verdict_needs_them() {
-    let proxy = Setup::new().flags("--capture caught").start().await;
-    let step = ("get_weather", r#"{"city":"Oslo"}"#, "private result");
-    proxy
-        .play(
-            json!({"messages": history(&[step, step])}),
-            &[Step::weather("Oslo"), Step::text("Rain.")],
-        )
-        .await;
-    let text = std::fs::read_to_string(captured(&proxy, 1).await).unwrap();
-    assert!(text.contains("tool_call_id") && !text.contains("private"), "{text}");
-    assert_eq!(Setup::new().file("a", text).run("replay a").await.1, "0 changed, 1 unchanged\n");
+async fn a_fault_counts_wherever_a_plugin_has_it() {
+    let config = "plugins.redact.memory_mib = 4\ncapture = 'caught'";
+    let proxy = Setup::new().guest("unruly").guest("editor").config(config).start().await;
+    let unguarded = request(json!({"edits": "@preparer trap", "tools": []}));
+    assert_eq!(proxy.chat(&unguarded).await.status, 500);
+    let messages = json!([{"role": "user", "content": "Hi"}]);
+    let counted = request_for(MESSAGES, json!({"edits": "@preparer trap", "messages": messages}));
+    proxy.post_to("/v1/messages/count_tokens", counted).send().await.unwrap();
+    let replies = json!([{"role": "assistant", "content": "@parser overreach"}]);
+    proxy.post_to("/forge/check", request(json!({"replies": replies}))).send().await.unwrap();
 
-    let unredacted = Setup::new().config("plugins.redact.enabled = false");
-    assert_has(
-        &unredacted.run("proxy --capture caught --backend-url http://127.0.0.1:9").await.2,
-        "needs the plugin `redact`",
-    );
+    proxy.backend.script([Step::text("@parser overreach")]);
+    let _retry = proxy.backend.tap();
+    tokio::select! {
+        _ = proxy.post(request(json!({}))).send() => panic!("the retry has no end"),
+        () = until(|| proxy.backend.seen().len() == 2) => {}
+    }
+    let faults =
+        data(&proxy, "/state", "/totals/outcomes/cancelled").await["totals"]["faults"].take();
+    assert_eq!([&faults["editor"], &faults["unruly"]], [2, 2]);
+
+    proxy.play(json!({}), &[Step::text(&"x".repeat(3 << 20))]).await;
+    data(&proxy, "/state", "/totals/faults/redact").await;
 }
 
 #[tokio::test]
-async fn replay_reads_stored_captures_and_the_test_set() {
-    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
-    let files =
-        ["stored/capture-1.jsonl", "replies.jsonl"].map(|file| format!("{fixtures}/{file}"));
-    let (_, printed, log) =
-        Setup::new().run_with("replay", &files.each_ref().map(String::as_str)).await;
-    assert_eq!(printed, "0 changed, 178 unchanged\n", "{log}");
+async fn an_observer_tells_which_end_has_hung_up() {
+    let proxy = Setup::new().flags("--observe").start().await;
+    for outcome in ["cancelled", "error"] {
+        let tap = proxy.backend.tap();
+        tap.say("Once,");
+        let mut events =
+            Events::new(proxy.post(request(json!({"stream": true}))).send().await.unwrap());
+        events.until("Once,").await;
+        if outcome == "cancelled" {
+            drop(events)
+        } else {
+            drop(tap)
+        }
+        let state = data(&proxy, "/state", &format!("/totals/outcomes/{outcome}")).await;
+        assert_eq!(state["requests"][0]["outcome"], outcome);
+    }
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium and the playwright package"]
-async fn the_pages_work_in_a_browser() {
-    let setup = Setup::new()
-        .config(&format!("capture = 'caught'\n{CALLERS}"))
-        .env("ANN", "key-of-ann")
-        .env("BOB", "key-of-bob");
-    let proxy = setup.start().await;
-    // The model says what the page's test asks it to, and mends its ways when it is nudged.
-    proxy.backend.model(|seen| match seen.messages() {
-        [only] => Step::text(only["content"].as_str().unwrap()),
-        _ => Step::weather("Oslo"),
-    });
-    let report = Setup::new()
-        .file("eval-results.jsonl", include_str!("../fixtures/stored/eval-results-1.jsonl"));
-    report.run("eval --report --html report.html").await;
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/proxy/dashboard/pages.py");
-    let shots = concat!(env!("CARGO_TARGET_TMPDIR"), "/screenshots");
-    let output = Command::new("python3")
-        .args([script, &proxy.url, shots])
-        .arg(report.path("report.html"))
-        .output()
-        .await
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+async fn names_take_bounded_memory() {
+    let proxy = Proxy::start().await;
+    for number in 0..130 {
+        let name = format!("tool_{number}");
+        let tools = json!([{"type": "function", "function": {"name": name, "parameters": {}}}]);
+        let model = format!("{number:03}{}", "é".repeat(999));
+        proxy.play(json!({"model": model, "tools": tools}), &[Step::call(&name, json!({}))]).await;
+    }
+    let totals = data(&proxy, "/state", "").await["totals"].take();
+    for tally in ["models", "tools"].map(|key| totals[key].as_object().unwrap()) {
+        assert_eq!((tally.len(), &tally["(others)"]), (129, &json!({"passed": 2})));
+        assert!(tally.keys().all(|name| name.len() <= 80));
+    }
 }

@@ -51,7 +51,7 @@ impl Proxy {
     }
 }
 
-fn assemble(stream: &str) -> Value {
+pub(crate) fn assemble(stream: &str) -> Value {
     let mut whole = Value::Null;
     for data in stream.lines().filter_map(|line| line.strip_prefix("data: ")) {
         let event: Value = serde_json::from_str(data).unwrap();

@@ -120,7 +120,7 @@ impl Problem {
     }
 
     /// Whether its message is a plugin's result for a call to an internal tool.
-    pub(crate) fn is_answer(&self) -> bool {
+    pub fn is_answer(&self) -> bool {
         self.is("answer")
     }
 

@@ -53,8 +53,9 @@ impl Guard {
         &self,
         request: &Request,
         backend: &BackendInfo,
+        report: &mut Report,
     ) -> Result<Request, PrepareError> {
-        Ok(self.sender(request, backend, &mut Report::default()).await?.prepared.sent)
+        Ok(self.sender(request, backend, report).await?.prepared.sent)
     }
 
     /// Has `model` start one inference, for a caller that reads the reply itself.
@@ -62,10 +63,10 @@ impl Guard {
         &self,
         request: &Request,
         model: &mut M,
+        report: &mut Report,
     ) -> Result<(), GuardError<M::Error>> {
-        let mut report = Report::default();
-        let mut sender = self.sender(request, &model.backend(), &mut report).await?;
-        sender.send(model, Attempt::first(request), &mut report).await
+        let mut sender = self.sender(request, &model.backend(), report).await?;
+        sender.send(model, Attempt::first(request), report).await
     }
 
     async fn sender<'a>(

@@ -69,7 +69,7 @@ pub use output::Output;
 pub use plugin::{Fault, Note, ParseInput, ParserOutput, Pending, Plugin, PluginResult, Verdict};
 pub use prepare::{BackendInfo, PrepareError, ToolSupport};
 pub use reply::{MALFORMED_CALL, Reply, Text};
-pub use report::{Action, Event, Outcome, Report, Tokens};
+pub use report::{Action, Event, Outcome, Report, Tokens, abridged};
 pub use request::{Caller, Facts, Parameters, Request, ToolChoice};
 pub use rules::{OnExhausted, Rules, TextReplies};
 pub use span::{Span, SpanKind};

@@ -200,6 +200,17 @@ impl Report {
     }
 }
 
+/// `text` with its middle left out if it has more than `chars` characters. A reply's call usually stands at its end.
+pub fn abridged(text: &str, chars: usize) -> String {
+    let surplus = text.chars().count().saturating_sub(chars);
+    if surplus == 0 {
+        return text.to_owned();
+    }
+    let head: String = text.chars().take(chars / 2).collect();
+    let tail: String = text.chars().skip(chars / 2 + surplus).collect();
+    format!("{head} [… {surplus} left out …] {tail}")
+}
+
 /// One line for the log.
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::prepare::{Preparation, Prepared};
 use crate::{
-    Action, Attempt, BackendInfo, Chain, GuardError, LazyMessage, Model, PrepareError, Report,
-    Request, RetryFailure,
+    Action, Attempt, BackendInfo, Chain, Event, GuardError, LazyMessage, Model, PrepareError,
+    Report, Request, RetryFailure,
 };
 
 /// A server names one fault at a time.
@@ -133,14 +133,12 @@ async fn prepare(
     prepared
 }
 
-/// A request may be prepared several times, and what is done to it each time is reported once.
+/// A request may be prepared several times, and what is done to it each time is reported once. Each fault counts.
 fn add_news(own: Report, report: &mut Report) {
     for event in own.events {
-        if !report
-            .events
-            .iter()
-            .any(|known| (&known.plugin, &known.action) == (&event.plugin, &event.action))
-        {
+        let is_same =
+            |known: &Event| (&known.plugin, &known.action) == (&event.plugin, &event.action);
+        if matches!(event.action, Action::Faulted(_)) || !report.events.iter().any(is_same) {
             tracing::debug!("{} {}", event.plugin, event.action);
             report.record(&event.plugin, event.action);
         }

@@ -132,6 +132,9 @@ pub(crate) struct Options {
     /// Save the replies that needed a retry there, redacted, and show bodies on the dashboard
     #[arg(long, value_name = "DIR", help_heading = "Server")]
     pub(crate) capture: Option<PathBuf>,
+    /// Keep the captures of this many days, and remove the older ones [default: keep all]
+    #[arg(long, value_name = "N", help_heading = "Server")]
+    pub(crate) capture_days: Option<NonZeroU16>,
 
     /// Serve HTTPS with this PEM file of certificates
     #[arg(long, value_name = "PATH", help_heading = "TLS")]

@@ -55,6 +55,18 @@ impl Author {
     pub fn name(&self) -> &str {
         &self.passthrough.backend
     }
+
+    /// The prose that a [`Writer`] makes of `streamed`, and then of the `rest` if the answer has an end.
+    pub fn whole_prose(&self, mut streamed: Text, rest: Option<&Delivery>) -> String {
+        let Some(mut rest) = rest.cloned() else { return streamed.prose };
+        if let Some(replay) = self.reasoning_replay {
+            let mut held = String::new();
+            replay.hold(&mut streamed, &mut held);
+            rest.text.reasoning.insert_str(0, &held);
+            replay.place(&mut rest);
+        }
+        streamed.prose + &rest.text.prose
+    }
 }
 
 /// All that the end of an answer is written from.

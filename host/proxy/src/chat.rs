@@ -78,6 +78,7 @@ impl Proxy {
             traceparent: traceparent(headers).map(str::to_owned),
             slot: Some(slot),
             _claims: [stored, structure],
+            is_abandoned: false,
             start,
             reading: start.elapsed(),
         });
@@ -114,7 +115,10 @@ impl Proxy {
         let exchange =
             destination.bind(client, admitted.credentials).await.map_err(backend_failed)?;
         // The backend may be the one that counts, and must get nothing that a preparer would hide.
-        let prepared = admitted.pipeline.guard.prepare(&request, &exchange.backend()).await;
+        let mut report = Report::default();
+        let prepared =
+            admitted.pipeline.guard.prepare(&request, &exchange.backend(), &mut report).await;
+        self.count_faults(&request, &report);
         let prepared = prepared.map_err(|error| unguarded_failed(error.into()))?;
         let counted = exchange.count_tokens(&prepared).await.map_err(backend_failed)?;
         Ok(response::json(StatusCode::OK, counted.to_string()))
@@ -127,7 +131,10 @@ impl Job {
         &mut self,
     ) -> Result<forgeguard_llm::Response, GuardError<BackendError>> {
         loop {
-            let error = match self.pipeline.guard.send(&self.request, &mut self.router).await {
+            let mut report = Report::default();
+            let sent = self.pipeline.guard.send(&self.request, &mut self.router, &mut report).await;
+            self.proxy.count_faults(&self.request, &report);
+            let error = match sent {
                 Ok(()) => match self.router.take_answer().await {
                     Ok(answer) => return Ok(answer),
                     Err(error) => GuardError::Model(error),

@@ -31,12 +31,13 @@ impl Proxy {
             .unwrap_or(&pipeline.guard)
             .check(request.clone(), &replies, &mut report)
             .await;
+        self.count_faults(&request, &report);
         let checked = checked.map_err(|fault| guard_failed(GuardError::Validator(fault), &report));
         if let Some(arrival) = arrival {
             let result = match &checked {
                 Ok(CheckOutcome::Accepted(delivery)) => Ok(Some(delivery)),
                 Ok(_) => Ok(None),
-                Err(error) => Err(error.status.as_u16()),
+                Err(error) => Err(error),
             };
             pipeline.show(&arrival.served(&request, &report, None, result));
         }

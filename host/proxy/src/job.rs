@@ -1,17 +1,19 @@
 //! One guarded request, from the guard loop to the records of it.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use forgeguard_core::{Delivery, GuardError, Listener, Outcome, Report, Request};
+use forgeguard_core::{Delivery, Listener, Outcome, Report, Request};
 use forgeguard_llm::protocol::responses::Keeper;
 use forgeguard_llm::{ApiError, Claim, Router, Writer};
 
 use crate::admission::Slot;
 use crate::observed::Arrival;
+use crate::recording::{Copying, Recording};
 use crate::response::guard_failed;
 use crate::usage::Asker;
-use crate::{Pipeline, Proxy, Served};
+use crate::{Pipeline, Proxy, dashboard};
 
 /// A request for the guard loop.
 pub(crate) struct Job {
@@ -25,6 +27,8 @@ pub(crate) struct Job {
     pub(crate) traceparent: Option<String>,
     pub(crate) slot: Option<Slot>,
     pub(crate) _claims: [Claim; 2],
+    /// Whether the client has hung up on the answer that is judged in its copy.
+    pub(crate) is_abandoned: bool,
     /// When its body was in, and how long it then took to read.
     pub(crate) start: Instant,
     pub(crate) reading: Duration,
@@ -43,40 +47,30 @@ impl Job {
         &mut self,
         listener: Option<&mut impl Listener>,
     ) -> Result<(Delivery, Report), ApiError> {
-        let Pipeline { guard, shadow, keeps_replies, .. } = &*self.pipeline;
-        let ticket = self.proxy.dashboard.as_ref().map(|dashboard| dashboard.begin(&self.request));
-        let replies = (*keeps_replies || shadow.is_some()).then(Vec::new);
-        let mut report = Report { replies, ..Report::default() };
-        self.router.begin();
-        let result = guard.run(self.request.clone(), &mut self.router, listener, &mut report).await;
+        let mut recording = Recording::begin(self);
+        let Recording { job, report, streamed, .. } = &mut recording;
+        let Pipeline { guard, shadow, .. } = &*job.pipeline;
+        let mut listener = listener.map(|listener| Copying(listener, streamed.as_mut()));
+        job.router.begin();
+        let result =
+            guard.run(job.request.clone(), &mut job.router, listener.as_mut(), report).await;
         if let Some(shadow) = shadow {
-            report = Box::pin(crate::shadow::judge(shadow, &self.request, report)).await;
+            *report = Box::pin(crate::shadow::judge(shadow, &job.request, take(report))).await;
         }
-        self.router.finish(&mut report);
-        self.slot = None;
-        self.log(&report);
-        let result = result.map_err(|error: GuardError<_>| guard_failed(error, &report));
-        let usage = self.router.usage();
+        job.router.finish(report);
+        job.slot = None;
+        job.log(report);
+        let result = result.map_err(|error| {
+            let reason = dashboard::reason(&error);
+            (guard_failed(error, report), reason)
+        });
         if result.is_ok() {
-            let observation = self.asker.take().map(|asker| asker.at(self.router.exchange()));
-            let tokens = usage.as_ref().and_then(|usage| usage["prompt_tokens"].as_u64());
-            self.proxy.usage.record(observation, tokens);
+            let observation = job.asker.take().map(|asker| asker.at(job.router.exchange()));
+            let tokens = job.router.usage().and_then(|usage| usage["prompt_tokens"].as_u64());
+            job.proxy.usage.record(observation, tokens);
         }
-        let (ended, dashboard_id) = (
-            result.as_ref().map_err(|error| error.status.as_u16()),
-            ticket.as_ref().map(|ticket| ticket.id),
-        );
-        if let Some(ticket) = ticket {
-            let added = report.first_reply_at.map(|streamed| self.reading + streamed.elapsed());
-            ticket.finish(&report, ended, self.start.elapsed(), added);
-        }
-        if let Some(arrival) = &self.arrival {
-            self.pipeline.show(&Served {
-                dashboard_id,
-                ..arrival.served(&self.request, &report, usage, ended.map(Some))
-            });
-        }
-        Ok((result?, report))
+        let report = recording.finish(&result);
+        result.map(|delivery| (delivery, report)).map_err(|(error, _)| error)
     }
 
     fn log(&self, report: &Report) {

@@ -13,6 +13,7 @@ mod job;
 mod limits;
 mod models;
 mod observed;
+mod recording;
 mod relay;
 mod response;
 mod routes;
@@ -25,7 +26,7 @@ mod usage;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forgeguard_core::{Chain, Guard, OnExhausted, Rules, ToolSpec};
+use forgeguard_core::{Chain, Guard, OnExhausted, Report, Request, Rules, ToolSpec};
 use forgeguard_llm::chat::ToolCache;
 use forgeguard_llm::protocol::responses::ResponseStore;
 use forgeguard_llm::{Budget, Routes};
@@ -35,7 +36,7 @@ use tokio_rustls::TlsAcceptor;
 
 pub use self::access::Access;
 use self::admission::Admission;
-pub use self::dashboard::Dashboard;
+pub use self::dashboard::{Dashboard, Ticket};
 pub use self::limits::Limits;
 pub use self::observed::Served;
 pub use self::stream::DEFAULT_KEEP_ALIVE;
@@ -89,7 +90,7 @@ impl Pipeline {
         self
     }
 
-    /// Has each report keep the model's replies.
+    /// Has each report keep the model's replies, and shows observers the prose that was streamed.
     pub fn keep_replies(self) -> Self {
         Self { keeps_replies: true, ..self }
     }
@@ -119,7 +120,7 @@ pub struct Proxy {
     is_on_loopback: bool,
     usage: Usage,
     metrics: Option<Box<dyn Fn() -> String + Send + Sync>>,
-    dashboard: Option<Arc<Dashboard>>,
+    dashboard: Option<Dashboard>,
 }
 
 impl Proxy {
@@ -169,7 +170,12 @@ impl Proxy {
     }
 
     /// Serves `/forge/ui`.
-    pub fn dashboard(self, dashboard: Option<Arc<Dashboard>>) -> Self {
+    pub fn dashboard(self, dashboard: Option<Dashboard>) -> Self {
         Self { dashboard, ..self }
+    }
+
+    /// For work of the plugins outside the guard loop, which has its own record.
+    fn count_faults(&self, request: &Request, report: &Report) {
+        self.dashboard.iter().for_each(|dashboard| dashboard.count_faults(request, report));
     }
 }

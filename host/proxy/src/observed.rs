@@ -4,10 +4,11 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use forgeguard_core::{Caller, Delivery, Report, Request};
-use forgeguard_llm::traceparent;
+use forgeguard_llm::{ApiError, traceparent};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 
+use crate::Ticket;
 use crate::response::Response;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -31,14 +32,18 @@ pub struct Served<'a> {
     pub duration: Duration,
     /// The request, as the plugins saw it.
     pub request: &'a Request,
-    /// Its number on the dashboard.
-    pub dashboard_id: Option<u64>,
+    /// Its place on the dashboard.
+    pub ticket: Option<&'a Ticket>,
     /// What the plugins did.
     pub report: &'a Report,
     /// The tokens, if the backend has counted them.
     pub usage: Option<Value>,
-    /// What the client gets, less any prose that was streamed, or the status of its error.
-    pub result: Result<Option<&'a Delivery>, u16>,
+    /// What the client gets, less any prose that was streamed, or its error.
+    pub result: Result<Option<&'a Delivery>, &'a ApiError>,
+    /// All the prose that the client gets, streamed or not, if the pipeline keeps replies.
+    pub prose: Option<&'a str>,
+    /// Whether the client has hung up before the verdict.
+    pub is_cancelled: bool,
 }
 
 /// Kept only while someone observes.
@@ -75,7 +80,7 @@ impl Arrival {
         request: &'a Request,
         report: &'a Report,
         usage: Option<Value>,
-        result: Result<Option<&'a Delivery>, u16>,
+        result: Result<Option<&'a Delivery>, &'a ApiError>,
     ) -> Served<'a> {
         let Self { request_id, session_id, traceparent, caller, body, time } = self;
         Served {
@@ -86,10 +91,12 @@ impl Arrival {
             body,
             duration: time.elapsed(),
             request,
-            dashboard_id: None,
+            ticket: None,
             report,
             usage,
             result,
+            prose: None,
+            is_cancelled: false,
         }
     }
 

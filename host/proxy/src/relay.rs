@@ -123,18 +123,18 @@ impl Relay {
     }
 
     async fn whole(mut self) -> Result<Response, BackendError> {
-        let body = self.answer.rest().await?;
+        let body = self.answer.rest().await.inspect_err(|_| self.break_off())?;
         serde_json::from_slice::<IgnoredAny>(&body)
-            .map_err(|error| BackendError::Malformed(error.to_string()))?;
+            .map_err(|error| BackendError::Malformed(error.to_string()))
+            .inspect_err(|_| self.break_off())?;
         let body = self.look_at(body);
         self.end().await;
         Ok(response::json(StatusCode::OK, body))
     }
 
     async fn next(mut self) -> Result<Option<(Bytes, Self)>, BackendError> {
-        let Some(chunk) =
-            self.answer.chunk().await.inspect_err(|error| tracing::warn!("{error}"))?
-        else {
+        let chunk = self.answer.chunk().await.inspect_err(|error| tracing::warn!("{error}"));
+        let Some(chunk) = chunk.inspect_err(|_| self.break_off())? else {
             self.end().await;
             return Ok(None);
         };
@@ -149,6 +149,11 @@ impl Relay {
         let bytes = self.backend.without_key(bytes);
         self.shadow.iter_mut().for_each(|shadow| shadow.add(&bytes));
         bytes
+    }
+
+    /// The backend has failed. A shadow that is merely dropped takes it that the client has hung up.
+    fn break_off(&mut self) {
+        self.shadow.iter_mut().for_each(|shadow| drop(shadow.finish()));
     }
 
     async fn end(mut self) {

@@ -230,12 +230,13 @@ impl Proxy {
         if ["", "/"].contains(&path) {
             return Ok(page(key.map_or_else(|refusal| refusal.status, |_| StatusCode::OK)));
         }
-        let caller = key?.map(|key| &*key.caller.name);
+        let caller = key?.map(|key| &key.caller);
         let data = match path.strip_prefix("/requests/") {
             Some(id) => id.parse().ok().and_then(|id| dashboard.detail(caller, id)),
-            None => (path == "/state").then(|| dashboard.state(caller, &self.pipeline.borrow())),
+            None if path == "/state" => dashboard.state(caller, &self.pipeline.borrow()),
+            None => None,
         };
-        let mut response = response::json(StatusCode::OK, data.ok_or_else(not_found)?.to_string());
+        let mut response = response::json(StatusCode::OK, data.ok_or_else(not_found)?);
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         Ok(response)
     }

@@ -72,6 +72,7 @@ impl Shadow {
 
 impl Drop for Shadow {
     fn drop(&mut self) {
+        self.job.iter_mut().for_each(|job| job.is_abandoned = true);
         drop(self.finish());
     }
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use forgeguard_core::{Conversation, Guard, GuardError, Message, Model, Problem, Reply, Request};
+use forgeguard_core::{
+    Conversation, Guard, GuardError, Message, Model, Problem, Reply, Report, Request,
+};
 use forgeguard_llm::{Credentials, Router};
 use forgeguard_tools::{Error, ErrorKind};
 use serde_json::Value;
@@ -55,12 +57,14 @@ impl Runner {
         let mut router =
             Router::without_client(destination, &request).await.map_err(backend_error)?;
         request.facts.after_user = request.conversation.after_user();
-        self.guard().send(&request, &mut router).await.map_err(|error| match error {
-            GuardError::Model(error) => backend_error(error),
-            GuardError::Prepare(error) => Error::new(ErrorKind::Plugin, error),
-            GuardError::Validator(fault) => Error::validator(fault),
-            GuardError::Exhausted(_) => Error::new(ErrorKind::InvalidReplies, "no reply"),
-        })?;
+        self.guard().send(&request, &mut router, &mut Report::default()).await.map_err(
+            |error| match error {
+                GuardError::Model(error) => backend_error(error),
+                GuardError::Prepare(error) => Error::new(ErrorKind::Plugin, error),
+                GuardError::Validator(fault) => Error::validator(fault),
+                GuardError::Exhausted(_) => Error::new(ErrorKind::InvalidReplies, "no reply"),
+            },
+        )?;
         let reply = router.follow_to_end(None, |reply| hooks.replying(reply, false)).await;
         reply.map(|reply| hooks.replying(&reply, true)).map_err(backend_error)
     }

@@ -147,14 +147,18 @@ async fn capturing() -> Proxy {
 }
 
 #[tokio::test]
-async fn the_dashboard_keeps_only_the_start_of_a_large_request() {
+async fn the_dashboard_keeps_only_a_part_of_a_large_request() {
     let proxy = capturing().await;
     let steps = [Step::text(&format!("{}\n{}", "é".repeat(8001), OSLO.repeat(65)))];
     assert_eq!(proxy.play(json!({}), &steps).await.calls.len(), 65);
     let detail = data(&proxy, "/requests/1", "/bodies").await;
     let count = |key: &str| detail[key].as_array().unwrap().len();
     assert_eq!((count("tools"), count("steps")), (8, 64));
-    assert!(detail["bodies"]["replies"][0] == "é".repeat(8000) + " […]");
+    let raw = detail["bodies"]["replies"][0]["text"].as_str().unwrap();
+    let (head, rest) = raw.split_once(" [… ").unwrap();
+    assert!(head == "é".repeat(4000) && rest.ends_with(OSLO));
+    assert_eq!(rest.split_once(" …] ").unwrap().1.len(), 4000);
+    assert_eq!(detail["bodies"]["delivered"]["calls"][32], "[… 33 more calls]");
 }
 
 /// Has one reply refused, which makes one case.

@@ -7,7 +7,7 @@ use forgeguard_core::{Caller, Guard, Plugin, Rules};
 use forgeguard_llm::{BackendConfig, Routes, Routing, Sampling};
 use forgeguard_proxy::{Access, Dashboard, Pipeline, Proxy, Served};
 use forgeguard_runner::no_backend;
-use forgeguard_sandbox::{Entry, Registry};
+use forgeguard_sandbox::{Entry, LoadError, Refused, Registry};
 use forgeguard_tools::{Audit, Ids, RuleTargets};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -53,14 +53,8 @@ pub(super) async fn with_proxy<T>(
     // An idle proxy would otherwise keep all that loading has freed.
     memory::release();
     let (audit, access) = (loaded.audit(config)?, access(config, &loaded.registry)?);
-    let dashboard = (config.proxy.has_dashboard)
-        .then(|| Arc::new(Dashboard::new(config.proxy.capture.is_some())));
-    let capture = config
-        .proxy
-        .capture
-        .as_ref()
-        .map(|folder| Capture::start(folder, dashboard.clone()))
-        .transpose()?;
+    let capture = Capture::start(config)?;
+    let dashboard = config.proxy.has_dashboard.then(|| Dashboard::new(capture.is_some()));
     let pipeline = |registry: &Registry| {
         pipeline(config, registry, audit.as_ref(), capture.as_ref()).map(Arc::new)
     };
@@ -181,7 +175,7 @@ fn pipeline(
     } else {
         Pipeline::new(guard)
     };
-    let mut pipeline = pipeline.listing(registry.enabled().map(listed).collect());
+    let mut pipeline = pipeline.listing(listing(registry));
     let mentions = RuleTargets::of(registry);
     if !mentions.is_empty() {
         pipeline = pipeline.observe(idle_rule_warner(mentions));
@@ -210,12 +204,31 @@ fn idle_rule_warner(mentions: RuleTargets) -> impl Fn(&Served<'_>) {
     }
 }
 
-fn listed(Entry { plugin, origin, digest, .. }: &Entry) -> Value {
-    let roles: Vec<_> = plugin.about().roles.iter().map(|role| role.name()).collect();
-    json!({"name": plugin.about().name, "roles": roles, "grants": plugin.grants(), "from": origin.to_string(), "sha256": digest})
+/// The plugins as the dashboard shows them.
+fn listing(registry: &Registry) -> Value {
+    let failed = registry.refused.iter().map(|Refused { origin, cause, .. }| {
+        // What a guest has said is for the operator's log alone.
+        let cause = match cause {
+            LoadError::Failed(_) | LoadError::Declined(_) => "does not start; the log says why",
+            _ => &cause.to_string(),
+        };
+        json!({"state": "failed", "from": origin.to_string(), "cause": cause})
+    });
+
+    let loaded = registry.entries.iter().map(|Entry { plugin, origin, digest, enabled, .. }| {
+        let roles: Vec<_> = plugin.about().roles.iter().map(|role| role.name()).collect();
+        json!({
+            "state": if *enabled { "enabled" } else { "disabled" }, "name": plugin.about().name, "roles": roles,
+            "grants": plugin.grants(), "from": origin.to_string(), "sha256": digest,
+        })
+    });
+    failed.chain(loaded).collect()
 }
 
 fn record(audit: &Audit, served: &Served<'_>) {
+    if served.is_cancelled {
+        return;
+    }
     let ids = Ids {
         request: served.request_id.to_owned(),
         session: served.session_id.map(str::to_owned),
@@ -235,7 +248,7 @@ fn record(audit: &Audit, served: &Served<'_>) {
         served.report,
         served.duration,
         served.usage.clone(),
-        served.result.err().map(|status| status.to_string()),
+        served.result.err().map(|error| error.status.as_u16().to_string()),
         body,
     );
 }

@@ -1,6 +1,7 @@
 //! The groups of a [`Config`], and the one place where options get their defaults.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -44,6 +45,7 @@ pub(crate) struct ProxyGroup {
     pub(crate) callers: BTreeMap<String, CallerTable>,
     pub(crate) has_dashboard: bool,
     pub(crate) capture: Option<PathBuf>,
+    pub(crate) capture_days: Option<NonZeroU16>,
     /// The files of the certificates and of the key. The MCP server uses them too.
     pub(crate) tls: (Option<PathBuf>, Option<PathBuf>),
     pub(crate) only_observes: bool,
@@ -178,6 +180,7 @@ impl Config {
             callers: options.callers,
             has_dashboard: !options.no_dashboard,
             capture: options.capture,
+            capture_days: options.capture_days,
             tls: (options.tls_cert, options.tls_key),
             only_observes: options.observe,
             inject_respond_tool: options.inject_respond_tool,

@@ -71,7 +71,7 @@ impl Options {
                 max_retries max_tool_errors text_replies on_exhausted workspace memories search_url
                 approval nats nats_pool nats_creds nats_ca nats_cert nats_key sessions summary_model
                 summary_backend_url metrics_file audit_log cache_dir plugins_dir log_format
-                escalate_url escalate_model escalate_share tls_cert tls_key;
+                escalate_url escalate_model escalate_share tls_cert tls_key capture_days;
             either: recommended_sampling no_dashboard no_rescue inject_respond_tool compact allow_run
                 unconfined_shell audit_bodies verbose observe;
             both: allow_origin allow_host allow_read allow_write allow_net deny skills;

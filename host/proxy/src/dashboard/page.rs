@@ -5,14 +5,23 @@ use http::{HeaderValue, StatusCode};
 
 use crate::response::{self, Response};
 
+/// Each comes after those that it imports.
+const MODULES: [&str; 6] = [
+    include_str!("page/elements.js"),
+    include_str!("page/overview.js"),
+    include_str!("page/list.js"),
+    include_str!("page/detail.js"),
+    include_str!("page/setup.js"),
+    include_str!("page/app.js"),
+];
+
 /// With a 401 it still shows, and asks for a key.
 pub(crate) fn page(status: StatusCode) -> Response {
     let nonce = format!("{:032x}", fastrand::u128(..));
-    let head = format!("<style nonce=\"{nonce}\">{}</style>", include_str!("style.css"));
-    let script =
-        format!("<script type=\"module\" nonce=\"{nonce}\">{}</script>", include_str!("app.js"));
-    let document = include_str!("index.html")
-        .replace("<!-- style -->", &head)
+    let style = format!("<style nonce=\"{nonce}\">{}</style>", include_str!("page/style.css"));
+    let script = format!("<script type=\"module\" nonce=\"{nonce}\">{}</script>", script());
+    let document = include_str!("page/index.html")
+        .replace("<!-- style -->", &style)
         .replace("<!-- script -->", &script);
     let policy = format!(
         "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; connect-src 'self'; img-src data:; \
@@ -28,4 +37,10 @@ pub(crate) fn page(status: StatusCode) -> Response {
         .extend(HeaderValue::try_from(policy).map(|policy| (CONTENT_SECURITY_POLICY, policy)));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
+}
+
+/// The modules as one, since a browser would fetch each with an `Origin`, which the proxy refuses.
+fn script() -> String {
+    let lines = MODULES.iter().flat_map(|module| module.split_inclusive('\n'));
+    lines.filter(|line| !line.starts_with("import ")).collect()
 }

@@ -169,7 +169,8 @@ impl Driver<'_> {
         let mut request = Request { conversation, ..Request::default() };
         request.set_parameter("max_tokens", max_tokens);
         let mut router = Router::without_client(&self.backends.summary, &request).await.ok()?;
-        let request = self.runner.toolbox.guard.prepare(&request, &router.backend()).await.ok()?;
+        let (guard, mut report) = (&self.runner.toolbox.guard, Report::default());
+        let request = guard.prepare(&request, &router.backend(), &mut report).await.ok()?;
         let start = Instant::now();
         let unheard = InferenceContext { hooks: &NoHooks, ..self.inference_context() };
         let reply = unheard.try_once(&mut router, Attempt::first(&request)).await.ok()?;

@@ -1,0 +1,7 @@
+//! The dashboard and the evaluation's report, in a real browser.
+
+mod browser;
+mod dashboard;
+
+/// It must stay text wherever it stands.
+const MARKUP: &str = r#"<img src=x onerror="document.title=1"><script>document.title=1</script>"#;
