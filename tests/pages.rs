@@ -2,6 +2,7 @@
 
 mod browser;
 mod dashboard;
+mod report;
 
 /// It must stay text wherever it stands.
 const MARKUP: &str = r#"<img src=x onerror="document.title=1"><script>document.title=1</script>"#;

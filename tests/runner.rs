@@ -1,7 +1,7 @@
 //! Workflows, sessions, and the guard in a program's own loop.
 
 mod context;
-mod eval;
+pub(crate) mod eval;
 mod failed_steps;
 mod middleware;
 mod no_workflow;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Backend, Proxy, Seen, Setup, Step, assert_has};
 
-const ONE: &str = "--only basic_2step_stateful --runs 1";
+pub(crate) const ONE: &str = "--only basic_2step_stateful --runs 1";
 const OWN: &str = "task = 'Who is Zoë?'\nterminal_tool = 'say'\nsolution = [{ say = { role = 'cook' } }]\n\n\
     [expect]\nanswer = { role = 'cook' }\n[tools.say]\ndescription = 'Say it.'\nparameters = { role = 'string' }\n";
 
@@ -39,7 +39,11 @@ async fn solver(change: impl Fn(&mut Calls) + Send + 'static) -> Backend {
     backend
 }
 
-async fn evaluate(setup: &Setup, backend: &Backend, flags: &str) -> (i32, String, String) {
+pub(crate) async fn evaluate(
+    setup: &Setup,
+    backend: &Backend,
+    flags: &str,
+) -> (i32, String, String) {
     setup.run(&format!("eval --model small --backend-url {} {flags}", backend.url())).await
 }
 
@@ -55,15 +59,15 @@ fn verdicts(setup: &Setup, key: &str) -> Vec<String> {
         .collect()
 }
 
-fn sailing() -> Step {
+pub(crate) fn sailing() -> Step {
     Step::call("get_sailing", json!({"destination": "Varnholm"}))
 }
 
-fn answer() -> Step {
+pub(crate) fn answer() -> Step {
     Step::call("answer", json!({"berth": 7, "free_seats": 43}))
 }
 
-fn has_sailed(seen: &Seen) -> bool {
+pub(crate) fn has_sailed(seen: &Seen) -> bool {
     seen.text.contains("43 seats free")
 }
 
@@ -225,6 +229,68 @@ async fn a_backend_that_dies_costs_no_finished_run_and_is_not_the_models_fault()
 
     evaluate(&setup, &backend, &format!("{flags} --max-retries 1 --arms guarded")).await;
     assert_eq!(backend.seen().len(), 4 * 2 * 2 + 5 * 2);
+}
+
+#[tokio::test]
+async fn a_backends_failure_is_waited_for_and_scored_alike_in_every_arm() {
+    let in_each_arm = async |failure: Step, failures: usize| {
+        let proxy = Proxy::start().await;
+        let in_arm = async |arm: &str| {
+            let (setup, own) = (Setup::new(), Backend::start().await);
+            let backend = if arm.contains("--via") { &proxy.backend } else { &own };
+            backend
+                .script(vec![failure.clone(); failures].into_iter().chain([sailing(), answer()]));
+            // `--via` comes beside another arm, which gets a sound backend.
+            let sound = Backend::start().await;
+            sound.script([sailing(), answer()]);
+            let direct = if arm.contains("--via") { &sound } else { backend };
+            evaluate(&setup, direct, &format!("{ONE} --arms {arm}")).await;
+            rows(&setup).pop().unwrap()["verdict"].take()
+        };
+        let via = format!("bare --via {}", proxy.url);
+        futures_util::future::join_all(["ordinary", "bare", "guarded", &via].map(in_arm)).await
+    };
+    let (passing, lasting, too_large) = tokio::join!(
+        in_each_arm(Step::refusal(500, "oops"), 2),
+        in_each_arm(Step::refusal(500, "oops"), 5),
+        in_each_arm(Step::refusal(500, "failed to allocate"), 20),
+    );
+    assert_eq!([passing, lasting, too_large], [["correct"; 4], ["unscored"; 4], ["incomplete"; 4]]);
+}
+
+#[tokio::test]
+async fn only_a_failed_run_keeps_its_conversation_and_every_report_names_its_cause() {
+    let (setup, backend) = (Setup::new(), Backend::start().await);
+    let flood = Step::calls(&[("sail", "{}"); 300]);
+    let long = Step::text(&format!("Well {} no idea", "é".repeat(3000)));
+    backend.script([sailing(), answer(), flood, long]);
+    let flags = "--only basic_2step --runs 2 --arms ordinary --markdown r.md";
+    let (_, report, _) = evaluate(&setup, &backend, flags).await;
+    assert_has(&report, "basic_2step, ordinary, 1 wrong: the answer's `berth` is wrong");
+    assert_has(&setup.read("r.md"), r"- basic\_2step, ordinary, 1 wrong: the answer's");
+
+    let rows = rows(&setup);
+    assert_eq!((rows[0].get("conversation"), rows[0].get("solution")), (None, None));
+    let lines = rows[1]["conversation"].as_array().unwrap();
+    assert_eq!((lines.len(), lines[2]["calls"].as_array().unwrap().len()), (200, 32));
+    assert_eq!(lines[100]["text"], "[… lines left out …]");
+    let last = lines[199]["text"].as_str().unwrap();
+    assert!(
+        last.starts_with("Well") && last.ends_with("no idea") && last.contains("1013 left out")
+    );
+}
+
+#[tokio::test]
+async fn the_reference_is_the_arm_with_the_least_of_the_guard() {
+    let stored = include_str!("../fixtures/stored/eval-results-1.jsonl");
+    for (arm, headline) in [
+        ("no_rescue", "Guarded against the no_rescue arm: +50.0"),
+        ("via other", "Guarded against the via other arm: +50.0"),
+        ("escalated", "The escalated arm against the guarded arm: -50.0"),
+    ] {
+        let setup = Setup::new().file("eval-results.jsonl", stored.replace("ordinary", arm));
+        assert_has(&setup.run("eval --report").await.1, headline);
+    }
 }
 
 #[tokio::test]

@@ -4,7 +4,8 @@ use forgeguard_llm::Destination;
 
 pub(crate) const ORDINARY: &str = "ordinary";
 pub(crate) const GUARDED: &str = "guarded";
-const ESCALATED: &str = "escalated";
+pub(crate) const ESCALATED: &str = "escalated";
+pub(crate) const BARE: &str = "bare";
 
 /// The guardrails that a run has.
 #[derive(Debug, Clone, Copy)]
@@ -37,7 +38,7 @@ const PRESETS: [(&str, Guardrails); 8] = [
     ("no_recovery", Guardrails { recovery: false, ..ALL }),
     ("no_compact", Guardrails { compaction: false, ..ALL }),
     (
-        "bare",
+        BARE,
         Guardrails {
             rescue: false,
             retries: false,

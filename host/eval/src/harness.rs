@@ -1,11 +1,11 @@
 //! Carries one scenario through one arm.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
 use forgeguard_core::{Chain, Guard, Meta, OnExhausted, Phase, Plugin, Rules};
 use forgeguard_llm::{BreakerSettings, Destination};
-use forgeguard_runner::{Backends, Compaction, Event, Run, Runner, Workflow};
+use forgeguard_runner::{Backends, Compaction, Run, Runner, Workflow};
 use forgeguard_sandbox::{Origin, PluginConfig, Registry, Setup, WasmPlugin, digest};
 use forgeguard_scenario::Scenario;
 use forgeguard_tools::{Error, ErrorKind, Toolbox, ToolboxConfig, Unattended};
@@ -14,7 +14,9 @@ use serde_json::json;
 use crate::arm::{Guardrails, Way};
 use crate::cases::offered;
 use crate::trace::Trace;
-use crate::{Arm, Case, Key, Row, Verdict, ordinary};
+use crate::tracer::Tracer;
+use crate::transcript::written;
+use crate::{Arm, Case, Key, Row, Transcript, Verdict, ordinary};
 
 const PLUGIN: &str = "scenario";
 const MAX_CAUSE_CHARS: usize = 300;
@@ -87,8 +89,8 @@ impl Harness<'_> {
 
     /// An error is a mistake in the setup. A backend's failure is a row that is not scored.
     pub async fn run(&self, case: &Case, arm: &Arm, seed: u32) -> Result<Row, Error> {
-        let (scenario, mut sampling, mut trace) =
-            (&case.scenario, self.sampling.clone(), Trace::default());
+        let (scenario, mut sampling) = (&case.scenario, self.sampling.clone());
+        let mut trace = Trace { transcript: Transcript::opening(scenario), ..Trace::default() };
         if self.destination.backends().all(|backend| backend.capabilities().takes_seed) {
             sampling.insert("seed".into(), seed.into());
         }
@@ -111,7 +113,16 @@ impl Harness<'_> {
                 .await
             }
         };
-        let Trace { inferences, tool_errors, compactions, calls, state, answer, routing } = trace;
+        let Trace {
+            inferences,
+            tool_errors,
+            compactions,
+            calls,
+            state,
+            answer,
+            routing,
+            transcript,
+        } = trace;
         let graded = answer.map(|answer| {
             scenario.expect.grade(&answer, &calls, state.as_ref().unwrap_or(&scenario.state))
         });
@@ -127,6 +138,12 @@ impl Harness<'_> {
             }
             (Err(error), _) => (Verdict::Incomplete, Some(error.to_string())),
         };
+        let solution = scenario.calls().map(|(tool, arguments)| written(tool, json!(arguments)));
+        // A correct run needs no explaining, and would only make the file larger.
+        let (conversation, solution) = match verdict {
+            Verdict::Correct => Default::default(),
+            _ => (transcript, solution.collect()),
+        };
         Ok(Row {
             key: self.key(case, arm, seed),
             skill: case.skill.clone(),
@@ -139,6 +156,8 @@ impl Harness<'_> {
             compactions,
             routing,
             milliseconds: start.elapsed().as_millis() as u64,
+            conversation,
+            solution,
         })
     }
 
@@ -209,25 +228,11 @@ impl Harness<'_> {
                     if has.compaction { Compaction::Tiered } else { Compaction::None };
             });
 
-        let (runner, trace) = (self.runner(guard, tools, backends), Mutex::new(trace));
-        let observe = |event: &Event| {
-            let mut trace = trace.lock().unwrap_or_else(PoisonError::into_inner);
-            match event {
-                Event::Asking { .. } => trace.inferences += 1,
-                Event::Compacted { .. } => trace.compactions += 1,
-                Event::Routed { escalation, tokens, .. } => {
-                    trace.routing.get_or_insert_default().add_turn(escalation.as_deref(), tokens)
-                }
-                Event::ToolFinished { call, output, .. } => {
-                    trace.add_call(scenario, &call.name, call.arguments.as_object(), output)
-                }
-                _ => {}
-            }
-            tracing::debug!("{}", json!(event));
-        };
+        let (runner, tracer) = (self.runner(guard, tools, backends), Tracer::new(scenario, trace));
         Run::new(&runner, &workflow, Some(scenario.task.clone()))
             .var("system", &scenario.system)
-            .on_event(observe)
+            .hooks(&tracer)
+            .on_event(|event| tracer.observe(event))
             .await
             .map(drop)
     }

@@ -11,9 +11,12 @@ mod report;
 mod results;
 mod statistics;
 mod trace;
+mod tracer;
+mod transcript;
 
 pub use arm::Arm;
 pub use cases::Case;
 pub use harness::Harness;
 pub use report::Report;
 pub use results::{Key, Results, Row, Verdict};
+pub use transcript::Transcript;

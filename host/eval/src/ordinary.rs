@@ -7,14 +7,17 @@ use forgeguard_core::{
     Attempt, Call, MALFORMED_CALL, Message, Meta, Model, Output, Reply, Request, Source, ToolSet,
 };
 use forgeguard_llm::{BackendError, Destination, Router};
+use forgeguard_runner::Recovery;
 use forgeguard_scenario::{Answer, Members, Scenario};
 use forgeguard_tools::{Error, ErrorKind, Toolbox, Unattended};
 
 use crate::cases::offered;
 use crate::trace::Trace;
+use crate::transcript;
 
 /// How a guarding proxy says that the model gave no valid reply.
 const GAVE_UP: u16 = 422;
+const UNPARSED: &str = "Error: that tool call could not be parsed.";
 
 pub(crate) async fn run(
     scenario: &Scenario,
@@ -36,23 +39,16 @@ pub(crate) async fn run(
     sampling.iter().for_each(|(name, value)| request.set_parameter(name, value));
     while trace.answer.is_none() && trace.inferences < scenario.max_iterations() {
         trace.inferences += 1;
-        let reply = async {
-            let mut router = Router::without_client(destination, &request).await?;
-            loop {
-                let reply = router.infer(Attempt::first(&request)).await;
-                if reply.is_ok() || !router.fail_over().await {
-                    return reply;
-                }
-            }
-        };
-        let Reply { content, mut calls, finish_reason, .. } =
-            reply.await.map_err(|error| blame(&error, is_proxy))?;
+        let reply = patient_reply(destination, &request).await;
+        let reply = reply.map_err(|error| blame(&error, is_proxy))?;
+        trace.transcript.add_reply(&reply);
+        let Reply { content, mut calls, finish_reason, .. } = reply;
         let messages = &mut request.conversation;
         tracing::debug!("{}", serde_json::json!({"content": content, "calls": calls}));
         if finish_reason.as_deref() == Some(MALFORMED_CALL) {
             messages.push(Message::new(Source::Model, content));
-            messages
-                .push(Message::new(Source::Guard, "Error: that tool call could not be parsed."));
+            messages.push(Message::new(Source::Guard, UNPARSED));
+            trace.transcript.add_notice(UNPARSED);
             continue;
         }
         if calls.is_empty() {
@@ -73,6 +69,7 @@ pub(crate) async fn run(
                     format!("The arguments are not a JSON object: {error}."),
                 ),
             };
+            trace.transcript.add_result(transcript::written(name, written), &output);
             trace.add_call(scenario, name, parsed.as_ref().ok(), &output);
             // Servers refuse a history with broken arguments, or with no ids.
             *arguments = parsed.map_or("{}", |_| written).to_owned();
@@ -87,9 +84,37 @@ pub(crate) async fn run(
     Ok(())
 }
 
+/// Waits for a failing backend just as a workflow does, so that its failures cost every arm the same.
+async fn patient_reply(
+    destination: &Destination,
+    request: &Request,
+) -> Result<Reply, BackendError> {
+    let (recovery, mut waits) = (Recovery::default(), 0);
+    loop {
+        let error = match reply(destination, request).await {
+            Err(error) if error.is_transient() => error,
+            ended => return ended,
+        };
+        let delay = recovery.backend_delay(&error, waits).ok_or(error)?;
+        tokio::time::sleep(delay).await;
+        waits += 1;
+    }
+}
+
+/// That of the first backend that gives one.
+async fn reply(destination: &Destination, request: &Request) -> Result<Reply, BackendError> {
+    let mut router = Router::without_client(destination, request).await?;
+    loop {
+        let reply = router.infer(Attempt::first(request)).await;
+        if reply.is_ok() || !router.fail_over().await {
+            return reply;
+        }
+    }
+}
+
 fn blame(error: &BackendError, is_proxy: bool) -> Error {
     let kind = match error {
-        BackendError::Refused(refusal) if refusal.is_context_full() => ErrorKind::ContextFull,
+        _ if error.is_overflow() => ErrorKind::ContextFull,
         BackendError::Refused(refusal) if is_proxy && refusal.status == GAVE_UP => {
             ErrorKind::InvalidReplies
         }

@@ -1,11 +1,12 @@
 //! What a results file adds up to.
 
+mod failures;
 mod html;
 mod text;
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::arm::{GUARDED, ORDINARY};
+use crate::arm::{BARE, ESCALATED, GUARDED, ORDINARY};
 use crate::results::RouteUse;
 use crate::statistics::{sign_flip, wilson};
 use crate::{Row, Verdict};
@@ -14,8 +15,8 @@ const SIGNIFICANCE: f64 = 0.05;
 /// Its scenarios are for some arms only, so they stay out of the headline.
 const COMPACTION_TIER: &str = "compaction";
 
-const METHOD: &str = "Intervals are Wilson's at 95%, and take each run as independent. The lift is over the ordinary \
-    loop, in the runs that both have with one scenario and seed. Its p is from an exact sign-flip test in which \
+const METHOD: &str = "Intervals are Wilson's at 95%, and take each run as independent. The lift is over the reference \
+    arm, in the runs that both have with one scenario and seed. Its p is from an exact sign-flip test in which \
     a scenario and its variants count once. A run that the backend has failed is not scored.";
 
 /// What a results file adds up to.
@@ -123,20 +124,33 @@ impl<'a> Section<'a> {
             .filter(move |row| row.key.arm == arm && !(has_others && row.tier == COMPACTION_TIER))
     }
 
+    /// The arm that the others are compared with: the ordinary loop, or else the one with the least of our guard.
+    fn reference(&self) -> Option<&'a str> {
+        let scored = self.arms().into_iter().filter(|arm| Score::of(self.pooled(arm)).runs > 0);
+        scored.min_by_key(|arm| match *arm {
+            ORDINARY => 0,
+            BARE => 1,
+            GUARDED => 3,
+            ESCALATED => 4,
+            _ => 2,
+        })
+    }
+
     fn lift(&self, arm: &'a str) -> Option<Lift> {
+        let reference = self.reference().filter(|reference| *reference != arm)?;
         let scored = |arm| self.pooled(arm).filter(|row| row.verdict != Verdict::Unscored);
         let point = |row: &Row| i64::from(row.verdict == Verdict::Correct);
-        let baseline: HashMap<_, _> =
-            scored(ORDINARY).map(|row| ((&row.key.scenario, row.key.seed), point(row))).collect();
+        let reference: HashMap<_, _> =
+            scored(reference).map(|row| ((&row.key.scenario, row.key.seed), point(row))).collect();
         let (mut by_skill, mut pairs) = (BTreeMap::<_, i64>::new(), 0);
         for row in scored(arm) {
-            if let Some(other) = baseline.get(&(&row.key.scenario, row.key.seed)) {
+            if let Some(other) = reference.get(&(&row.key.scenario, row.key.seed)) {
                 *by_skill.entry(&row.skill).or_default() += point(row) - other;
                 pairs += 1;
             }
         }
         let points = 100.0 * by_skill.values().sum::<i64>() as f64 / pairs as f64;
-        (pairs > 0 && arm != ORDINARY).then(|| Lift {
+        (pairs > 0).then(|| Lift {
             points,
             pairs,
             units: by_skill.len(),
@@ -145,13 +159,20 @@ impl<'a> Section<'a> {
     }
 
     fn headline(&self) -> Option<String> {
-        let lift @ Lift { points, pairs, units, p } = self.lift(GUARDED)?;
+        let mut arms = std::iter::once(GUARDED).chain(self.arms());
+        let (arm, lift @ Lift { points, pairs, units, p }) =
+            arms.find_map(|arm| Some((arm, self.lift(arm)?)))?;
+        let arm = if arm == GUARDED { "Guarded".to_owned() } else { format!("The {arm} arm") };
+        let reference = match self.reference()? {
+            ORDINARY => "the ordinary loop".to_owned(),
+            other => format!("the {other} arm"),
+        };
         let reading =
             if p < SIGNIFICANCE { "unlikely to be chance" } else { "which may be chance" };
         let runs = if pairs == 1 { "run" } else { "runs" };
         let skills = if units == 1 { "skill" } else { "skills" };
         Some(format!(
-            "Guarded against the ordinary loop: {points:+.1} points in {pairs} paired {runs} of {units} {skills}, {reading} (p {}).",
+            "{arm} against {reference}: {points:+.1} points in {pairs} paired {runs} of {units} {skills}, {reading} (p {}).",
             lift.p()
         ))
     }
@@ -198,11 +219,13 @@ impl<'a> Section<'a> {
             let (score, lift) = (Score::of(self.pooled(arm)), self.lift(arm));
             let scored = || self.pooled(arm).filter(|row| row.verdict != Verdict::Unscored);
             let mean = |of: fn(&Row) -> f64| scored().map(of).sum::<f64>() / score.runs as f64;
-            let (low, high) = score.interval();
+            let ((low, high), is_reference) = (score.interval(), self.reference() == Some(arm));
             let figures = [
                 Some(format!("{:.1}%", score.percent())),
                 Some(format!("{low:.1} to {high:.1}")),
-                lift.as_ref().map(|lift| format!("{:+.1}", lift.points)),
+                lift.as_ref()
+                    .map(|lift| format!("{:+.1}", lift.points))
+                    .or(is_reference.then(|| "reference".into())),
                 lift.as_ref().map(Lift::p),
                 Some(scored().filter(|row| row.verdict != Verdict::Incomplete).count().to_string()),
                 Some(format!("{:.1}", mean(|row| row.inferences.into()))),

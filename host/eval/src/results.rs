@@ -10,6 +10,8 @@ use forgeguard_tools::Error;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::Transcript;
+
 const FORMAT_VERSION: u64 = 1;
 
 /// What makes two runs the same.
@@ -38,6 +40,17 @@ pub enum Verdict {
     Unscored,
 }
 
+impl Verdict {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Correct => "correct",
+            Self::Wrong => "wrong",
+            Self::Incomplete => "incomplete",
+            Self::Unscored => "unscored",
+        }
+    }
+}
+
 /// One run.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "docs/eval.md has the format")]
@@ -55,6 +68,10 @@ pub struct Row {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub routing: Option<RouteUse>,
     pub milliseconds: u64,
+    #[serde(default, skip_serializing_if = "Transcript::is_empty")]
+    pub conversation: Transcript,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub solution: Vec<String>,
 }
 
 /// Where the turns went, on a route with several backends.

@@ -1,8 +1,9 @@
-//! What every arm records of a run, for grading.
+//! What every arm records of a run, for grading and for the report.
 
 use forgeguard_core::Output;
 use forgeguard_scenario::{Answer, Members, Scenario};
 
+use crate::Transcript;
 use crate::results::RouteUse;
 
 /// What has happened in a run.
@@ -16,6 +17,7 @@ pub(crate) struct Trace {
     pub(crate) state: Option<Members>,
     pub(crate) answer: Option<Answer>,
     pub(crate) routing: Option<RouteUse>,
+    pub(crate) transcript: Transcript,
 }
 
 impl Trace {

@@ -3,8 +3,20 @@
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use forgeguard_llm::BackendError;
 
-pub(crate) const MAX_DELAY: Duration = Duration::from_secs(60);
+use crate::Recovery;
+
+const MAX_DELAY: Duration = Duration::from_secs(60);
+
+impl Recovery {
+    /// How long to wait after a backend's `error`, or `None` if it has had all its retries in these `waits`.
+    #[doc(hidden)]
+    pub fn backend_delay(&self, error: &BackendError, waits: usize) -> Option<Duration> {
+        let delay = delays(self.backoff_ms, self.backend_retries).nth(waits)?;
+        Some(delay.max(error.retry_after().unwrap_or_default().min(MAX_DELAY)))
+    }
+}
 
 /// `count` delays that double from `first_ms`.
 pub(crate) fn delays(first_ms: u32, count: u32) -> impl Iterator<Item = Duration> + Send {

@@ -9,7 +9,6 @@ use forgeguard_llm::{BackendError, Breaker, Router};
 use forgeguard_tools::{Error, ErrorKind};
 use serde_json::json;
 
-use crate::backoff::{MAX_DELAY, delays};
 use crate::event::Observer;
 use crate::slot::Ticket;
 use crate::{Event, Hooks, Recovery};
@@ -86,11 +85,10 @@ impl InferenceContext<'_> {
                 return Err(error.into());
             }
             self.breaker.record(true);
-            let delay = delays(self.recovery.backoff_ms, self.recovery.backend_retries).nth(*waits);
+            let delay = self.recovery.backend_delay(&error, *waits);
             let Some(delay) = delay.filter(|_| self.breaker.failures_while_open().is_none()) else {
                 return Err(error.into());
             };
-            let delay = delay.max(error.retry_after().unwrap_or_default().min(MAX_DELAY));
             (self.observer)(&Event::retrying(None, &error, delay));
             tokio::time::sleep(delay).await;
             *waits += 1;

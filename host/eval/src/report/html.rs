@@ -1,5 +1,7 @@
 //! The report as one page, with no script and nothing to fetch.
 
+mod failures;
+
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{METHOD, Report, Score, Section};
@@ -23,7 +25,7 @@ impl Report<'_> {
                 }
                 body {
                     h1 { "forgeguard evaluation" }
-                    @for section in &self.0 { (section.html()) }
+                    @for (number, section) in self.0.iter().enumerate() { (section.html(number)) }
                     footer { (METHOD) }
                 }
             }
@@ -33,8 +35,14 @@ impl Report<'_> {
 }
 
 impl Section<'_> {
-    fn html(&self) -> Markup {
-        let (arms, by_arm) = (self.arms(), self.by_arm());
+    /// `number` keeps its anchors apart from those of the other sections.
+    fn html(&self, number: usize) -> Markup {
+        let (arms, by_arm, scores, failed) =
+            (self.arms(), self.by_arm(), self.scores(), self.failures());
+        let anchor = |at: usize| format!("failures-{number}-{at}");
+        let failures_of = |scenario: &str, is_tier: bool| -> Vec<_> {
+            failed.iter().filter(|failure| !is_tier && failure.scenario == scenario).collect()
+        };
         html! {
             section {
                 h2 { (self.model) }
@@ -43,32 +51,49 @@ impl Section<'_> {
                 h3 { "Correct runs, with 95% intervals" }
                 .chart {
                     @for &arm in &arms { (bar(arm, &Score::of(self.pooled(arm)))) }
-                    span {} .axis { @for mark in [0, 25, 50, 75, 100] { span { (mark) } } } span {}
+                    .axis { @for mark in [0, 25, 50, 75, 100] { span { (mark) } } }
                 }
-                .scrolls { table {
+                table.arms {
                     thead { tr { @for cell in &by_arm[0] { th { (cell) } } } }
-                    tbody { @for row in &by_arm[1..] { tr { @for cell in row { td { (cell) } } } } }
-                } }
+                    tbody { @for row in &by_arm[1..] { tr {
+                        th { (name(&row[0])) }
+                        @for (label, cell) in by_arm[0].iter().zip(row).skip(1) { td data-label=(label) { (cell) } }
+                    } } }
+                }
                 @for line in self.routing() { p { (line) } }
                 h3 { "By scenario" }
-                .scrolls { table.heat {
-                    thead { tr { th { "Scenario" } @for arm in &arms { th { (arm) } } } }
-                    tbody { @for (name, is_tier, scores) in self.scores() {
+                table.heat {
+                    thead { tr { th { "Scenario" } @for arm in &arms { th { (name(arm)) } } } }
+                    tbody { @for (at, &(scenario, is_tier, ref scores)) in scores.iter().enumerate() {
                         tr.tier[is_tier] {
-                            td { (name) }
-                            @for score in scores { td style=(format!("--share: {:.0}%", score.percent())) { (score.fraction()) } }
+                            th {
+                                @if failures_of(scenario, is_tier).is_empty() { (name(scenario)) }
+                                @else { a href={ "#" (anchor(at)) } { (name(scenario)) } }
+                            }
+                            @for (arm, score) in arms.iter().zip(scores) {
+                                td data-label=(arm) style=(format!("--share: {:.0}%", score.percent())) { (score.fraction()) }
+                            }
                         }
                     } }
-                } }
+                }
+                @if !failed.is_empty() { h3 { "Why runs failed" } }
+                @for (at, &(scenario, is_tier, _)) in scores.iter().enumerate() {
+                    (failures::failures(&anchor(at), &failures_of(scenario, is_tier)))
+                }
             }
         }
     }
 }
 
+/// If it is too long for a line, it breaks between its words.
+fn name(name: &str) -> Markup {
+    html! { @for word in name.split_inclusive(['_', '/']) { (word) wbr; } }
+}
+
 fn bar(arm: &str, score: &Score) -> Markup {
     let (percent, (low, high)) = (score.percent(), score.interval());
     html! {
-        span { (arm) }
+        span.name { (name(arm)) }
         .track role="img" aria-label=(format!("{arm}: {} correct, {low:.0}% to {high:.0}%", score.fraction())) {
             @if score.runs > 0 {
                 .bar.guarded[arm == GUARDED] style=(format!("width: {percent:.1}%")) {}

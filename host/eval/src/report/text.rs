@@ -1,15 +1,20 @@
 //! The report for a terminal, and as Markdown.
 
+use super::failures::Failure;
 use super::{METHOD, Report, Section, Table};
+
+/// In a terminal, more would push the scores out of sight.
+const MAX_PLAIN_FAILURES: usize = 10;
 
 impl Report<'_> {
     /// With aligned columns.
     pub fn plain(&self) -> String {
         let section = |section: &Section<'_>| {
             let title = format!("{} ({})\n", section.model, section.settings);
-            let parts = [title, aligned(&section.by_scenario()), aligned(&section.by_arm())];
-            parts
+            [title, aligned(&section.by_scenario())]
                 .into_iter()
+                .chain(commonest_failures(section))
+                .chain([aligned(&section.by_arm())])
                 .chain(
                     section.headline().into_iter().chain(section.routing()).map(|line| line + "\n"),
                 )
@@ -30,10 +35,22 @@ impl Report<'_> {
             blocks.extend(section.headline().map(|line| escaped(&line) + "\n"));
             blocks.extend(section.routing().iter().map(|line| escaped(line) + "\n"));
             blocks.extend([piped(&section.by_arm()), piped(&section.by_scenario())]);
+            let item = |failure: &Failure<'_>| format!("- {}\n", escaped(&failure.to_string()));
+            let failures: String = section.failures().iter().map(item).collect();
+            blocks.extend(
+                (!failures.is_empty()).then(|| format!("### Why runs failed\n\n{failures}")),
+            );
         }
         blocks.push(format!("{METHOD}\n"));
         blocks.join("\n")
     }
+}
+
+fn commonest_failures(section: &Section<'_>) -> Option<String> {
+    let failures = section.failures();
+    let lines = failures.iter().take(MAX_PLAIN_FAILURES).map(|failure| format!("  {failure}\n"));
+    let title = "The commonest failures (--html has all, with their conversations)";
+    (!failures.is_empty()).then(|| format!("{title}\n{}", lines.collect::<String>()))
 }
 
 fn aligned(table: &Table) -> String {
