@@ -29,14 +29,14 @@ async fn it_tells_at_a_glance_what_the_guard_does() {
     let sloppy = "I will look it up.\n[TOOL_CALLS]GetWeather[ARGS]{city: 'Oslo', unit: 'Celsius',}";
     let empty = Step::call("get_weather", json!({}));
     for (times, model, steps) in [
-        (6, "qwen3-8b", vec![status]),
-        (1, "llama3.2-3b", vec![empty.clone(); 4]),
-        (3, "qwen3-8b", vec![oslo.clone()]),
-        (4, "llama3.2-3b", vec![Step::text(read)]),
-        (1, "qwen3-8b", vec![Step::refusal(429, "busy")]),
-        (2, "llama3.2-3b", vec![empty, oslo.clone()]),
-        (1, "qwen3-8b", vec![Step::call("launch", json!({})), oslo]),
-        (2, "llama3.2-3b", vec![Step::text(sloppy)]),
+        (6, "coder", vec![status]),
+        (1, "tiny", vec![empty.clone(); 4]),
+        (3, "coder", vec![oslo.clone()]),
+        (4, "tiny", vec![Step::text(read)]),
+        (1, "coder", vec![Step::refusal(429, "busy")]),
+        (2, "tiny", vec![empty, oslo.clone()]),
+        (1, "coder", vec![Step::call("launch", json!({})), oslo]),
+        (2, "tiny", vec![Step::text(sloppy)]),
     ] {
         for _ in 0..times {
             proxy.play(json!({"model": model, "stream": true}), &steps).await;
@@ -54,7 +54,7 @@ async fn it_tells_at_a_glance_what_the_guard_does() {
             "Inferences saved 6 mended with no retry"
         ]
     );
-    assert_eq!(page.texts("#models tbody tr").await, ["qwen3-8b 11 9%", "llama3.2-3b 9 89%"]);
+    assert_eq!(page.texts("#models tbody tr").await, ["coder 11 9%", "tiny 9 89%"]);
     assert_eq!(
         page.texts("#tools tbody tr").await,
         ["get_weather 9 56%", "git_status 6 0%", "read_file 4 100%"]

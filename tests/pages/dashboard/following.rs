@@ -28,8 +28,8 @@ async fn the_list_stands_still_while_it_is_used_and_follows_again_when_asked() {
         serve(&proxy, 3..=9).await;
         page.sees("#follow", "Show 7 newer").await;
         let after = page.evaluate(place).await.as_i64().unwrap();
-        // A page scrolls by whole pixels.
-        assert!(before.abs_diff(after) <= 1, "{action}: {before} to {after}");
+        // Each scroll is rounded to whole pixels, and a row has about 30.
+        assert!(before.abs_diff(after) <= 4, "{action}: {before} to {after}");
         assert_eq!(page.texts("#requests button").await.len(), 2);
 
         page.click("#follow").await;
