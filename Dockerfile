@@ -7,7 +7,7 @@ COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target,sharing=locked \
     rm -rf target/dist \
-    && make dist \
+    && make archive \
     && packaging/install.sh --prefix /out target/dist/*.tar.gz
 
 FROM debian:trixie-slim

@@ -1,4 +1,4 @@
-.PHONY: demo dist wheel test lint lint-python lint-js lint-shell deny test-python test-plugins test-services test-browser \
+.PHONY: demo dist archive wheel test lint lint-python lint-js lint-shell deny test-python test-plugins test-services test-browser \
 	test-real test-agents test-install bench real-model soak fuzz wasm-target python-tools python-libraries python-package js-tools debian-tools \
 	playwright
 
@@ -24,9 +24,10 @@ MYPY = MYPYPATH=plugins/kits/python mypy --strict --cache-dir target/mypy
 demo: wasm-target
 	cargo run --locked --no-default-features --features cli -- demo
 
-# One unit takes far longer to build, for a slightly smaller and faster binary.
-dist: wasm-target
-	CARGO_PROFILE_RELEASE_CODEGEN_UNITS=1 cargo build --release --locked
+dist: archive wheel
+
+archive: wasm-target
+	cargo build --release --locked
 	packaging/archive target/release/forgeguard target/dist
 
 wheel: wasm-target $(TOOLS)/python/bin/pip

@@ -38,7 +38,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: proxy
-          image: forgeguard:0.1.0
+          image: forgeguard:0.2.0
           args: [proxy, --config, /etc/forgeguard/proxy.toml]
           env:
             - name: APP_KEY
@@ -67,7 +67,7 @@ spec:
                 command: [sleep, "5"]
           resources:
             requests: {cpu: 250m, memory: 256Mi}
-            limits: {memory: 2Gi}
+            limits: {memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -189,7 +189,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: worker
-          image: forgeguard:0.1.0
+          image: forgeguard:0.2.0
           # No --allow-run: this seccomp profile denies bubblewrap its user namespaces.
           args:
             - worker

@@ -16,6 +16,9 @@ mod run;
 mod runtime;
 mod session;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[pyo3::pymodule]
 mod _native {
     use std::ffi::OsString;
@@ -38,7 +41,7 @@ mod _native {
     /// Runs the `forgeguard` command, and returns its status.
     #[pyfunction]
     fn main(py: Python<'_>, words: Vec<OsString>) -> u8 {
-        let status = py.detach(|| forgeguard::cli::main(words, || {}));
+        let status = py.detach(|| forgeguard::cli::main(words));
         // An `ExitCode` can be compared, but not read.
         (0..=u8::MAX).find(|&code| ExitCode::from(code) == status).unwrap_or(1)
     }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Proxy, Step, history};
+use crate::support::{OSLO, Proxy, Step, history};
 
 async fn calls_to(proxy: &Proxy, plugin: &str) -> u64 {
     let metrics = proxy.client.get(format!("{}/metrics", proxy.url)).send().await.unwrap();
@@ -33,5 +33,20 @@ async fn a_reply_that_meets_no_condition_starts_no_sandbox() {
         assert_eq!(proxy.play(extra.clone(), &[reply]).await.status, 200);
         let now = counts().await;
         assert_eq!([now[0] - before[0], now[1] - before[1]], expected, "{extra:.300}");
+    }
+}
+
+#[tokio::test]
+async fn a_shield_reads_a_reply_unless_all_of_it_is_one_call() {
+    let proxy = Proxy::start().await;
+    let fenced = "```json\n{\"name\": \"get_weather\", \"arguments\": {\"city\": \"Oslo\"}}\n```\n";
+    for (reply, calls, readings) in [
+        (fenced.to_owned(), 1, 0),
+        (format!("I will look.\n{fenced}"), 1, 1),
+        (format!("`{OSLO}` is how a call looks."), 0, 1),
+    ] {
+        let before = calls_to(&proxy, "quotes").await;
+        assert_eq!(proxy.play(json!({}), &[Step::text(&reply)]).await.calls.len(), calls);
+        assert_eq!(calls_to(&proxy, "quotes").await - before, readings, "{reply}");
     }
 }

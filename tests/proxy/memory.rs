@@ -61,6 +61,15 @@ async fn a_client_that_reads_only_after_its_upload_gets_the_refusal() {
 }
 
 #[tokio::test]
+async fn an_upload_that_stalls_early_holds_little() {
+    let proxy = start().await;
+    let start = format!("{HEAD}Content-Length: {}\r\n\r\n{}", 4 << 20, " ".repeat(100 << 10));
+    let _stalled = [connect(&proxy, &start).await, connect(&proxy, &start).await];
+    proxy.backend.script([Step::weather("Oslo")]);
+    assert_eq!(proxy.chat(&padded(4)).await.calls, [weather("Oslo")]);
+}
+
+#[tokio::test]
 async fn a_reply_shares_the_budget_with_the_requests() {
     let proxy = start().await;
     let reasoning = (0..200_000).map(|number| format!("{number} ")).collect::<String>();
@@ -75,14 +84,14 @@ async fn a_reply_shares_the_budget_with_the_requests() {
 }
 
 #[tokio::test]
-async fn idle_connections_give_way_when_their_buffers_exceed_the_budget() {
+async fn idle_connections_give_way_when_their_buffers_take_a_quarter_of_it() {
     let flags = "--max-body-mib 1 --max-in-flight-mib 2 --client-timeout 3600";
     let proxy = Setup::new().flags(flags).start().await;
     let (half_a_head, mut crowd) = (format!("{HEAD}X: {}", "x".repeat(60 << 10)), Vec::new());
-    for _ in 0..50 {
+    for _ in 0..12 {
         crowd.push(connect(&proxy, &half_a_head).await);
     }
-    for mut socket in crowd.drain(..30) {
+    for mut socket in crowd.drain(..8) {
         assert_eq!(socket.read(&mut [0]).await.unwrap_or(0), 0);
     }
     assert_serves(&proxy).await;

@@ -243,3 +243,25 @@ async fn usage_shows_the_last_request_that_was_no_subagents() {
     });
     assert_eq!(snapshot, expected);
 }
+
+#[tokio::test]
+async fn a_messages_content_reads_the_same_however_its_key_is_written() {
+    let proxy = Proxy::start().await;
+    proxy.backend.model(|_| Step::text("Hello."));
+    let list = r#"[{"type": "text", "text": "[hi]"}]"#;
+    for (member, status) in [
+        (format!("\"content\"\r\n : {list}"), 200),
+        (format!(r#""c\u006fntent": {list}"#), 200),
+        (r#""content":"[hi]""#.to_owned(), 200),
+        (format!(r#""content": "a", "content": {list}"#), 400),
+        (r#""other": 1"#.to_owned(), 400),
+    ] {
+        let body = format!(r#"{{"messages": [{{"role": "user", {member}}}]}}"#);
+        assert_eq!(
+            proxy.post_to(MESSAGES, body).send().await.unwrap().status(),
+            status,
+            "{member}"
+        );
+        assert_eq!(proxy.backend.seen().pop().unwrap().messages()[0]["content"], "[hi]");
+    }
+}

@@ -189,8 +189,11 @@ async fn old_sessions_are_pruned_with_their_copies_unless_they_are_in_use() {
     for name in ["old", "busy", "new"] {
         let write = Step::call("Write", json!({"file_path": name, "content": "x"}));
         backend.script([write, Step::text(&"Done. ".repeat(20))]);
-        let run = format!("run --workspace w --allow-write w --session {name} --backend-url");
-        assert_eq!(setup.run_with(&run, &[&backend.url(), "Write it."]).await.0, 0);
+        let run = format!("run --workspace w --allow-write w --session {name}");
+        assert_eq!(
+            setup.run_with(&run, &["--backend-url", &backend.url(), "Write it."]).await.0,
+            0
+        );
     }
     let age = "UPDATE records SET time = strftime('%FT%TZ', 'now', iif(session = 'new', '-6 days', '-8 days'))";
     rusqlite::Connection::open(setup.path("s.db")).unwrap().execute(age, []).unwrap();

@@ -30,7 +30,7 @@ impl Call {
     /// and ours may spell numbers and trim strings differently.
     pub(crate) fn is_part_of(&self, other: &Self) -> bool {
         self.name == other.name
-            && match [self, other].map(|call| serde_json::from_str(&call.arguments)) {
+            && match [self, other].map(|call| crate::json::parse(&call.arguments)) {
                 [Ok(part), Ok(whole)] => is_among(&part, &whole),
                 _ => self.arguments == other.arguments,
             }
@@ -43,7 +43,7 @@ impl Call {
 
     /// Whether the two have the same tool and arguments, however their JSON is laid out.
     pub(crate) fn repeats(&self, other: &Self) -> bool {
-        let decode = |call: &Self| serde_json::from_str::<Value>(&call.arguments).ok();
+        let decode = |call: &Self| crate::json::parse::<Value>(&call.arguments).ok();
         self.name == other.name && decode(self).is_some_and(|own| Some(own) == decode(other))
     }
 }

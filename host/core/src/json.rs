@@ -1,8 +1,11 @@
 //! Facts about JSON text that a parser does not report.
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 const BLOCK_BYTES: usize = 32;
+/// Each takes over a hundred bytes once it is parsed.
+const MAX_MARKS: usize = 250_000;
 
 /// A bracket, colon or comma outside any string.
 #[derive(Debug, Clone, Copy)]
@@ -71,10 +74,18 @@ fn has_no_end(block: &[u8; BLOCK_BYTES + 2]) -> bool {
     !(0..BLOCK_BYTES).fold(false, |found, at| found | may_end(at))
 }
 
+/// Parses a call's arguments, unless they have more parts than any model writes.
+pub(crate) fn parse<T: DeserializeOwned>(json: &str) -> Result<T, String> {
+    if json.len() > MAX_MARKS && punctuation(json.as_bytes()).nth(MAX_MARKS).is_some() {
+        return Err(format!("more than {MAX_MARKS} brackets, colons and commas"));
+    }
+    serde_json::from_str(json).map_err(|error| error.to_string())
+}
+
 /// Parses one object. A repeated key is an error, because the reader that runs the call may keep
 /// another value than the one that was checked.
 pub(crate) fn parse_object(json: &str) -> Result<Value, String> {
-    let value: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    let value: Value = parse(json)?;
     if !value.is_object() {
         return Err("expected an object".to_owned());
     }
@@ -117,6 +128,13 @@ mod tests {
                 assert_eq!(string_end(cut, 1), cut.len(), "{string}");
             }
         }
+    }
+
+    #[test]
+    fn arguments_may_have_250_000_marks() {
+        let list = |marks: usize| format!("[{}0]", "0,".repeat(marks - 2));
+        assert!(parse::<Value>(&list(250_000)).is_ok());
+        assert!(parse::<Value>(&list(250_001)).unwrap_err().contains("more than 250000"));
     }
 
     #[test]

@@ -64,6 +64,15 @@ impl SpanResolver {
         self.winners.get(next).is_some_and(|claim| claim.is_call() && claim.span.range.start <= at)
     }
 
+    /// Whether the next span to settle is a call that takes all of `text`.
+    pub(crate) fn is_all_one_call(&self, text: &str) -> bool {
+        self.waiting.values().next().is_some_and(|claim| {
+            claim.is_call()
+                && claim.span.anchor == 0
+                && claim.span.range.end >= text.trim_end().len()
+        })
+    }
+
     /// Lets further spans compete with the winners, except with those that are calls.
     pub(crate) fn reopen(&mut self) {
         let calls = self.winners.iter().filter(|claim| claim.is_call());

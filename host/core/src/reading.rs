@@ -142,8 +142,14 @@ impl Reader<'_> {
         let mut allowance = REREAD_BYTES.max(2 * text.len());
         loop {
             let start = layout.end();
-            for parser in std::mem::take(&mut due) {
+            let mut parsers = Vec::from_iter(std::mem::take(&mut due));
+            parsers.sort_by_key(|&parser| self.chain.parsers[parser].about().shield);
+            for parser in parsers {
                 let entry = &self.chain.parsers[parser];
+                // Whatever a shield marked would begin inside that call, and lose to it.
+                if entry.about().shield && layout.is_all_one_call(text) {
+                    break;
+                }
                 let input = ParseInput { text, start, channel, complete: true, state: "" };
                 match entry.parse(input, self.request, self.report).await {
                     Some(answer) => {

@@ -142,8 +142,7 @@ impl ToolSet {
         let (spec, schema) = &*self.tools[index];
         // A reply in JSON need not be an object.
         let other_json = |cause: String| {
-            let value =
-                spec.is("json-reply").then(|| serde_json::from_str::<Value>(&call.arguments).ok());
+            let value = spec.is("json-reply").then(|| json::parse::<Value>(&call.arguments).ok());
             value.flatten().filter(|value| !value.is_object()).ok_or(cause)
         };
         match json::parse_object(&call.arguments).or_else(other_json) {

@@ -10,6 +10,8 @@ use crate::{
     RunsOn, ToolChoice, Verdict,
 };
 
+const MAX_COMPARED_BYTES: usize = 64 << 10;
+
 /// A validator gave no answer, so the reply cannot be trusted.
 #[derive(Debug, thiserror::Error)]
 #[error("validator `{plugin}` {fault}")]
@@ -186,9 +188,20 @@ impl<'a> Validation<'a> {
             Condition::InArguments(text) => {
                 self.calls.iter().any(|call| call.arguments.contains(text))
             }
-            Condition::RepeatsWithin(steps) => conversation
-                .latest_calls((*steps).into())
-                .any(|past| self.calls.iter().any(|call| call.repeats(past))),
+            Condition::RepeatsWithin(steps) => {
+                let mut pairs = conversation.latest_calls((*steps).into()).flat_map(|past| {
+                    self.calls
+                        .iter()
+                        .filter(|call| call.name == past.name)
+                        .map(move |call| (call, past))
+                });
+                let mut bytes = 0;
+                // Past what is cheap to compare, the validator has to tell.
+                pairs.any(|(call, past)| {
+                    bytes += size_of::<Call>() + call.arguments.len() + past.arguments.len();
+                    bytes > MAX_COMPARED_BYTES || call.repeats(past)
+                })
+            }
             Condition::CutOff => {
                 !matches!(facts.finish_reason.as_deref(), None | Some("stop" | "tool_calls"))
             }

@@ -94,10 +94,8 @@ enum Command {
     },
 }
 
-/// Runs the command with these words, of which the first is its name. `release_memory` has the program's
-/// allocator give back what is free.
-pub fn main(words: impl IntoIterator<Item = OsString>, release_memory: fn()) -> ExitCode {
-    memory::RELEASE.get_or_init(|| release_memory);
+/// Runs the command with these words, of which the first is its name. The program's allocator is to be mimalloc.
+pub fn main(words: impl IntoIterator<Item = OsString>) -> ExitCode {
     let (Cli { command }, matches) = parse(words);
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(dispatch(command, &matches));

@@ -4,5 +4,5 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    forgeguard::cli::main(std::env::args_os(), || mimalloc::collect(true))
+    forgeguard::cli::main(std::env::args_os())
 }

@@ -50,6 +50,11 @@ impl Budget {
         Self { limit, used: Arc::default() }
     }
 
+    /// In bytes.
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     /// An empty claim.
     pub fn claim(&self) -> Claim {
         Claim { budget: self.clone(), bytes: 0 }

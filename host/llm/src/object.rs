@@ -2,9 +2,8 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::marker::PhantomData;
 
-use serde::de::{MapAccess, Visitor};
+use serde::de::{DeserializeSeed, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -79,31 +78,41 @@ pub(crate) fn lossy_text(json: Option<&RawValue>) -> String {
 
 impl<'a, T: Known<'a>> Deserialize<'a> for Open<'a, T> {
     fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Reader<T>(PhantomData<T>);
+        deserializer.deserialize_map(Self::default())
+    }
+}
 
-        impl<'a, T: Known<'a>> Visitor<'a> for Reader<T> {
-            type Value = Open<'a, T>;
+/// As a seed, it reads into a `known` that has been told something beforehand.
+impl<'a, T: Known<'a>> DeserializeSeed<'a> for Open<'a, T> {
+    type Value = Self;
 
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("an object")
-            }
+    fn deserialize<D: Deserializer<'a>>(self, deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(self)
+    }
+}
 
-            fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
-                let mut object = Open::<T>::default();
-                while let Some(Str(key)) = map.next_key()? {
-                    if !object.known.take(&key, &mut map)? {
-                        object.rest.push((key, map.next_value()?));
-                    }
-                }
-                Ok(object)
+impl<'a, T: Known<'a>> Visitor<'a> for Open<'a, T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        while let Some(Str(key)) = map.next_key()? {
+            if !self.known.take(&key, &mut map)? {
+                self.rest.push((key, map.next_value()?));
             }
         }
-
-        deserializer.deserialize_map(Reader(PhantomData))
+        Ok(self)
     }
 }
 
 impl<T> Open<'_, T> {
+    pub(crate) fn new(known: T) -> Self {
+        Self { known, rest: Vec::new() }
+    }
+
     /// The members that were not understood, ready to be written again.
     pub(crate) fn rest(&self) -> JsonObject {
         let add = |members: JsonObject, (key, value): &(Cow<'_, str>, &RawValue)| {

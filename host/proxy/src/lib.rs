@@ -113,6 +113,8 @@ pub struct Proxy {
     tools: ToolCache,
     limits: Limits,
     budget: Budget,
+    /// The part of it that the connections' buffers may take.
+    buffers: Budget,
     keep_alive: Duration,
     admission: Admission,
     tls: Option<TlsAcceptor>,
@@ -124,12 +126,11 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Each request takes the latest `pipeline`. The backends of `routes` are to share `budget`.
+    /// Each request takes the latest `pipeline`.
     pub fn new(
         pipeline: watch::Receiver<Arc<Pipeline>>,
         routes: Arc<Routes>,
         limits: Limits,
-        budget: Budget,
     ) -> Self {
         Self {
             pipeline,
@@ -137,7 +138,8 @@ impl Proxy {
             responses: Arc::default(),
             tools: ToolCache::default(),
             limits,
-            budget,
+            budget: Budget::default(),
+            buffers: Budget::default(),
             keep_alive: DEFAULT_KEEP_ALIVE,
             admission: Admission::new(limits.requests),
             tls: None,
@@ -147,6 +149,11 @@ impl Proxy {
             metrics: None,
             dashboard: None,
         }
+    }
+
+    /// Counts requests and answers against `budget`, which the backends are to share.
+    pub fn budget(self, budget: Budget) -> Self {
+        Self { buffers: Budget::new(budget.limit() / 4), budget, ..self }
     }
 
     /// How long a streamed answer may be silent.

@@ -13,8 +13,6 @@ pub(crate) const MAX_HEAD_BYTES: usize = 64 << 10;
 pub struct Limits {
     /// Of one request. Default 64 MiB.
     pub body_bytes: usize,
-    /// Of all requests and replies in flight. Default 192 MiB.
-    pub in_flight_bytes: usize,
     /// In progress at once. Default 4,096.
     pub requests: usize,
     /// Open at once. Default 16,384.
@@ -28,7 +26,6 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             body_bytes: 64 << 20,
-            in_flight_bytes: 192 << 20,
             requests: 4096,
             connections: 16_384,
             patience: Duration::from_secs(30),

@@ -158,14 +158,17 @@ impl Proxy {
         }
     }
 
-    /// Counts a connection's buffer, which grows with a request and never shrinks. Past the budget, idle connections
-    /// are shed.
+    /// Counts a connection's buffer, which grows with a request and never shrinks. When the buffers take more
+    /// than their part of the budget, idle connections are shed.
     fn buffer_meter(&self, activity: &Activity, crowding: &watch::Sender<()>) -> impl FnMut(&[u8]) {
-        let (mut claim, mut counted_at, mut bytes) = (self.budget.claim(), 0, 0);
+        let (mut of_all, mut of_buffers) = (self.budget.claim(), self.buffers.claim());
+        let (mut counted_at, mut bytes) = (0, 0);
         move |read| {
             let is_new = std::mem::replace(&mut counted_at, activity.count()) != counted_at;
             bytes = (if is_new { 0 } else { bytes } + read.len()).min(MAX_HEAD_BYTES);
-            if claim.overdraw(bytes.saturating_sub(BASE_BUFFER_BYTES)) {
+            let grown = bytes.saturating_sub(BASE_BUFFER_BYTES);
+            of_all.overdraw(grown);
+            if of_buffers.overdraw(grown) {
                 crowding.send_replace(());
             }
         }

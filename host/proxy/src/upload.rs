@@ -14,8 +14,9 @@ use crate::limits::MAX_HEAD_BYTES;
 
 /// A client that stalls before it has sent this much holds no slot.
 const UNADMITTED_BYTES: usize = 1 << 20;
-/// A body that goes on past this claims all that it has announced, so that large ones do not all fail halfway.
-const UNANNOUNCED_BYTES: usize = 64 << 10;
+/// A body claims this many times what has come of it, up to its announced size. So large ones do not all fail near
+/// their ends, and one that stalls early holds little.
+const CLAIM_AHEAD: usize = 4;
 
 impl Proxy {
     pub(crate) async fn receive(
@@ -44,13 +45,15 @@ impl Proxy {
             let piece = frame.map_err(ApiError::invalid_request)?.into_data().unwrap_or_default();
             let size = whole.len() + piece.len();
             self.check_size(size as u64)?;
-            let expected =
-                if size > UNANNOUNCED_BYTES { size.max(announced as usize) } else { size };
+            let expected = (size * CLAIM_AHEAD).min(announced as usize).max(size);
             claim.grow_for_request(expected)?;
             if size > UNADMITTED_BYTES && slot.is_none() {
                 slot = Some(self.admission.admit(activity)?);
             }
-            whole.reserve(expected - whole.len());
+            // Pages that are never written take no memory, and growing would copy the body.
+            whole.reserve(
+                if slot.is_some() { size.max(announced as usize) } else { expected } - whole.len(),
+            );
             whole.extend_from_slice(&piece);
         }
         let slot = slot.map_or_else(|| self.admission.admit(activity), Ok)?;

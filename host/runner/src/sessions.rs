@@ -151,8 +151,8 @@ impl Sessions {
         self.remove(name)
     }
 
-    /// Removes the sessions that have not been used for `age` and are not in use, and returns their names.
-    pub fn prune(&self, age: Duration) -> Result<Vec<String>, Error> {
+    /// Removes the sessions that have not been used for `age` and are not in use, and adds their names to `removed`.
+    pub fn prune(&self, age: Duration, removed: &mut Vec<String>) -> Result<(), Error> {
         let oldest = jiff::Timestamp::now().checked_sub(age).unwrap_or(jiff::Timestamp::MIN);
         let is_old = |name: &str| -> Result<bool, Cause> {
             let query = "SELECT max(time) FROM records WHERE session = ?";
@@ -163,19 +163,23 @@ impl Sessions {
                 .transpose()?
                 .is_some_and(|time: jiff::Timestamp| time < oldest))
         };
-        let mut removed = Vec::new();
+        let mut is_in_use = false;
         for Summary { name, .. } in self.list()? {
             // Its age counts only under the lock, since a run may have used it meanwhile.
-            let Some(_lock) = self.try_lock(&name)? else { continue };
+            let Some(_lock) = self.try_lock(&name)? else {
+                is_in_use = true;
+                continue;
+            };
             if is_old(&name).map_err(|cause| failed(&self.path, cause))? {
                 self.remove(&name)?;
                 removed.push(name);
             }
         }
-        if !removed.is_empty() {
+        // It locks the whole database, perhaps for longer than a run waits.
+        if !removed.is_empty() && !is_in_use {
             self.connection.execute_batch("VACUUM").map_err(|cause| failed(&self.path, cause))?;
         }
-        Ok(removed)
+        Ok(())
     }
 
     fn remove(&self, name: &str) -> Result<(), Error> {

@@ -43,7 +43,7 @@ pub(crate) type Console = Arc<dyn Fn(&str) + Send + Sync>;
 pub struct Sandbox {
     pub(crate) linker: Arc<Linker<State>>,
     pub(crate) slots: Arc<Semaphore>,
-    /// For the one call at a time that may read a very long conversation.
+    /// For the one call at a time that may read a very long conversation or reply.
     pub(crate) long_reading: Arc<Semaphore>,
     pub(crate) console: Option<Console>,
     cache: Option<Arc<CodeCache>>,

@@ -17,8 +17,8 @@ use crate::state::capabilities::ToolCallContext;
 use crate::{Limits, Sandbox};
 
 const MAX_CAUSE_BYTES: usize = 512;
-/// A plugin takes several times the size of what it reads, so longer ones are read one at a time.
-const LONG_CONVERSATION_BYTES: usize = 4 << 20;
+/// A plugin takes several times the size of what it reads, so the calls that may read more run one at a time.
+const LONG_READING_BYTES: usize = 4 << 20;
 
 pub(crate) struct Runner {
     pub(crate) limits: Limits,
@@ -62,7 +62,7 @@ impl Runner {
         let shares = self.limits.for_input(input_bytes).shares;
         let allowance =
             Allowance { shares, ..self.limits.for_input(input_bytes + conversation_bytes) };
-        let _turn = match conversation_bytes > LONG_CONVERSATION_BYTES {
+        let _turn = match input_bytes + conversation_bytes > LONG_READING_BYTES {
             true => Some(self.long_reading.acquire().await),
             false => None,
         };

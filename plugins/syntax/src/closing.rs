@@ -60,7 +60,7 @@ pub(crate) fn take_ending(
     let run = &found[first..];
     let fence = Fence::above(&text[..start])
         .filter(|(at, fence)| *at >= input.start && (has_fence || !fence.info.is_empty()));
-    let names_a_tool = tools.facts.prompted || run.iter().any(|found| found.names_a_tool);
+    let names_a_tool = run.iter().any(|found| found.names_a_tool) || tools.facts().prompted;
     let is_page = fence.is_some_and(|(_, fence)| fence.holds_markdown());
     if run.last()?.is_marked && fence.is_none() || !names_a_tool || is_page {
         return None;

@@ -276,7 +276,7 @@ impl Dialect {
         }
         let is_named_block =
             complete && cursor.names_a_tool && starts_line(&cursor.before()[..marker.start]);
-        if cursor.at_end() && (is_named_block || cursor.tools.facts.was_cut_off()) {
+        if cursor.at_end() && (is_named_block || cursor.tools.facts().was_cut_off()) {
             return Some(truncated());
         }
         let line = || cursor.rest().lines().next().unwrap_or_default().trim_end();

@@ -21,15 +21,15 @@ pub struct Tools<'a> {
     split_names: OnceCell<Vec<Vec<String>>>,
     fetch: Box<FetchSchema<'a>>,
     schemas: RefCell<BTreeMap<String, Rc<Value>>>,
-    /// About the reply being read.
-    pub facts: Facts,
+    turn: Option<&'a Turn<'a>>,
+    facts: OnceCell<Facts>,
 }
 
 impl<'a> Tools<'a> {
     /// The tools of a real request.
     pub fn of(turn: &'a Turn<'_>) -> Self {
         let fetch = |name: &str| Some(turn.tool(name)?.parameters);
-        Self { facts: turn.facts(), ..Self::new(turn.tool_names(), fetch) }
+        Self { turn: Some(turn), ..Self::new(turn.tool_names(), fetch) }
     }
 
     /// `fetch` returns the schema for one of `names`.
@@ -39,8 +39,14 @@ impl<'a> Tools<'a> {
             split_names: OnceCell::new(),
             fetch: Box::new(fetch),
             schemas: RefCell::default(),
-            facts: Facts::default(),
+            turn: None,
+            facts: OnceCell::new(),
         }
+    }
+
+    /// About the reply being read. Few readings need them.
+    pub fn facts(&self) -> &Facts {
+        self.facts.get_or_init(|| self.turn.map(Turn::facts).unwrap_or_default())
     }
 
     /// The one offered tool that `written` can mean, allowing for blanks, case style, a namespace

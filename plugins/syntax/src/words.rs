@@ -21,7 +21,9 @@ pub fn split(text: &str) -> impl Iterator<Item = &str> {
 
 /// Whether `word` is in `list`, which has blanks between its words. ASCII case is ignored.
 pub fn is_in(list: &str, word: &str) -> bool {
-    list.split(' ').any(|known| known.eq_ignore_ascii_case(word))
+    list.as_bytes()
+        .split(|&byte| byte == b' ')
+        .any(|known| known.eq_ignore_ascii_case(word.as_bytes()))
 }
 
 /// Whether some word of `text` is in `list`.

@@ -168,6 +168,15 @@ async fn refuse(proxy: &Proxy) {
 }
 
 #[tokio::test]
+async fn a_capture_counts_no_rejection_twice() {
+    let proxy = capturing().await;
+    refuse(&proxy).await;
+    captured(&proxy, 1).await;
+    let metrics = proxy.client.get(format!("{}/metrics", proxy.url)).send().await.unwrap();
+    assert_has(&metrics.text().await.unwrap(), "rejections_total{plugin=\"call-check\"} 1\n");
+}
+
+#[tokio::test]
 async fn a_days_capture_stops_at_64_mib() {
     let proxy = capturing().await;
     refuse(&proxy).await;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Conversation, PastCall, Step, steps};
-use crate::{Call, Output};
+use crate::{Call, Message, Output, Source, json};
 
 const RECENT_STEPS: usize = 64;
 
@@ -78,7 +78,10 @@ impl Conversation {
     /// The calls of the `last` steps, newest first. No result is read for them.
     pub(crate) fn latest_calls(&self, last: usize) -> Box<dyn Iterator<Item = &Call> + '_> {
         let Some(log) = &self.call_log else {
-            let steps = self.outlines().rev().filter(|message| !message.calls.is_empty());
+            let makes_calls = |message: &&Message| {
+                message.source != Source::User && message.call_id.is_none() && message.is_step()
+            };
+            let steps = self.outlines().rev().filter(makes_calls);
             return Box::new(steps.take(last).flat_map(|message| &message.calls));
         };
         let steps = log.recent.iter().rev().take(last);
@@ -92,7 +95,7 @@ impl Conversation {
             return log.is_kept_elsewhere || log.successes.contains(&hash);
         }
         let has_argument = |call: &Call| {
-            let all = || serde_json::from_str::<Value>(&call.arguments).unwrap_or_default();
+            let all = || json::parse::<Value>(&call.arguments).unwrap_or_default();
             argument.is_none_or(|(key, value)| all().get(key) == Some(value))
         };
         let mut calls = self.steps(None).into_iter().flat_map(|step| step.calls);

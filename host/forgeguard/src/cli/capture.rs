@@ -17,6 +17,7 @@ use tokio::sync::mpsc;
 
 use self::bodies::{Bodies, Shown};
 use self::folder::Folder;
+use super::metrics::uncounted;
 use crate::Error;
 use crate::config::Config;
 
@@ -78,8 +79,12 @@ impl Capture {
         );
         Ok(move |served: &Served<'_>| {
             let is_wanted = served.ticket.is_some() || !Captured::all(served.report).is_empty();
-            if is_wanted && jobs.try_send(Job::new(&plugins, served)).is_err() {
-                tracing::warn!("a request is not captured, since {MAX_WAITING} are waiting");
+            match is_wanted.then(|| jobs.try_reserve()) {
+                Some(Ok(place)) => place.send(Job::new(&plugins, served)),
+                Some(Err(_)) => {
+                    tracing::warn!("a request is not captured, since {MAX_WAITING} are waiting");
+                }
+                None => {}
             }
         })
     }
@@ -126,8 +131,8 @@ impl Job {
             ticket.attach(json!(redacted.abridged()));
         }
         for captured in Captured::all(&self.report) {
-            let case =
-                self.redacted(captured.case(&self.request, &self.plugins.guard).await).await?;
+            let case = uncounted(captured.case(&self.request, &self.plugins.guard)).await;
+            let case = self.redacted(case).await?;
             let folder = folder.clone();
             tokio::task::spawn_blocking(move || folder.append(&case)).await??;
         }

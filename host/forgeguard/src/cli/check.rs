@@ -93,13 +93,8 @@ async fn listen() -> anyhow::Result<String> {
     let pipeline = Pipeline::new(Guard::new(Chain::new([]), Rules::default()));
     let routes = Routes::new(Routing::at(url.parse()?, Duration::from_secs(1)))?;
     tokio::spawn(
-        Proxy::new(
-            watch::channel(pipeline.into()).1,
-            routes.into(),
-            Default::default(),
-            Default::default(),
-        )
-        .serve(listener, std::future::pending()),
+        Proxy::new(watch::channel(pipeline.into()).1, routes.into(), Default::default())
+            .serve(listener, std::future::pending()),
     );
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
     client.get(format!("{url}/forge/health")).send().await?.error_for_status()?;

@@ -48,12 +48,7 @@ pub(super) async fn run() -> anyhow::Result<()> {
     let (sender, reports) = mpsc::channel();
     let pipeline =
         Pipeline::new(guard).observe(move |served| drop(sender.send(served.report.clone())));
-    let proxy = Proxy::new(
-        watch::channel(pipeline.into()).1,
-        routes.into(),
-        Default::default(),
-        Default::default(),
-    );
+    let proxy = Proxy::new(watch::channel(pipeline.into()).1, routes.into(), Default::default());
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}/v1/chat/completions", listener.local_addr()?);
     tokio::spawn(proxy.serve(listener, std::future::pending()));

@@ -1,10 +1,14 @@
 //! Collects the metrics in Prometheus's format.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use forgeguard_core::meter::STEP_RULES;
-use metrics::{counter, describe_counter, describe_histogram, histogram};
+use metrics::{
+    NoopRecorder, counter, describe_counter, describe_histogram, histogram, with_local_recorder,
+};
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 
 const SECONDS: [f64; 12] =
@@ -73,4 +77,10 @@ fn install() -> anyhow::Result<PrometheusHandle> {
         }
     });
     Ok(handle)
+}
+
+/// For work that only repeats what has been counted.
+pub(super) async fn uncounted<T>(work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    poll_fn(|context| with_local_recorder(&NoopRecorder, || work.as_mut().poll(context))).await
 }

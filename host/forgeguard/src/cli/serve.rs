@@ -43,7 +43,7 @@ pub(super) async fn with_proxy<T>(
     plan: Plan,
     work: impl AsyncFnOnce(Proxy, Access, Arc<Routes>) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    let (metrics, budget) = (metrics::start()?, memory::budget(&config.proxy.limits)?);
+    let (metrics, budget) = (metrics::start()?, memory::budget(config)?);
     let loaded = plugins::load(
         config,
         Tools::Only(if config.proxy.capture.is_some() { &[REDACT] } else { &[] }),
@@ -72,15 +72,12 @@ pub(super) async fn with_proxy<T>(
         }
         routing.backends.iter_mut().for_each(|backend| backend.budget = budget.clone());
         let routes = Arc::new(Routes::new(routing).map_err(Error::config)?);
-        let proxy = Proxy::new(
-            receiver,
-            Arc::clone(&routes),
-            listening::limits(config.proxy.limits),
-            budget,
-        )
-        .keep_alive(config.proxy.keep_alive)
-        .dashboard(dashboard)
-        .metrics(move || metrics.render());
+        let proxy =
+            Proxy::new(receiver, Arc::clone(&routes), listening::limits(config.proxy.limits))
+                .budget(budget)
+                .keep_alive(config.proxy.keep_alive)
+                .dashboard(dashboard)
+                .metrics(move || metrics.render());
         tokio::select! {
             result = work(proxy, access, routes) => result,
             never = reloading => match never {},

@@ -102,8 +102,11 @@ impl Arguments {
             }
             Command::Delete { name } => sessions.delete(&name)?,
             Command::Prune { days } => {
-                let removed = sessions.prune(Duration::from_hours(24 * u64::from(days.get())))?;
+                let mut removed = Vec::new();
+                let pruned =
+                    sessions.prune(Duration::from_hours(24 * u64::from(days.get())), &mut removed);
                 removed.iter().try_for_each(|name| writeln!(io::stdout(), "{name}"))?;
+                pruned?;
             }
         }
         Ok(())

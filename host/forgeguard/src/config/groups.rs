@@ -39,6 +39,7 @@ pub(crate) struct ProxyGroup {
     pub(crate) host: String,
     pub(crate) port: u16,
     pub(crate) limits: Limits,
+    pub(crate) in_flight_bytes: usize,
     pub(crate) keep_alive: Duration,
     pub(crate) allow_origin: Vec<String>,
     pub(crate) allow_host: Vec<String>,
@@ -99,6 +100,9 @@ pub(crate) struct LogGroup {
     pub(crate) audit_bodies: bool,
     pub(crate) audit_max_bytes: Option<u64>,
 }
+
+/// With what is made of them, requests and replies of this size stay under 1 GiB.
+const IN_FLIGHT_BYTES: usize = 192 << 20;
 
 /// The environment variables of a NATS login.
 pub(crate) const NATS_TOKEN: &str = "FORGE_NATS_TOKEN";
@@ -165,15 +169,15 @@ impl Config {
             port: options.port.unwrap_or(8081),
             limits: Limits {
                 body_bytes,
-                in_flight_bytes: options
-                    .max_in_flight_mib
-                    .map_or(limits.in_flight_bytes.max(body_bytes.saturating_mul(3)), mib_to_bytes),
                 requests: options
                     .max_requests
                     .map_or(limits.requests, |count| count.get() as usize),
                 patience: options.client_timeout.map_or(limits.patience, |seconds| seconds.0),
                 ..limits
             },
+            in_flight_bytes: options
+                .max_in_flight_mib
+                .map_or(IN_FLIGHT_BYTES.max(body_bytes.saturating_mul(3)), mib_to_bytes),
             keep_alive: options.keep_alive.map_or(DEFAULT_KEEP_ALIVE, |seconds| seconds.0),
             allow_origin: options.allow_origin.into_iter().map(|origin| origin.0).collect(),
             allow_host: options.allow_host,

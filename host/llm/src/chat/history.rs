@@ -54,8 +54,7 @@ pub(crate) fn read_message(json: &Bytes, detail: Detail) -> Message {
     let mut written: Open<'_, Written<'_>> = serde_json::from_str(text).unwrap_or_default();
     if detail == Detail::Outline {
         let Written { role, tool_calls, tool_call_id, .. } = written.known;
-        let known = Written { role, tool_calls, tool_call_id, ..Written::default() };
-        written = Open { known, rest: Vec::new() };
+        written = Open::new(Written { role, tool_calls, tool_call_id, ..Written::default() });
     }
     let (known, mut message) = (&written.known, Message::default());
     let role = lossy_text(known.role);

@@ -10,12 +10,14 @@ use forgeguard_core::{
     Detail, LazyMessage, Message, MessageDecoder, Meta, Parameters, ResultStatus, Source,
 };
 use serde::Deserialize;
+use serde::de::DeserializeSeed;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::structure::Structure;
 use crate::ApiError;
 use crate::chat::history::{read_in_users_role, read_message};
+use crate::object::{Known, Open};
 
 #[derive(Default)]
 pub(crate) struct Draft {
@@ -57,13 +59,16 @@ pub(crate) struct AssistantParts<'a> {
     pub(crate) provider_data: Option<(&'static str, Value)>,
 }
 
-/// Parses a request's body.
-pub(crate) fn read_body<'a, T: Deserialize<'a>>(
+/// Parses a request's body into `known`.
+pub(crate) fn read_body<'a, T: Known<'a>>(
     text: &'a str,
+    known: T,
     structure: &mut Structure,
-) -> Result<T, ApiError> {
+) -> Result<Open<'a, T>, ApiError> {
     punctuation(text.as_bytes()).try_for_each(|mark| structure.add(mark))?;
-    serde_json::from_str(text).map_err(ApiError::malformed_body)
+    let mut json = serde_json::Deserializer::from_str(text);
+    let body = Open::new(known).deserialize(&mut json);
+    body.and_then(|body| json.end().map(|()| body)).map_err(ApiError::malformed_body)
 }
 
 pub(crate) fn read<'a, T: Deserialize<'a>>(what: &str, json: &'a RawValue) -> Result<T, ApiError> {

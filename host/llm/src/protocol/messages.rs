@@ -1,20 +1,21 @@
 //! Anthropic Messages, on the client's side.
 
 mod answer;
+mod body;
 
 use std::collections::HashSet;
 
 use bytes::Bytes;
 use forgeguard_core::{SIGNED_REASONING, Source};
-use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use self::answer::Answer;
+use self::body::{Block, Body, MediaSource, Message, Tool};
 use super::draft::{self, AssistantParts, Content, Draft, escaped, inner, read, read_body};
 use super::{Protocol, Translation};
 use crate::error::TOO_LONG;
-use crate::object::{Open, Str, known, lossy_text};
+use crate::object::{Str, lossy_text};
 use crate::{ApiError, AuthScheme};
 
 /// These change what a reply costs or where it is made, and not what it says.
@@ -30,62 +31,6 @@ const HINTS: [&str; 9] = [
     "workspace_id",
 ];
 
-known! {
-    struct Body<'a> {
-        messages: Option<Vec<Message<'a>>>,
-        system: Option<&'a RawValue>,
-        tools: Option<Vec<Tool<'a>>>,
-    }
-}
-
-#[derive(Deserialize)]
-struct Message<'a> {
-    #[serde(borrow)]
-    role: Str<'a>,
-    content: &'a RawValue,
-}
-
-#[derive(Deserialize)]
-struct Tool<'a> {
-    r#type: Option<String>,
-    #[serde(borrow)]
-    name: Option<&'a RawValue>,
-    description: Option<&'a RawValue>,
-    input_schema: Option<&'a RawValue>,
-    defer_loading: Option<bool>,
-}
-
-/// The members of all kinds of block.
-#[derive(Deserialize)]
-struct Block<'a> {
-    #[serde(borrow)]
-    r#type: Str<'a>,
-    text: Option<&'a RawValue>,
-    thinking: Option<&'a RawValue>,
-    signature: Option<Str<'a>>,
-    data: Option<&'a RawValue>,
-    source: Option<&'a RawValue>,
-    id: Option<&'a RawValue>,
-    name: Option<&'a RawValue>,
-    input: Option<&'a RawValue>,
-    tool_use_id: Option<&'a RawValue>,
-    content: Option<&'a RawValue>,
-    is_error: Option<bool>,
-    tool_name: Option<&'a RawValue>,
-    title: Option<&'a RawValue>,
-    context: Option<&'a RawValue>,
-    citations: Option<Value>,
-}
-
-#[derive(Deserialize)]
-struct MediaSource<'a> {
-    r#type: String,
-    #[serde(borrow)]
-    media_type: Option<&'a RawValue>,
-    data: Option<&'a RawValue>,
-    url: Option<&'a RawValue>,
-}
-
 /// Anthropic Messages.
 pub struct Messages;
 
@@ -96,14 +41,14 @@ impl Protocol for Messages {
 
     fn read_request(&self, _: &Bytes, text: &str) -> Result<Translation, ApiError> {
         let mut reader = Reader::default();
-        let body: Open<'_, Body<'_>> = read_body(text, &mut reader.draft.structure)?;
-        let Body { messages, system, tools } = body.known;
+        let body = read_body(text, Body { text, ..Body::default() }, &mut reader.draft.structure)?;
+        let Body { messages, system, tools, .. } = body.known;
         if let Some(system) = system {
             let content = reader.content(system)?;
             reader.draft.say(Source::System, &content);
         }
         for message in messages.ok_or_else(|| ApiError::malformed_body("`messages` is missing"))? {
-            reader.message(&message)?;
+            reader.message(message)?;
         }
         reader.draft.native_block =
             reader.draft.native_block.take().or(reader.draft.native_feature.clone());
@@ -157,11 +102,12 @@ impl Reader {
 
     fn message(
         &mut self,
-        Message { role: Str(role), content }: &Message<'_>,
+        Message { role, blocks, unread, .. }: Message<'_>,
     ) -> Result<(), ApiError> {
         let (mut parts, mut source) = (AssistantParts::default(), Source::User);
-        if content.get().starts_with('[') {
-            let blocks: Vec<Block<'_>> = read("content", content)?;
+        let role = role.map(|Str(role)| role).unwrap_or_default();
+        let list = unread.filter(|json| json.get().starts_with('['));
+        if let Some(blocks) = list.map(|json| read("content", json)).transpose()?.or(blocks) {
             if blocks.is_empty() && role == "user" {
                 return Err(ApiError::malformed("content", "a user's message is empty"));
             }
@@ -170,9 +116,9 @@ impl Reader {
                 source = Source::Tool;
             }
         } else {
-            parts.content.text("content", Some(content))?;
+            parts.content.text("content", unread)?;
         }
-        match &**role {
+        match &*role {
             "assistant" => self.draft.assistant(parts),
             "user" => self.draft.say(source, &parts.content),
             "system" => self.draft.say(Source::System, &parts.content),

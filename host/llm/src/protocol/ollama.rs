@@ -73,7 +73,7 @@ impl Protocol for Ollama {
     fn read_request(&self, _: &Bytes, text: &str) -> Result<Translation, ApiError> {
         let mut reader = Reader::default();
         let Open { known: Body { messages, stream }, rest } =
-            read_body(text, &mut reader.draft.structure)?;
+            read_body(text, Body::default(), &mut reader.draft.structure)?;
         // Here an answer is streamed unless the client says no.
         reader.draft.stream(stream.unwrap_or(RawValue::TRUE))?;
         for (key, json) in rest.iter().filter(|(_, json)| json.get() != "null") {

@@ -128,7 +128,7 @@ impl Protocol for Responses {
 
 fn translate(body: &Bytes, text: &str) -> Result<(Draft, RequestEcho), ApiError> {
     let (mut reader, mut echo) = (Reader::default(), RequestEcho::default());
-    let object: Open<'_, Body<'_>> = read_body(text, &mut reader.draft.structure)?;
+    let object: Open<'_, Body<'_>> = read_body(text, Body::default(), &mut reader.draft.structure)?;
     let input = object.known.input.ok_or_else(|| ApiError::malformed_body("`input` is missing"))?;
     for (key, json) in object.rest.iter().filter(|(_, json)| json.get() != "null") {
         match &**key {

@@ -77,7 +77,7 @@ pub(super) fn renamed(
         ..Alias::default()
     }));
     // A workflow's tools and a direct call are no coding agent's.
-    if tools.facts.workflow.is_none() && tools.facts.attempt > 0 {
+    if tools.facts().workflow.is_none() && tools.facts().attempt > 0 {
         all.extend(serde_json::from_str::<Vec<Alias>>(FOR_CODING_AGENTS).unwrap_or_default());
     }
     let is_meant = |alias: &&Alias| match is_offered {
