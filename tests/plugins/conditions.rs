@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{OSLO, Proxy, Step, history};
+use crate::support::{OSLO, Proxy, Setup, Step, history, weather};
 
 async fn calls_to(proxy: &Proxy, plugin: &str) -> u64 {
     let metrics = proxy.client.get(format!("{}/metrics", proxy.url)).send().await.unwrap();
@@ -22,6 +22,7 @@ async fn a_reply_that_meets_no_condition_starts_no_sandbox() {
         (after(paris), Step::weather("Oslo"), [0, 0]),
         (after(oslo), Step::weather("Oslo"), [0, 1]),
         (json!({}), Step::text("Hello."), [1, 0]),
+        (json!({}), Step::text(&"Hello. ".repeat(60)), [0, 0]),
         (json!({}), tag("<"), [1, 0]),
         (json!({}), tag("\\u003c"), [1, 0]),
         (json!({"tool_choice": "required"}), Step::weather("Oslo"), [1, 0]),
@@ -33,6 +34,19 @@ async fn a_reply_that_meets_no_condition_starts_no_sandbox() {
         assert_eq!(proxy.play(extra.clone(), &[reply]).await.status, 200);
         let now = counts().await;
         assert_eq!([now[0] - before[0], now[1] - before[1]], expected, "{extra:.300}");
+    }
+}
+
+#[tokio::test]
+async fn a_long_text_is_still_retried_if_it_is_blank_or_a_call_is_wanted() {
+    for (flags, extra, text) in [
+        ("", json!({}), " \n".repeat(400)),
+        ("", json!({"tool_choice": "required"}), "Hello. ".repeat(100)),
+        ("--text-replies retry", json!({}), "Hello. ".repeat(100)),
+    ] {
+        let proxy = Setup::new().flags(flags).start().await;
+        let answer = proxy.play(extra, &[Step::text(&text), Step::weather("Oslo")]).await;
+        assert_eq!(answer.calls, [weather("Oslo")], "{flags}");
     }
 }
 

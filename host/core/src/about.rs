@@ -114,8 +114,12 @@ impl Trigger {
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Condition {
-    /// The reply makes no call.
-    NoCalls,
+    /// The reply makes no call, and its text has at most this many bytes between the blanks around it.
+    ShortText(u32),
+    /// It makes no call, and the operator or the workflow wants one.
+    UnwantedText,
+    /// It makes a call.
+    Calls,
     /// It makes more than one.
     SeveralCalls,
     /// One of its calls fails its schema.

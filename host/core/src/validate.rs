@@ -7,7 +7,7 @@ use crate::chain::ChainEntry;
 use crate::schema::SCHEMA_AT_FAULT;
 use crate::{
     About, Action, Call, Chain, Condition, Fault, Phase, PluginResult, Problem, Report, Request,
-    RunsOn, ToolChoice, Verdict,
+    RunsOn, TextReplies, ToolChoice, Verdict,
 };
 
 const MAX_COMPARED_BYTES: usize = 64 << 10;
@@ -182,7 +182,13 @@ impl<'a> Validation<'a> {
     fn meets(&mut self, condition: &Condition) -> bool {
         let Request { facts, conversation, .. } = &**self.request;
         match condition {
-            Condition::NoCalls => self.calls.is_empty(),
+            Condition::ShortText(bytes) => {
+                self.calls.is_empty() && self.prose.trim().len() <= *bytes as usize
+            }
+            Condition::UnwantedText => {
+                self.calls.is_empty() && facts.text_replies == TextReplies::Retry
+            }
+            Condition::Calls => !self.calls.is_empty(),
             Condition::SeveralCalls => self.calls.len() > 1,
             Condition::InvalidCalls => self.fit() != Fit::Valid,
             Condition::InArguments(text) => {

@@ -1,16 +1,16 @@
 //! The wasmtime engine: compiler, code cache, instance pool and clock.
 
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 use tokio::sync::Semaphore;
 use wasmtime::component::{Component, HasSelf, Linker};
 use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
 
 use crate::bindings::{catalog, files, host, http, mcp, process, session, state, tools};
 use crate::cache::CodeCache;
+use crate::compiler::Compiler;
 use crate::limits::MAX_TABLE_ELEMENTS;
 use crate::state::State;
 
@@ -47,8 +47,7 @@ pub struct Sandbox {
     pub(crate) long_reading: Arc<Semaphore>,
     pub(crate) console: Option<Console>,
     cache: Option<Arc<CodeCache>>,
-    /// Not rayon's global pool, whose threads a forked process would wait for in vain.
-    compilers: Arc<OnceLock<Result<ThreadPool, ThreadPoolBuildError>>>,
+    compiler: Arc<Compiler>,
 }
 
 impl Sandbox {
@@ -67,10 +66,7 @@ impl Sandbox {
     /// It may take many seconds.
     pub(crate) fn compile(&self, wasm: &[u8]) -> wasmtime::Result<Component> {
         let engine = self.linker.engine();
-        let compile = || match self.compilers.get_or_init(|| ThreadPoolBuilder::new().build()) {
-            Ok(pool) => pool.install(|| Component::from_binary(engine, wasm)),
-            Err(error) => Err(wasmtime::Error::msg(error.to_string())),
-        };
+        let compile = || self.compiler.compile(wasm, engine);
         match &self.cache {
             Some(cache) => cache.load(engine, wasm, compile),
             None => compile(),
@@ -125,7 +121,7 @@ impl Sandbox {
             slots: Arc::new(Semaphore::new(POOL_SLOTS as usize)),
             long_reading: Arc::new(Semaphore::new(1)),
             console: None,
-            compilers: Arc::default(),
+            compiler: Compiler::new(config).into(),
             cache: cache_dir.map(|folder| CodeCache::new(folder).into()),
         })
     }

@@ -9,6 +9,7 @@ mod bindings;
 mod cache;
 
 mod clock;
+mod compiler;
 mod confinement;
 mod deny_list;
 mod destination;

@@ -4,11 +4,14 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use forgeguard_llm::Budget;
+use tokio::runtime::Handle;
 
 use crate::Error;
 use crate::config::Config;
 
 const RELEASE_PAUSE: Duration = Duration::from_secs(5);
+/// A worker that is busy for this long has the next task go to another.
+const WAKE_TIME: Duration = Duration::from_millis(1);
 
 /// Refuses a budget under which the largest body would never be let in.
 pub(super) fn budget(config: &Config) -> Result<Budget, Error> {
@@ -30,6 +33,13 @@ pub(super) fn release() {
 pub(super) async fn keep_releasing() -> Infallible {
     loop {
         tokio::time::sleep(RELEASE_PAUSE).await;
+        // Each thread has a heap that only it can collect.
+        for _ in 0..Handle::current().metrics().num_workers() {
+            tokio::spawn(async {
+                std::thread::sleep(WAKE_TIME);
+                release();
+            });
+        }
         release();
     }
 }

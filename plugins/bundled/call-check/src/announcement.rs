@@ -3,7 +3,7 @@
 use forgeguard_syntax::words::is_in;
 
 /// A longer reply has said something besides what it is about to do.
-const MAX_ANNOUNCEMENT_BYTES: usize = 400;
+pub(crate) const MAX_ANNOUNCEMENT_BYTES: usize = 400;
 /// How many words may stand between an intent and its verb, as in "I'll go ahead and run".
 const MAX_GAP_WORDS: usize = 3;
 const INTENTS: [&str; 7] =

@@ -19,12 +19,13 @@ struct CallCheck;
 
 impl Plugin for CallCheck {
     fn about() -> Result<About, String> {
-        use Condition::{CutOff, InArguments, InvalidCalls, NoCalls, SeveralCalls};
+        use Condition::{CutOff, InArguments, InvalidCalls, SeveralCalls, ShortText, UnwantedText};
 
         Ok(forgeguard_plugin::about!()
             .order(310)
             .runs_on(RunsOn::Replies)
-            .only_if([NoCalls, SeveralCalls, InvalidCalls, CutOff, Condition::ToolChoice])
+            .only_if([ShortText(announcement::MAX_ANNOUNCEMENT_BYTES as u32), UnwantedText])
+            .only_if([SeveralCalls, InvalidCalls, CutOff, Condition::ToolChoice])
             .only_if(leaks::TAG_SIGNS.map(|sign| InArguments(sign.into())))
             .json_replies()
             .needs(Need::Conversation))

@@ -4,7 +4,7 @@ use forgeguard_plugin::{Problem, TextReplies, ToolChoice, Turn};
 use forgeguard_syntax::words;
 
 /// A longer answer says more than that the work is done, and is hard to judge by its words.
-const MAX_CLAIM_BYTES: usize = 600;
+pub(crate) const MAX_CLAIM_BYTES: usize = 600;
 const SUCCESS: &str = "complete completed done finished fixed success successful successfully";
 const PERFECT: [&str; 6] = ["has been ", "have been ", "i have ", "i've ", "all set", "is now "];
 /// Any of these shows that the model has noticed. `t` is what is left of "couldn't".

@@ -10,7 +10,8 @@ mod support;
 use std::cell::LazyCell;
 
 use forgeguard_plugin::{
-    About, Call, Need, Plugin, Problem, RunsOn, ToolChoice, ToolSpec, Turn, Validator, Verdict,
+    About, Call, Condition, Need, Plugin, Problem, RunsOn, ToolChoice, ToolSpec, Turn, Validator,
+    Verdict,
 };
 use serde_json::Value;
 
@@ -33,6 +34,7 @@ impl Plugin for Grounding {
         Ok(forgeguard_plugin::about!()
             .order(330)
             .runs_on(RunsOn::Replies)
+            .only_if([Condition::Calls, Condition::ShortText(claims::MAX_CLAIM_BYTES as u32)])
             .needs(Need::Conversation))
     }
 }

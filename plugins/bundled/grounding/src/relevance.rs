@@ -24,14 +24,12 @@ pub(crate) fn check<'e>(
     turn: &Turn,
     evidence: &dyn Fn() -> &'e Evidence,
 ) -> Option<Problem> {
-    let facts = turn.facts();
     // A tool that searches, runs or reads can serve any subject.
-    let is_general = arguments.iter().any(|argument| argument.is_free_text() || argument.is_path());
-    if is_general
-        || !facts.after_user
-        || facts.tool_choice != ToolChoice::Auto
-        || facts.workflow.is_some()
-    {
+    if arguments.iter().any(|argument| argument.is_free_text() || argument.is_path()) {
+        return None;
+    }
+    let facts = turn.facts();
+    if !facts.after_user || facts.tool_choice != ToolChoice::Auto || facts.workflow.is_some() {
         return None;
     }
     let evidence = evidence();
