@@ -1,6 +1,7 @@
 //! Offers tools to an MCP host.
 
 mod http;
+mod stdio;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -9,19 +10,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use async_trait::async_trait;
 use forgeguard_core::{Output, ToolSpec};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, ElicitationAction, ListToolsResult,
-    PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig, Tool,
-    ToolAnnotations,
+    CallToolRequestParams, CallToolResponse, CustomRequest, CustomResult, ElicitationAction,
+    ErrorCode, ListToolsResult, PaginatedRequestParams, ProtocolVersion, ServerCapabilities,
+    ServerConfig, Tool, ToolAnnotations,
 };
 use rmcp::service::{ElicitationMode, NotificationContext, RequestContext};
-use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::{ErrorData, Peer, RoleServer, ServerHandler, ServiceExt};
+use rmcp::{ErrorData, Peer, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 pub use self::http::{Door, Refusal, serve_http};
-use crate::MAX_MESSAGE_BYTES;
+pub use self::stdio::serve_stdio;
 use crate::results::from_output;
 use crate::upstream::Upstream;
 
@@ -183,13 +183,15 @@ impl ServerHandler for Handler {
             Upstream::of(spec).is_some_and(|upstream| upstream.output_schema.is_some());
         Ok(from_output(output, has_schema).into())
     }
-}
 
-/// Serves until the input ends.
-pub async fn serve_stdio(tools: Arc<dyn Tools>) -> Result<(), String> {
-    let (input, output) = rmcp::transport::stdio();
-    let transport =
-        AsyncRwTransport::new_server(input, output).with_max_line_length(MAX_MESSAGE_BYTES);
-    let service = Handler::new(tools).serve(transport).await.map_err(|error| error.to_string())?;
-    service.waiting().await.map(drop).map_err(|error| error.to_string())
+    async fn on_custom_request(
+        &self,
+        request: CustomRequest,
+        _: RequestContext<RoleServer>,
+    ) -> Result<CustomResult, ErrorData> {
+        Err(match request.method.as_str() {
+            stdio::TOO_LARGE => stdio::too_large(),
+            _ => ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None),
+        })
+    }
 }

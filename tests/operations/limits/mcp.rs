@@ -8,7 +8,7 @@ use forgeguard::async_trait;
 use forgeguard_core::Output;
 use forgeguard_mcp::{Door, Offered, Person, Refusal, Tools, serve_http};
 use serde_json::{Value, json};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::time;
 
 use super::bench;
@@ -41,9 +41,12 @@ async fn server(tools: usize) -> String {
             }
             _ => return Step::raw(202, ""),
         };
-        let response = http::Response::builder().header("content-type", "application/json");
         let answer = json!({"jsonrpc": "2.0", "id": id, "result": result});
-        Step::Raw(response.body(answer.to_string()).unwrap())
+        let (kind, body) = match parameters["arguments"]["as_event"].as_bool() {
+            Some(true) => ("text/event-stream", format!("data: {answer}\n\n")),
+            _ => ("application/json", answer.to_string()),
+        };
+        Step::Raw(http::Response::builder().header("content-type", kind).body(body).unwrap())
     });
     format!("[mcp_servers.s]\nurl = '{}'\nrequired = true", server.url())
 }
@@ -64,9 +67,11 @@ async fn a_server_offers_1000_tools_and_the_operator_hears_of_the_rest() {
 #[tokio::test]
 async fn an_answer_or_a_resource_that_is_too_large_is_an_error_and_the_server_stays() {
     let bench = bench(Setup::new(), &server(1).await).await;
-    let too_large = bench.error("mcp__s__t0", json!({"bytes": 32 << 20})).await;
-    assert_has(&too_large, "maximum size of 33554432 bytes");
-    assert_eq!(bench.text("mcp__s__t0", json!({"bytes": 1})).await, "x");
+    for (as_event, limit) in [(false, "size of 33554432 bytes"), (true, "larger than 32 MiB")] {
+        let answer = |bytes: usize| json!({"bytes": bytes, "as_event": as_event});
+        assert_has(&bench.error("mcp__s__t0", answer(32 << 20)).await, limit);
+        assert_eq!(bench.text("mcp__s__t0", answer(1)).await, "x");
+    }
 
     let read = |uri: String| json!({"server": "s", "uri": uri});
     let long = |bytes: usize| read(format!("{:a>bytes$}", ":1"));
@@ -114,6 +119,35 @@ async fn a_hosts_message_may_have_32_mib() {
         let printed = String::from_utf8(child.wait_with_output().await.unwrap().stdout).unwrap();
         assert_eq!(printed.contains("serverInfo"), status == 200, "{printed}");
     }
+}
+
+#[tokio::test]
+async fn a_request_that_is_too_large_is_told_so_wherever_its_id_is_and_the_host_stays() {
+    let parameters = json!({"name": "Read", "arguments": {"file_path": "x".repeat(32 << 20)}});
+    let call = format!(r#""jsonrpc":"2.0","method":"tools/call","params":{parameters}"#);
+    let lines = [
+        hello(200),
+        json!({"jsonrpc": "2.0", "method": "notifications/initialized"}).to_string(),
+        format!(r#"{{"id":"first",{call}}}"#),
+        format!("{{{call},\"id\":\"last\"}}\r"),
+        format!("{{{call}"),
+        json!({"jsonrpc": "2.0", "id": "ping", "method": "ping"}).to_string(),
+    ];
+    let setup = Setup::new();
+    let mut command = setup.command("mcp");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = command.spawn().unwrap();
+    child.stdin.as_mut().unwrap().write_all((lines.join("\n") + "\n").as_bytes()).await.unwrap();
+
+    let mut printed = BufReader::new(child.stdout.take().unwrap()).lines();
+    let mut answers = json!({});
+    while answers.as_object().unwrap().len() < 4 {
+        let answer: Value = printed.next_line().await.unwrap().unwrap().parse().unwrap();
+        answers[answer["id"].as_str().unwrap_or("hello")] = answer.clone();
+    }
+    let refusal = json!({"code": -32600, "message": "A message may have at most 32 MiB."});
+    assert_eq!([&answers["first"]["error"], &answers["last"]["error"]], [&refusal; 2]);
+    assert_eq!(answers["ping"]["result"], json!({}));
 }
 
 #[tokio::test]

@@ -63,8 +63,16 @@ impl Listing {
 
     /// What went wrong, in words that are fit for a log or a model.
     pub(super) fn explain(&self, error: &(dyn Error + 'static)) -> String {
-        if let Some(ServiceError::ResponseTooLarge { .. }) = error.downcast_ref() {
-            return format!("its answer is larger than {} MiB", MAX_MESSAGE_BYTES >> 20);
+        let too_large = format!("is larger than {} MiB", MAX_MESSAGE_BYTES >> 20);
+        match error.downcast_ref() {
+            Some(ServiceError::ResponseTooLarge { .. }) => {
+                return format!("its answer {too_large}");
+            }
+            // The library ends a stream of events in the same way for both.
+            Some(ServiceError::TransportClosed) if self.settings.url.is_some() => {
+                return format!("its answer broke off, or {too_large}");
+            }
+            _ => {}
         }
         let root = std::iter::successors(Some(error), |&error| error.source())
             .last()
