@@ -5,7 +5,7 @@ use serde_json::Value;
 
 const BLOCK_BYTES: usize = 32;
 /// Each takes over a hundred bytes once it is parsed.
-const MAX_MARKS: usize = 250_000;
+const MAX_MARKS: usize = 1_000_000;
 
 /// A bracket, colon or comma outside any string.
 #[derive(Debug, Clone, Copy)]
@@ -131,10 +131,10 @@ mod tests {
     }
 
     #[test]
-    fn arguments_may_have_250_000_marks() {
+    fn arguments_may_have_a_million_marks() {
         let list = |marks: usize| format!("[{}0]", "0,".repeat(marks - 2));
-        assert!(parse::<Value>(&list(250_000)).is_ok());
-        assert!(parse::<Value>(&list(250_001)).unwrap_err().contains("more than 250000"));
+        assert!(parse::<Value>(&list(1_000_000)).is_ok());
+        assert!(parse::<Value>(&list(1_000_001)).unwrap_err().contains("more than 1000000"));
     }
 
     #[test]
