@@ -54,7 +54,7 @@ fn next_message(input: &mut impl BufRead) -> io::Result<Option<Bytes>> {
     let (mut line, mut start) = (Line { input, has_ended: false }, Vec::new());
     match (&mut line).take(MAX_MESSAGE_BYTES as u64 + 1).read_to_end(&mut start)? {
         0 => return Ok(None),
-        ..=MAX_MESSAGE_BYTES => return Ok(Some(start.into())),
+        1..=MAX_MESSAGE_BYTES => return Ok(Some(start.into())),
         _ => tracing::warn!("The host has sent too much. {}", too_large().message),
     }
     let envelope = serde_json::from_reader(BufReader::new(start.as_slice().chain(&mut line)));
