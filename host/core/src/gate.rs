@@ -145,9 +145,9 @@ impl<'a> Gate<'a> {
             self.cursors[parser] = ParserCursor { hold: Some(hold), ..ParserCursor::default() };
             frontier = frontier.min(hold);
         }
-        let unsent = self.layout.winners.iter().rev().map(|claim| &claim.span);
-        let unsent = unsent.take_while(|span| span.range.end > self.released);
-        if let Some(first_call) = unsent.filter(|span| span.is_meant_as_call()).last() {
+        let spans = self.layout.winners.iter().rev().map(|claim| &claim.span);
+        let unseen = spans.take_while(|span| span.range.end > self.blanks_end);
+        if let Some(first_call) = unseen.filter(|span| span.is_meant_as_call()).last() {
             self.closed = true;
             return frontier.min(first_call.range.start);
         }

@@ -141,6 +141,7 @@ impl SpanResolver {
         };
         let first = self.winners.partition_point(|claim| claim.span.range.end <= part.start);
         let spans = self.winners[first..].iter().map(|claim| &claim.span);
+        let spans = spans.take_while(|span| span.range.start < part.end);
         let mut split = Text::default();
         let mut at = part.start;
         for span in spans.filter(|span| span.kind != SpanKind::Quoted) {
