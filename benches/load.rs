@@ -37,12 +37,13 @@ async fn main() {
         || completion("message", json!({"tool_calls": [call]}), "tool_calls".into()).to_string();
     let written = completion("message", json!({"content": OSLO}), "stop".into()).to_string();
     let few = |stream| request(json!({"tools": three_tools(), "stream": stream}));
-    println!("workload        KB  nginx µs  ours µs  ratio  p99 added ms  dashboard");
+    println!("workload            KB  nginx µs  ours µs  ratio  p99 added ms  dashboard");
     for (name, request, reply) in [
         ("clean", few(false), native()),
         ("rescue", few(false), written),
         ("agent", agent(30), native()),
         ("agent x10", agent(300), native()),
+        ("agent, all read", all_read(agent(30)), native()),
         ("stream", few(true), events(500)),
         ("stream x10", few(true), events(5000)),
     ] {
@@ -77,6 +78,14 @@ fn events(count: usize) -> String {
 fn agent(steps: usize) -> Value {
     let source = "12\tlog(\"part \u{2192} {}\", rows[12])\n".repeat(100);
     request(json!({"messages": history(&vec![("read_file", r#"{"path":"a"}"#, &*source); steps])}))
+}
+
+/// Only the first message has the call's value, so `grounding` reads them all.
+fn all_read(mut request: Value) -> Value {
+    let messages = request["messages"].as_array_mut().unwrap();
+    messages[0]["content"] = "I am in Oslo.".into();
+    messages.push(json!({"role": "user", "content": "And how is the weather?"}));
+    request
 }
 
 async fn compare(name: &str, request: &Value, reply: &str) {
@@ -117,7 +126,7 @@ async fn compare(name: &str, request: &Value, reply: &str) {
     let (size, ratio, added) =
         ((request.to_string().len() + reply.len()) / 1000, ours / floor, our_tail - floor_tail);
     let dashboard = (ours / plain - 1.0) * 100.0;
-    println!("{name:12}{size:6}{floor:10.0}{ours:9.0}{ratio:7.1}{added:14.2}{dashboard:+10.0}%");
+    println!("{name:16}{size:6}{floor:10.0}{ours:9.0}{ratio:7.1}{added:14.2}{dashboard:+10.0}%");
 }
 
 /// The requests of one second, and their 99th percentile in microseconds.

@@ -118,6 +118,28 @@ async fn any_message_supports_a_value_and_an_image_may() {
 }
 
 #[tokio::test]
+async fn the_start_of_a_long_conversation_counts_as_much_as_its_end() {
+    let proxy = Proxy::start().await;
+    for (first, last, value, outcome) in [
+        ("My order is A-1009.", "Track it.", "A-1009", "passed"),
+        ("Hello.", "Track A-1009.", "A-1009", "passed"),
+        ("My order is B-2000.", "Track it.", "A-1009", "retried"),
+        ("Mail ann@example.com.", "Do it.", "ann@example.com", "passed"),
+        ("Wo bleibt meine Bestellung für Mailand?", "Track it.", "Milan", "passed"),
+        ("Where is my order?", "just look up its state", "Milan", "retried"),
+    ] {
+        let said = [first, "yes", "go on", "yes", "go on", "yes", last];
+        let roles = ["user", "assistant"].into_iter().cycle();
+        let mut request = asking("Track the state.", "order", &json!({}));
+        request["messages"] =
+            roles.zip(said).map(|(role, text)| json!({"role": role, "content": text})).collect();
+        let steps = [Step::call("f", json!({"order": value})), Step::text("Which one?")];
+        let answer = proxy.play(request, &steps[..if outcome == "passed" { 1 } else { 2 }]).await;
+        assert_eq!(answer.header("x-forge-outcome"), outcome, "{first} {last}");
+    }
+}
+
+#[tokio::test]
 async fn an_undeclared_argument_is_doubted_unless_the_schema_allows_others() {
     let (proxy, call) = (Proxy::start().await, Step::call("f", json!({"city": "Oslo", "hour": 9})));
     let mut request = asking("Oslo at 9?", "city", &json!({}));

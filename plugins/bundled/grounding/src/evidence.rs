@@ -36,6 +36,8 @@ pub(crate) struct Evidence {
     pub(crate) is_partial: bool,
     /// Whether the model is in the middle of its work, and not answering the user.
     pub(crate) is_working: bool,
+    /// Whether earlier messages are left out.
+    pub(crate) is_excerpt: bool,
     words: OnceCell<BTreeSet<String>>,
     numbers: OnceCell<BTreeSet<String>>,
     request_words: OnceCell<BTreeSet<String>>,
@@ -50,6 +52,7 @@ impl Evidence {
         let latest =
             messages.iter().rfind(|message| matches!(message.source, Source::User | Source::Tool));
         let is_working = latest.is_some_and(|message| message.source == Source::Tool);
+        let is_excerpt = messages.first().is_some_and(|message| message.index > 0);
         let (mut text, mut request) = (String::new(), String::new());
         for message in messages {
             let arguments = message.calls.iter().map(|call| &call.arguments);
@@ -60,7 +63,8 @@ impl Evidence {
                 request.extend([&message.text, "\n"]);
             }
         }
-        Self { text: text.to_lowercase(), request, is_partial, is_working, ..Self::default() }
+        let text = text.to_lowercase();
+        Self { text, request, is_partial, is_working, is_excerpt, ..Self::default() }
     }
 
     pub(crate) fn has_text(&self, lowercase: &str) -> bool {
@@ -131,7 +135,9 @@ impl Evidence {
         let is_foreign_letter = |c: char| c.is_alphabetic() && !c.is_ascii();
         *self.is_english.get_or_init(|| {
             !self.request.contains(is_foreign_letter)
-                && (words::has_any(&self.request, ENGLISH)
+                // The words that show it may be in the rest.
+                && (self.is_excerpt
+                    || words::has_any(&self.request, ENGLISH)
                     || words::split(&self.request).count() < SENTENCE_WORDS)
         })
     }

@@ -2,6 +2,7 @@
 
 mod argument;
 mod claims;
+mod conversation;
 mod evidence;
 mod placeholders;
 mod relevance;
@@ -16,7 +17,7 @@ use forgeguard_plugin::{
 use serde_json::Value;
 
 use self::argument::Argument;
-use self::evidence::Evidence;
+use self::conversation::Conversation;
 use self::support::{Mention, is_made_up, mention};
 
 /// Longer arguments are mostly text that the model has written, and costly to decode.
@@ -44,7 +45,7 @@ impl Validator for Grounding {
         if calls.is_empty() {
             return claims::check(text, turn).into_iter().collect();
         }
-        let evidence = LazyCell::new(|| Evidence::new(turn.messages(None)));
+        let mut conversation = Conversation::new(turn);
         // An author who closes some schemas means the others to be open.
         let opens_on_purpose = LazyCell::new(|| {
             let mut tools = turn.tool_names().into_iter().filter_map(|name| turn.tool(&name));
@@ -71,10 +72,10 @@ impl Validator for Grounding {
             let doubts = arguments
                 .iter()
                 .filter(|argument| argument.is_declared || !*opens_on_purpose)
-                .filter_map(|argument| doubt(argument, call, &tool, &|| &evidence));
+                .filter_map(|argument| doubt(argument, call, &tool, &mut conversation));
             let mut doubts = with_way_out(doubts.take(MAX_DOUBTS_IN_CALL).collect(), turn);
             if doubts.is_empty() && calls.len() == 1 {
-                doubts.extend(relevance::check(call, &tool, &arguments, turn, &|| &evidence));
+                doubts.extend(relevance::check(call, &tool, &arguments, turn, &mut conversation));
             }
             // The model hears of a call's faults first.
             if !doubts.is_empty() && turn.check(call).is_empty() {
@@ -85,17 +86,16 @@ impl Validator for Grounding {
     }
 }
 
-fn doubt<'e>(
+fn doubt(
     argument: &Argument<'_>,
     call: &Call,
     tool: &ToolSpec,
-    evidence: &dyn Fn() -> &'e Evidence,
+    conversation: &mut Conversation<'_>,
 ) -> Option<Problem> {
     let (name, path, value) = (&tool.name, &argument.path, || argument.value.to_string());
-    let is_given = |sign: &str| {
+    let mut is_given = |sign: &str| {
         mention(sign, argument, tool) == Mention::Given
-            || evidence().is_partial
-            || evidence().has_text(sign)
+            || !conversation.lacks(|evidence| !evidence.is_partial && !evidence.has_text(sign))
     };
     let (code, message) = if !argument.is_declared {
         ("undeclared-argument", format!("`{name}` has no argument `{path:.80}`."))
@@ -106,7 +106,7 @@ fn doubt<'e>(
             "placeholder-value",
             format!("{:.120} for `{path:.80}` is a placeholder, not a real value.", value()),
         )
-    } else if is_made_up(argument, call, tool, evidence) {
+    } else if is_made_up(argument, call, tool, conversation) {
         (
             "unsupported-value",
             format!("Nothing in the conversation gives {:.120} for `{path:.80}`.", value()),

@@ -7,6 +7,7 @@ use forgeguard_plugin::{Call, Problem, ToolChoice, ToolSpec, Turn};
 use forgeguard_syntax::words;
 
 use crate::argument::Argument;
+use crate::conversation::Conversation;
 use crate::evidence::{Evidence, STEM_LETTERS};
 
 /// Words that any request may have.
@@ -17,12 +18,12 @@ const MIN_UNUSED_WORDS: usize = 2;
 /// A longer conversation has some word in common with any tool.
 const MAX_CONVERSATION_BYTES: usize = 4 << 10;
 
-pub(crate) fn check<'e>(
+pub(crate) fn check(
     call: &Call,
     tool: &ToolSpec,
     arguments: &[Argument<'_>],
     turn: &Turn,
-    evidence: &dyn Fn() -> &'e Evidence,
+    conversation: &mut Conversation<'_>,
 ) -> Option<Problem> {
     // A tool that searches, runs or reads can serve any subject.
     if arguments.iter().any(|argument| argument.is_free_text() || argument.is_path()) {
@@ -32,22 +33,20 @@ pub(crate) fn check<'e>(
     if !facts.after_user || facts.tool_choice != ToolChoice::Auto || facts.workflow.is_some() {
         return None;
     }
-    let evidence = evidence();
-    if evidence.is_partial || evidence.text.len() > MAX_CONVERSATION_BYTES || !evidence.is_english()
-    {
-        return None;
-    }
     // "Will it rain in Oslo?" shares no word with a weather tool, but gives all that the tool needs.
-    let is_lacking = |argument: &Argument<'_>| {
+    let is_lacking = |argument: &Argument<'_>, evidence: &Evidence| {
         let value =
             argument.value.as_str().map_or_else(|| argument.value.to_string(), str::to_owned);
         argument.is_required
             && !argument.is_offered_by_schema()
             && !words::split(&value).any(|word| evidence.has_word(word))
     };
-    if !arguments.iter().any(is_lacking) {
-        return None;
-    }
+    let evidence = conversation.lacking(|evidence| {
+        !evidence.is_partial
+            && evidence.text.len() <= MAX_CONVERSATION_BYTES
+            && evidence.is_english()
+            && arguments.iter().any(|argument| is_lacking(argument, evidence))
+    })?;
     let said = stems(&evidence.text);
     let is_related = |tool: &ToolSpec| {
         !said

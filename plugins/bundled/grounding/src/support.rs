@@ -6,7 +6,7 @@ use forgeguard_syntax::words;
 use serde_json::Value;
 
 use crate::argument::Argument;
-use crate::evidence::Evidence;
+use crate::conversation::Conversation;
 
 /// After these words, a description shows a value and does not give it.
 const EXAMPLE_CUES: [&str; 5] = ["e.g", "example", "for instance", "such as", "like "];
@@ -52,11 +52,11 @@ pub(crate) fn mention(lowercase: &str, argument: &Argument<'_>, tool: &ToolSpec)
     mention
 }
 
-pub(crate) fn is_made_up<'e>(
+pub(crate) fn is_made_up(
     argument: &Argument<'_>,
     call: &Call,
     tool: &ToolSpec,
-    evidence: &dyn Fn() -> &'e Evidence,
+    conversation: &mut Conversation<'_>,
 ) -> bool {
     let text = match argument.value {
         Value::String(text) => text.trim().to_owned(),
@@ -86,10 +86,8 @@ pub(crate) fn is_made_up<'e>(
     {
         return false;
     }
-    let evidence = evidence();
-    let has_word = |word: &str| evidence.has_word(word);
     let digits = || words::split(&text).filter(|word| word.starts_with(char::is_numeric));
-    match () {
+    conversation.lacks(|evidence| match () {
         () if evidence.is_partial => false,
         () if text.parse::<f64>().is_ok() && text.contains(char::is_numeric) => {
             let is_identifier =
@@ -109,8 +107,10 @@ pub(crate) fn is_made_up<'e>(
         }
         () if is_address => !words::split(&text)
             .filter(|word| word.len() > 2 && !words::is_in(ADDRESS_WORDS, word))
-            .any(has_word),
-        () if digits().any(|number| number.len() >= IDENTIFIER_DIGITS) => !digits().any(has_word),
+            .any(|word| evidence.has_word(word)),
+        () if digits().any(|number| number.len() >= IDENTIFIER_DIGITS) => {
+            !digits().any(|number| evidence.has_word(number))
+        }
         // A name is a fair guess for a model that explores.
         () if evidence.is_working
             || words::has_any(&tool.name, SEARCHING) && words::is_in(SOUGHT, argument.key) =>
@@ -130,9 +130,9 @@ pub(crate) fn is_made_up<'e>(
                 && !is_abbreviation
                 && !may_follow
                 && !evidence.has_initials(&initials)
-                && !words::split(&text).any(has_word)
+                && !words::split(&text).any(|word| evidence.has_word(word))
         }
-    }
+    })
 }
 
 /// The last two labels of an API's host. A model may know where a page is, but it guesses at an API.
