@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 
 use forgeguard_core::Need;
 use http::header::{ACCEPT_ENCODING, RANGE};
-use http::{HeaderValue, Method, Request, Response};
+use http::{HeaderValue, Method, Request, Response, request};
 use http_body_util::{BodyExt, Full, Limited};
 use url::Url;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
@@ -41,13 +41,10 @@ impl WasiHttpHooks for Access {
 impl Access {
     async fn send(&self, request: Request<WasiBody>) -> Result<Response<WasiBody>, Error> {
         let (mut head, body) = request.into_parts();
-        let url =
-            Url::parse(&head.uri.to_string()).ok().filter(|url| !url.authority().contains('@'));
-        let url = url.ok_or(Error::HttpRequestUriInvalid)?;
-        if [Method::CONNECT, Method::TRACE].contains(&head.method) {
-            return Err(Error::HttpRequestMethodInvalid);
-        }
-        let client = client(&url, &self.addresses(&url).await?).map_err(failed)?;
+        let route = self.route(&head).await;
+        // A refused request is read too: JavaScript's engine aborts if a body is closed while it writes.
+        let body = limited(body, || Error::HttpRequestBodySize(None)).collect().await;
+        let ((url, client), body) = (route?, body?.to_bytes());
         let secrets = &self.authority.secrets;
         let attached = secrets.headers(&self.authority.plugin, &url);
         let has_secret = !attached.is_empty();
@@ -57,7 +54,6 @@ impl Access {
             head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             attached.into_iter().for_each(|(name, value)| drop(head.headers.insert(name, value)));
         }
-        let body = limited(body, || Error::HttpRequestBodySize(None)).collect().await?.to_bytes();
         let sent = client.request(head.method, url).headers(head.headers).body(body).send();
         let (mut head, body) =
             Response::<reqwest::Body>::from(sent.await.map_err(failed)?).into_parts();
@@ -77,6 +73,18 @@ impl Access {
             head,
             Full::from(bytes).map_err(|never| match never {}).boxed_unsync(),
         ))
+    }
+
+    /// Where the request may go, and a client that reaches only that.
+    async fn route(&self, head: &request::Parts) -> Result<(Url, reqwest::Client), Error> {
+        let url =
+            Url::parse(&head.uri.to_string()).ok().filter(|url| !url.authority().contains('@'));
+        let url = url.ok_or(Error::HttpRequestUriInvalid)?;
+        if [Method::CONNECT, Method::TRACE].contains(&head.method) {
+            return Err(Error::HttpRequestMethodInvalid);
+        }
+        let client = client(&url, &self.addresses(&url).await?).map_err(failed)?;
+        Ok((url, client))
     }
 
     async fn addresses(&self, url: &Url) -> Result<Vec<SocketAddr>, Error> {

@@ -13,7 +13,9 @@ const deeds = {
     return "Moved.";
   },
   async post(url) {
-    const response = await fetch(url, { method: "POST", headers: { "x-probe": "1" }, body: "å" }).catch((error) => {
+    // A long body is still being written when the host refuses the request.
+    const body = "å".repeat(url.endsWith("/long") ? 1_000_000 : 1);
+    const response = await fetch(url, { method: "POST", headers: { "x-probe": "1" }, body }).catch((error) => {
       throw new ToolError(error.message);
     });
     return `${response.status} ${await response.text()}`;
