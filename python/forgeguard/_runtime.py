@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import threading
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, Protocol, TypeVar
@@ -34,6 +35,14 @@ def with_key_from_environment(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {"backend_api_key": os.environ.get("FORGE_BACKEND_API_KEY"), **settings}
 
 
+def close_native(native: _Closable) -> None:
+    """Daemon threads may still be using it when the interpreter exits."""
+    main = threading.main_thread()
+    if threading.current_thread() is main and not main.is_alive():
+        _native.note_exit()
+    native.close()
+
+
 class Resource(Generic[N]):
     """A native object that is closed at exit, and made again after `close` or in a forked child."""
 
@@ -47,7 +56,7 @@ class Resource(Generic[N]):
         if held is None:
             native = checked(self._make)
             held = self._held.setdefault(
-                os.getpid(), (native, weakref.finalize(self, native.close))
+                os.getpid(), (native, weakref.finalize(self, close_native, native))
             )
         return held[0]
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from forgeguard import _jobs, _native, _threads
 from forgeguard._arguments import check_count, check_type
-from forgeguard._runtime import Runtime
+from forgeguard._runtime import Runtime, close_native
 from forgeguard.session import ToolSession, check_session, session_handlers
 
 if TYPE_CHECKING:
@@ -118,4 +118,4 @@ class ForgeEnvironment:
 
 def _close_all(natives: dict[int, _native.Environment]) -> None:
     while natives:
-        natives.popitem()[1].close()
+        close_native(natives.popitem()[1])

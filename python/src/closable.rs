@@ -1,11 +1,22 @@
 //! A value that Python can end at once, though a traceback may keep its object alive.
 
-use pyo3::exceptions::PyRuntimeError;
+use std::sync::OnceLock;
+use std::thread::{self, ThreadId};
+
+use pyo3::exceptions::{PyRuntimeError, PySystemExit};
 use pyo3::prelude::*;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 
 use crate::process::Local;
+
+static EXITING_THREAD: OnceLock<ThreadId> = OnceLock::new();
+
+/// Says that this thread is ending the interpreter, so that all others are daemons.
+#[pyfunction]
+pub(crate) fn note_exit() {
+    EXITING_THREAD.get_or_init(|| thread::current().id());
+}
 
 pub(crate) struct Closable<T>(Local<watch::Sender<Option<T>>>);
 
@@ -19,7 +30,11 @@ impl<T: Clone + Send + Sync + 'static> Closable<T> {
     }
 
     pub(crate) fn get(&self) -> PyResult<T> {
-        self.0.get()?.borrow().clone().ok_or_else(|| PyRuntimeError::new_err("it has been closed"))
+        self.0.get()?.borrow().clone().ok_or_else(|| match EXITING_THREAD.get() {
+            // It ends a daemon thread without a traceback.
+            Some(&exiting) if exiting != thread::current().id() => PySystemExit::new_err(()),
+            _ => PyRuntimeError::new_err("it has been closed"),
+        })
     }
 
     pub(crate) fn closed(&self) -> PyResult<impl Future<Output = ()> + use<T>> {

@@ -28,6 +28,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        closable::note_exit,
         job::Job,
         logs::{log_fileno, set_log_level, take_logs},
         proxy::Proxy,

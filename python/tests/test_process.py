@@ -54,6 +54,9 @@ def test_the_interpreter_exits_quietly_with_work_in_progress(model, python, slee
     never = threading.Event()
     model.says(call("stuck"), Reply(gate=never))
     source = """
+        import atexit, time
+        # It runs last, and lets the daemon threads go on after all is closed.
+        atexit.register(time.sleep, 0.3)
         import asyncio, sys, threading, forgeguard
         began = threading.Event()
 
