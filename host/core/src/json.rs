@@ -4,8 +4,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 const BLOCK_BYTES: usize = 32;
-/// Each takes over a hundred bytes once it is parsed.
-const MAX_MARKS: usize = 1_000_000;
+/// In a request, or in a call's arguments. A conversation of 50,000 messages has fewer, and each takes
+/// over a hundred bytes once it is parsed into values.
+pub const MAX_MARKS: usize = 1_000_000;
 
 /// A bracket, colon or comma outside any string.
 #[derive(Debug, Clone, Copy)]

@@ -1,14 +1,12 @@
 //! Bounds the structure of a body, which costs far more to hold than its text does.
 
-use forgeguard_core::json::Punctuation;
+use forgeguard_core::json::{MAX_MARKS, Punctuation};
 
 use crate::ApiError;
 
 /// Below what serde_json parses, so that any part of a request can be parsed later.
 const MAX_DEPTH: usize = 120;
-/// A conversation of 50,000 messages has fewer.
-const MAX_MARKS: usize = 1_000_000;
-/// About what each takes once the messages are listed and decoded.
+/// About what each mark takes once the messages are listed and decoded.
 const BYTES_PER_MARK: usize = 64;
 
 /// Counts a body's brackets, colons and commas.
